@@ -1,0 +1,70 @@
+"""The ways to run a graph. All give the same spikes."""
+
+import importlib
+import importlib.util
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TypeVar
+
+from numpy.typing import NDArray
+
+from eas_neuro.errors import BackendError, unknown
+from eas_neuro.graph import Graph
+from eas_neuro.workers import Workers
+
+Values = dict[str, NDArray]
+Opened = TypeVar("Opened", bound="Backend")
+
+# Named, not imported: Lava is optional and slow to import.
+_CLASSES = {
+    "cpu": ("eas_neuro.backends.cpu", "CpuBackend"),
+    "sim": ("eas_neuro.backends.lava.sim", "SimBackend"),
+    "chip-sim": ("eas_neuro.backends.lava.chip_sim", "ChipSimBackend"),
+    "loihi": ("eas_neuro.backends.lava.loihi", "LoihiBackend"),
+}
+BACKENDS = tuple(_CLASSES)
+
+
+class Backend(ABC):
+    """A graph made ready to run. Close it, or use it in a `with` block."""
+
+    def __init__(self, graph: Graph, watch: Sequence[str], workers: Workers) -> None:
+        self.graph = graph
+        self.wanted = tuple(dict.fromkeys([*graph.outputs, *watch]))
+        self.workers = workers
+
+    @abstractmethod
+    def run(self, windows: Iterable[NDArray]) -> Iterator[Values]:
+        """Give the `wanted` values for each window's bins, in order. They are the caller's to keep.
+
+        It may read a few windows ahead, and can be called again once it is exhausted.
+        """
+
+    def close(self) -> None:  # noqa: B027 - a backend without processes has nothing to release
+        """Release everything. Closing twice is harmless."""
+
+    def __enter__(self: Opened) -> Opened:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+def lava_installed() -> bool:
+    return importlib.util.find_spec("lava") is not None
+
+
+def open_backend(
+    name: str, graph: Graph, watch: Sequence[str] = (), workers: Workers | None = None
+) -> Backend:
+    """Start a backend that reports the graph's outputs and the values named in `watch`."""
+    if name not in _CLASSES:
+        raise unknown("backend", name, BACKENDS)
+    module, backend = _CLASSES[name]
+    if ".lava." in module and not lava_installed():
+        raise BackendError(
+            f"The {name} backend needs Lava, which runs only on Python 3.10. In a clone of "
+            "eas-neuro, this gets both:\n    uv tool install --python 3.10 .\n"
+            "--backend cpu gives the same spikes without it."
+        )
+    return getattr(importlib.import_module(module), backend)(graph, watch, workers or Workers())

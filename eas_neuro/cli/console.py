@@ -1,0 +1,72 @@
+"""Results go to standard output, and notices and progress to standard error.
+
+Nothing is read as markup, so file and class names stay text.
+"""
+
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, TypeVar
+
+from rich import box, progress
+from rich.console import Console
+from rich.table import Table
+
+Item = TypeVar("Item")
+
+_PLAIN: dict[str, Any] = {"markup": False, "emoji": False, "highlight": False}
+_results = Console(**_PLAIN)
+notices = Console(stderr=True, **_PLAIN)
+_CONTROL_CHARACTERS = {code: "?" for code in (*range(32), *range(127, 160)) if code != ord("\n")}
+
+
+def _printable(text: object) -> str:
+    return str(text).translate(_CONTROL_CHARACTERS)
+
+
+def say(text: str = "") -> None:
+    _results.print(_printable(text), soft_wrap=True)
+
+
+def notice(text: str) -> None:
+    notices.print(_printable(text), soft_wrap=True)
+
+
+def print_json(result: dict[str, Any]) -> None:
+    print(json.dumps(result, allow_nan=False))
+
+
+def print_table(
+    headers: Sequence[str], rows: Iterable[Sequence[object]], text_columns: int = 1
+) -> None:
+    """The first `text_columns` are set left, and the numbers after them right."""
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
+    for index, header in enumerate(headers):
+        justify: Any = "left" if index < text_columns else "right"
+        table.add_column(header, justify=justify, overflow="fold")
+    for row in rows:
+        table.add_row(*map(_printable, row))
+    if not _results.is_terminal:
+        _results.width = 160
+    _results.print(table)
+
+
+def track(items: Iterable[Item], description: str, total: int | None = None) -> Iterator[Item]:
+    """Show a bar on a terminal. It starts no thread, since Lava forks."""
+    with progress.Progress(
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.MofNCompleteColumn(),
+        progress.TimeRemainingColumn(),
+        console=notices,
+        transient=True,
+        auto_refresh=False,
+        disable=not notices.is_terminal,
+    ) as bar:
+        task = bar.add_task(description, total=total)
+        drawn = 0.0
+        for item in items:
+            yield item
+            bar.advance(task)
+            if bar.get_time() - drawn > 0.1:
+                bar.refresh()
+                drawn = bar.get_time()

@@ -1,0 +1,1 @@
+"""From a checkpoint's float weights to a bundle."""

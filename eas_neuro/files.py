@@ -1,0 +1,44 @@
+"""Writing files so that nothing is lost."""
+
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from eas_neuro.errors import UserError
+
+
+def check_output(path: Path, *others: Path | None) -> None:
+    """Refuse, before any work is done, a path that is unwritable or that is among `others`."""
+    for other in filter(None, others):
+        linked = path.exists() and other.exists() and path.samefile(other)
+        if linked or path.resolve() == other.resolve():
+            raise UserError(f"Writing {path} would replace {other}. Choose another output path.")
+    if path.exists() and not path.is_file():
+        raise UserError(f"Cannot write {path}: it is not a regular file.")
+    folder = path.resolve().parent
+    if not folder.is_dir():
+        raise UserError(f"Cannot write {path}: there is no folder {path.parent}.")
+    if not os.access(folder, os.W_OK):
+        raise UserError(f"Cannot write {path}: its folder is not writable.")
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a draft beside `path`, with the same suffix, that replaces it once whole."""
+    check_output(path)
+    target = path.resolve()
+    draft = target.with_name(f".{secrets.token_hex(4)}.draft{target.suffix}")
+    try:
+        draft.touch(exist_ok=False)
+        if target.exists():
+            draft.chmod(target.stat().st_mode)
+        yield draft
+        with draft.open("rb+") as file:
+            os.fsync(file.fileno())
+        draft.replace(target)
+    except OSError as error:
+        raise UserError(f"Cannot write {path}: {error.strerror or error}.") from error
+    finally:
+        draft.unlink(missing_ok=True)

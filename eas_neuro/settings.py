@@ -1,0 +1,168 @@
+"""What a network computes, under the authors' names. Defaults are the paper's Gen1 values."""
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any, Literal
+
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
+
+from eas_neuro.errors import UserError, explain, unknown
+from eas_neuro.limits import MAX_CLASSES, MAX_INPUT_SIDE, MAX_STEPS, MAX_WINDOW_MS
+
+Steps = Annotated[int, Field(ge=1, le=MAX_STEPS)]
+Side = Annotated[int, Field(ge=32, le=MAX_INPUT_SIDE, multiple_of=32)]
+
+CHANNELS_OF_AGGREGATION = {"micro_sum": 2, "voxel_grid": 1, "timesurface": 2, "voxel_cube": 4}
+ASSUMED = "assumed"
+_ALIASES = {"test_size": "input_size"}
+_WORDS = {"true": True, "false": False, "none": None}
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    # The detector
+    depth: float = Field(0.33, gt=0, le=4)
+    width: float = Field(0.5, ge=1 / 64, le=4)
+    num_classes: int = Field(2, ge=1, le=MAX_CLASSES)
+    use_spike: Literal[False, True, "full_spike", "full_spike_v2"] = True
+    act: Literal["silu", "relu", "lrelu"] = "silu"
+    T: Steps = 3
+
+    # The sampler. `direct` has no neurons: it hands each bin to the detector as one slice.
+    embedding: Literal["arsnn", "rsnn", "snn", "count", "direct"] = "arsnn"
+    embedding_depth: int = Field(2, ge=1, le=8)
+    embedding_ksize: int = Field(5, ge=1, le=15)
+    norm: bool = False
+    Tm: Steps = 4
+    Ts: Steps = 1
+    write_zero: bool = True
+    abs: bool = False
+    readout: Literal["sum", "avg", "last"] = "sum"
+    thresh: float = Field(1.0, gt=0, le=64)
+    reset: float | None = Field(0.0, ge=-64, le=64)
+
+    # Events to input
+    aggregation: Literal["micro_sum", "voxel_grid", "timesurface", "voxel_cube"] = "micro_sum"
+    measure: Literal["count"] = "count"
+    Tl: Steps = 1
+    window: int = Field(-200, ge=-MAX_WINDOW_MS, le=0)
+    input_size: tuple[Side, Side] = (640, 640)
+    data_name: Literal["gen1", "gen4", "n-caltech"] = "gen1"
+
+    # Output to boxes
+    test_conf: float = Field(0.01, ge=0, le=1)
+    nmsthre: float = Field(0.65, ge=0, le=1)
+    class_names: tuple[str, ...] = ()
+
+    # Gradients only
+    spike_attach: bool = True
+    alpha: float = Field(2.0, gt=0)
+
+    @property
+    def in_dim(self) -> int:
+        return CHANNELS_OF_AGGREGATION[self.aggregation]
+
+    @property
+    def slices(self) -> int:
+        """How many of the sampler's slices the detector reads. One is repeated at every step."""
+        if self.norm or self.use_spike is False:
+            return 1
+        return {"arsnn": self.Ts, "direct": self.Tm}.get(self.embedding, 1)
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """A name for each class: its own, or else its number."""
+        return self.class_names or tuple(map(str, range(self.num_classes)))
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_words(cls, values: dict[str, Any]) -> dict[str, Any]:
+        return {
+            key: _WORDS.get(value.lower(), value.lower())
+            if isinstance(value, str) and key != "class_names"
+            else value
+            for key, value in values.items()
+        }
+
+    @field_validator("input_size", mode="before")
+    @classmethod
+    def _read_size(cls, value: Any) -> Any:
+        if not isinstance(value, str | int):
+            return value
+        sides = re.split(r"\s*[x\u00d7,\s]\s*", str(value).strip("()[] "))
+        if len(sides) > 2:
+            raise ValueError("give it as HEIGHTxWIDTH")
+        return sides[0], sides[-1]
+
+    @field_validator("class_names", mode="before")
+    @classmethod
+    def _read_names(cls, value: Any) -> Any:
+        return [name.strip() for name in value.split(",")] if isinstance(value, str) else value
+
+    @model_validator(mode="after")
+    def _check_together(self) -> "Settings":
+        if self.slices not in (1, self.T):
+            name = "Tm" if self.embedding == "direct" else "Ts"
+            raise ValueError(f"{name} must be 1 or equal T, which is {self.T}, not {self.slices}")
+        if self.embedding_ksize % 2 == 0:
+            raise ValueError(f"embedding_ksize must be odd, not {self.embedding_ksize}")
+        if self.Tl != 1 and (self.data_name != "gen4" or self.Tl != self.Tm):
+            raise ValueError(f"Tl must be 1, or equal Tm for gen4, not {self.Tl}")
+        if self.class_names and len(self.class_names) != self.num_classes:
+            raise ValueError(
+                f"class_names has {len(self.class_names)} names for {self.num_classes} classes"
+            )
+        if "" in self.class_names or len(set(self.class_names)) < len(self.class_names):
+            raise ValueError("class_names has an empty or a repeated name")
+        return self
+
+
+def parse_assignments(assignments: Iterable[str]) -> dict[str, str]:
+    """Split `KEY=VALUE` arguments."""
+    values = {}
+    for assignment in assignments:
+        key, equals, value = assignment.partition("=")
+        if not equals:
+            raise UserError(f"--set takes KEY=VALUE, not '{assignment}'.")
+        values[key.strip()] = value.strip()
+    return values
+
+
+def canonical(values: Mapping[str, Any], known: Iterable[str] = ()) -> dict[str, Any]:
+    """Spell each key as `Settings` or `known` does, and refuse any that neither has."""
+    names = [*Settings.model_fields, *known]
+    spelling = {name.lower(): name for name in names} | _ALIASES
+    for key in values:
+        if key.lower() not in spelling:
+            raise unknown("setting", key, names)
+    return {spelling[key.lower()]: value for key, value in values.items()}
+
+
+def resolve(layers: Mapping[str, Mapping[str, Any]]) -> tuple[Settings, dict[str, str]]:
+    """Merge layers, keyed by source with the strongest first. Also give each setting's source."""
+    values: dict[str, Any] = {}
+    sources = dict.fromkeys(Settings.model_fields, ASSUMED)
+    for source, layer in reversed(list(layers.items())):
+        for key, value in canonical(layer).items():
+            values[key], sources[key] = value, source
+    try:
+        return Settings(**values), sources
+    except ValidationError as error:
+        location = error.errors()[0]["loc"]
+        origin = f" It came from {sources[str(location[0])]}." if location else ""
+        raise UserError(explain(error) + origin) from error
+
+
+def display(value: Any) -> str:
+    """A setting's value as `--set` takes it."""
+    if isinstance(value, tuple):
+        return ",".join(value) if all(isinstance(v, str) for v in value) else "{}x{}".format(*value)
+    return f"{value:g}" if isinstance(value, float) else str(value)
