@@ -1,0 +1,24 @@
+"""The graph on this machine's own cores."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from numpy.typing import NDArray
+
+from eas_neuro.backends import Backend, Values
+from eas_neuro.backends.cpu.program import Program
+from eas_neuro.graph import Graph
+from eas_neuro.workers import Workers
+
+__all__ = ["CpuBackend", "Program"]
+
+
+class CpuBackend(Backend):
+    """Windows share no state, so each thread runs whole windows."""
+
+    def __init__(self, graph: Graph, watch: Sequence[str], workers: Workers) -> None:
+        super().__init__(graph, watch, workers)
+        self._program = Program(graph, (), self.wanted)
+
+    def run(self, windows: Iterable[NDArray]) -> Iterator[Values]:
+        name = self.graph.input.name
+        return self.workers.map(lambda bins: self._program({name: bins}), windows)
