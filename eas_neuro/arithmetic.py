@@ -22,7 +22,7 @@ DECAY_BITS = 12
 DECAY_ONE = 1 << DECAY_BITS
 
 # A synapse is a mantissa times a power of two that its whole connection shares.
-WEIGHT_BITS = 8
+MIN_WEIGHT_BITS, WEIGHT_BITS = 2, 8
 SIGNED_MANTISSA_MAX = 127
 UNSIGNED_MANTISSA_MAX = 255
 EXPONENT_MAX = 7

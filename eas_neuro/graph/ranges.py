@@ -10,8 +10,9 @@ from eas_neuro.graph.edges import Edge, require
 
 def current_reach(weights: NDArray, peak: int) -> NDArray:
     """For each output channel, the greatest |weights * x| for x from 0 to `peak`."""
-    rows = weights.reshape(len(weights), -1).astype(np.float64)
-    return np.maximum(rows.clip(min=0).sum(1), -rows.clip(max=0).sum(1)) * peak
+    rows = weights.reshape(len(weights), -1)
+    positive = np.maximum(rows, 0).sum(1, dtype=np.float64)
+    return np.maximum(positive, positive - rows.sum(1, dtype=np.float64)) * peak
 
 
 def filter_fits(layer: op.Filter) -> bool:
@@ -36,7 +37,11 @@ def check_ranges(node: op.Node, edges: dict[str, Edge], steps: int) -> None:
             _check_neurons(node, node.neurons, current, steps, rule.ACCUMULATOR_MAX // 2)
         case op.SpikingConv():
             require(node.weights.shape[1] % 2, node, "has a kernel of even size")
-            require(2 <= node.bits <= rule.WEIGHT_BITS, node, f"has {node.bits}-bit weights")
+            require(
+                rule.MIN_WEIGHT_BITS <= node.bits <= rule.WEIGHT_BITS,
+                node,
+                f"has {node.bits}-bit weights",
+            )
             unused = (1 << rule.WEIGHT_BITS - node.bits) - 1
             require(not (node.weights & unused).any(), node, f"has weights over {node.bits} bits")
             current = current_reach(node.weights, edges[node.sources[0]].peak)

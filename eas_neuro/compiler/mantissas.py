@@ -1,0 +1,50 @@
+"""Choosing whole numbers for a matrix of weights, a row for each output channel."""
+
+import numpy as np
+import scipy.linalg
+from numpy.typing import NDArray
+
+# Shares of a row's largest weight that are tried as the top of its range.
+CLIPS = (1.0, 0.9, 0.8, 0.7, 0.6, 0.5, 0.4, 0.3, 0.22)
+DAMPING = 0.05
+BLOCK = 128
+
+
+def best_steps(rows: NDArray, bits: int) -> NDArray:
+    """Each row's step with the least squared error. With few bits, clipping outliers pays."""
+    low, high = _range(bits)
+    rows = rows.astype(np.float32)
+    whole = np.maximum(rows.max(1) / high, rows.min(1) / low).clip(min=1e-12)
+    if bits >= 7:
+        return whole.astype(np.float64)
+    errors = []
+    for clip in CLIPS:
+        exact = rows / (whole * clip)[:, None]
+        errors.append(np.square(np.rint(exact).clip(low, high) - exact).sum(1) * clip**2)
+    return whole * np.array(CLIPS)[np.argmin(errors, axis=0)]
+
+
+def round_mantissas(rows: NDArray, bits: int, moments: NDArray | None) -> NDArray:
+    """Round to nearest or, given the inputs' second moments, for the least error in the sums.
+
+    The latter is GPTQ (Frantar et al., 2022): later columns make up for each column's error.
+    """
+    low, high = _range(bits)
+    if moments is None or not moments.any():
+        return np.rint(rows).clip(low, high)
+    damped = moments + DAMPING * np.diag(moments).mean() * np.eye(len(moments))
+    spread = scipy.linalg.cholesky(np.linalg.inv(damped))
+    columns = rows.T.copy()
+    for start in range(0, len(columns), BLOCK):
+        stop = min(start + BLOCK, len(columns))
+        errors = np.empty_like(columns[start:stop])
+        for index in range(start, stop):
+            exact = columns[index] - spread[start:index, index] @ errors[: index - start]
+            columns[index] = np.rint(exact).clip(low, high)
+            errors[index - start] = (exact - columns[index]) / spread[index, index]
+        columns[stop:] -= spread[start:stop, stop:].T @ errors
+    return columns.T
+
+
+def _range(bits: int) -> tuple[int, int]:
+    return -(1 << bits - 1), (1 << bits - 1) - 1

@@ -1,0 +1,44 @@
+"""How to quantize: the presets in export/."""
+
+from collections.abc import Callable, Sequence
+from fnmatch import fnmatchcase
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from eas_neuro import presets
+from eas_neuro.arithmetic import MIN_WEIGHT_BITS, WEIGHT_BITS
+from eas_neuro.errors import UserError
+
+Width = Annotated[int, Field(ge=MIN_WEIGHT_BITS, le=WEIGHT_BITS)]
+
+
+class Recipe(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    bits: Width | None = None
+    layer_bits: dict[str, Width] = {}
+    ann_bits: Literal[8, 32] = 32
+    calibration_windows: int = Field(32, ge=1, le=10_000)
+
+    def widths(self, names: Sequence[str], otherwise: int) -> Callable[[str], int]:
+        """The bits of each layer on the chip, by its name."""
+        for pattern in self.layer_bits:
+            if not any(fnmatchcase(name, pattern) for name in names):
+                raise UserError(f"The recipe's pattern '{pattern}' matches no layer.")
+
+        def width(name: str) -> int:
+            matches = (bits for key, bits in self.layer_bits.items() if fnmatchcase(name, key))
+            return next(matches, self.bits or otherwise)
+
+        return width
+
+
+def load_recipe(name: str, bits: int | None = None) -> Recipe:
+    """A preset or the user's TOML file. `bits` replaces the recipe's own."""
+    recipe = presets.load("export", name, Recipe, "recipe")
+    if bits is None:
+        return recipe
+    if not MIN_WEIGHT_BITS <= bits <= WEIGHT_BITS:
+        raise UserError(f"bits must be from {MIN_WEIGHT_BITS} to {WEIGHT_BITS}, not {bits}.")
+    return recipe.model_copy(update={"bits": bits})
