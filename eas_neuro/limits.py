@@ -10,3 +10,4 @@ MAX_THREADS = 256
 # Steps times rows times columns times channels, summed over the layers of one window.
 MAX_GRAPH_VALUES = 4_000_000_000
 MAX_BUNDLE_BYTES = 2_000_000_000
+MAX_CHECKPOINT_BYTES = 4_000_000_000

@@ -1,0 +1,129 @@
+"""Checkpoints: the authors', and ours, which have the same keys and carry their settings."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from numpy.typing import NDArray
+from torch import nn
+
+from eas_neuro import events
+from eas_neuro.arithmetic import MIN_WEIGHT_BITS, WEIGHT_BITS
+from eas_neuro.errors import UserError
+from eas_neuro.model import storage, train_log
+from eas_neuro.model.network import Network
+from eas_neuro.model.state import architecture_of, clean, conform
+from eas_neuro.settings import ASSUMED, Settings, canonical, display, resolve
+
+VERSION = 1
+_OURS = "eas_neuro"
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    path: Path
+    sha256: str
+    settings: Settings
+    sources: dict[str, str]
+    """Where each setting came from."""
+    network: Network
+    weights: dict[str, NDArray]
+    bits: int | None = None
+    """The width of the weights that it was fine-tuned for, if it was."""
+
+
+def load_checkpoint(path: Path | str, overrides: Mapping[str, Any] | None = None) -> Checkpoint:
+    """Settings come from the weights, `overrides`, the file, the log beside it, or are assumed."""
+    path = Path(path)
+    data = storage.read_bytes(path)
+    contents = storage.unpack(data, path)
+    is_run = isinstance(contents, dict) and "model" in contents
+    recorded, bits = {}, None
+    if is_run and _OURS in contents:
+        recorded["checkpoint"], bits = _read_ours(contents[_OURS], path)
+    elif (log := path.with_name(train_log.NAME)).is_file():
+        recorded[log.name] = train_log.read_settings(log)
+    state = contents["model"] if is_run else contents
+    return _assemble(path, hashlib.sha256(data).hexdigest(), state, overrides, recorded, bits)
+
+
+def from_module(module: nn.Module, overrides: Mapping[str, Any] | None = None) -> Checkpoint:
+    """A copy of a live network: ours, or the authors', of which only the state dict is read."""
+    state, digest = module.state_dict(), hashlib.sha256()
+    for key, value in state.items():
+        digest.update(key.encode() + value.float().cpu().numpy().tobytes())
+    ours = next((m for m in module.modules() if isinstance(m, Network)), None)
+    recorded = {"checkpoint": ours.settings.model_dump()} if ours else {}
+    return _assemble(Path(type(module).__name__), digest.hexdigest(), state, overrides, recorded)
+
+
+def save_checkpoint(
+    path: Path | str, network: Network, bits: int | None = None, **extras: Any
+) -> None:
+    """Write atomically. `extras` stand beside "model", as the authors' optimizer and scores do."""
+    state = {key: value.cpu().contiguous() for key, value in network.state_dict().items()}
+    ours = {"version": VERSION, "settings": network.settings.model_dump(), "bits": bits}
+    storage.write(Path(path), {"model": state, _OURS: ours, **extras})
+
+
+def _read_ours(ours: Any, path: Path) -> tuple[dict[str, Any], int | None]:
+    match ours:
+        case {"version": int(version)} if version > VERSION:
+            raise UserError(
+                f"{path} is in format {version}, and this release reads up to {VERSION}. "
+                "Upgrade eas-neuro."
+            )
+        case {"settings": dict(settings), "bits": None | int() as bits} if (
+            bits is None or MIN_WEIGHT_BITS <= bits <= WEIGHT_BITS
+        ):
+            return {str(key): value for key, value in settings.items()}, bits
+    raise UserError(f"{path}: its record of settings is damaged.")
+
+
+def _assemble(
+    path: Path,
+    sha256: str,
+    state: Any,
+    overrides: Mapping[str, Any] | None,
+    recorded: Mapping[str, Mapping[str, Any]],
+    bits: int | None = None,
+) -> Checkpoint:
+    overrides = canonical(overrides or {})
+    try:
+        state = clean(state)
+        settings, sources = _settle(architecture_of(state), overrides, recorded)
+        with torch.device("meta"):
+            network = Network(settings)
+        state = conform(state, network.state_dict())
+    except UserError as error:
+        raise UserError(f"{path}: {error}") from error
+    network.load_state_dict(state, assign=True)
+    weights = {key: value.numpy() for key, value in state.items() if value.is_floating_point()}
+    return Checkpoint(path, sha256, settings, sources, network.eval(), weights, bits)
+
+
+def _settle(
+    shown: dict[str, Any], overrides: dict[str, Any], recorded: Mapping[str, Mapping[str, Any]]
+) -> tuple[Settings, dict[str, str]]:
+    # Of the samplers without weights, the authors have only `count`.
+    weaker = {"--set": overrides, **recorded, ASSUMED: {"embedding": "count"}}
+    settings, sources = resolve({"weights": shown, **weaker})
+    for key in shown.keys() & overrides.keys():
+        wanted = getattr(resolve({"--set": {key: overrides[key]}})[0], key)
+        # Depth only sets a whole number of units.
+        agree = (
+            round(3 * wanted) == round(3 * shown[key]) if key == "depth" else wanted == shown[key]
+        )
+        if not agree:
+            raise UserError(
+                f"its weights have {key}={display(shown[key])}, "
+                f"so --set cannot make it {display(wanted)}."
+            )
+    names = events.CLASS_NAMES[settings.data_name]
+    if sources["class_names"] == ASSUMED and len(names) == settings.num_classes:
+        settings = settings.model_copy(update={"class_names": tuple(names)})
+        sources["class_names"] = sources["data_name"]
+    return settings, sources

@@ -1,0 +1,155 @@
+"""The sampler and the detector in float, under the authors' module names."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from eas_neuro import architecture
+from eas_neuro.architecture import BATCH_NORM_EPS, SLICES, STRIDES, Layer
+from eas_neuro.model.neurons import PLIF
+from eas_neuro.model.samplers import SAMPLERS
+from eas_neuro.settings import Settings
+
+SAMPLER_SPIKES = "sampler.spikes"
+_BATCH_NORM_MOMENTUM = 0.03
+_PRIOR = 0.01  # An untrained network gives objectness and every class this probability.
+_ACTIVATIONS = {"silu": nn.SiLU, "relu": nn.ReLU, "lrelu": lambda: nn.LeakyReLU(0.1)}
+
+
+class Block(nn.Module):
+    """Convolution, batch norm over steps and batch together, then neurons or an activation."""
+
+    def __init__(self, layer: Layer, settings: Settings) -> None:
+        super().__init__()
+        size = layer.in_channels, layer.channels, layer.kernel, layer.stride, layer.kernel // 2
+        conv = nn.Conv2d(*size, bias=False)
+        self.conv = nn.Sequential(conv) if layer.spiking else conv
+        self.bn = nn.BatchNorm2d(layer.channels, BATCH_NORM_EPS, _BATCH_NORM_MOMENTUM)
+        self.act = (
+            PLIF(settings.T, settings.alpha) if layer.spiking else _ACTIVATIONS[settings.act]()
+        )
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.act(as_steps(self.bn(self.conv(as_images(x))), len(x)))
+
+
+class Network(nn.Module):
+    """Every layer's output is [steps, B, H, W, C]. What is the same at all steps has one step."""
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__()
+        self.settings = settings
+        self.layers = architecture.layers(settings)
+        self._place(architecture.sampler_module(settings), SAMPLERS[settings.embedding](settings))
+        if settings.norm:
+            norm = nn.BatchNorm2d(settings.in_dim, BATCH_NORM_EPS, _BATCH_NORM_MOMENTUM)
+            self._place(f"{SLICES}.1", norm)
+        for layer in self.layers:
+            if layer.kind in ("stem", "conv"):
+                self._place(layer.name, Block(layer, settings))
+            elif layer.kind == "predict":
+                predictor = nn.Conv2d(layer.in_channels, layer.channels, 1)
+                if ".reg_preds." not in layer.name:
+                    assert predictor.bias is not None
+                    nn.init.constant_(predictor.bias, math.log(_PRIOR / (1 - _PRIOR)))
+                self._place(layer.name, predictor)
+
+    def forward(self, bins: Tensor) -> Tensor:
+        """Bins [B, Tm, C, H, W] to rows [B, anchors, 5 + classes].
+
+        A row is a box's centre and size in input pixels, its objectness, and each class's score.
+        """
+        return self._rows(dict(self.run(bins)))
+
+    @torch.no_grad()
+    def trace(self, bins: NDArray) -> dict[str, NDArray]:
+        """One window's activity, as [steps, H, W, C] by layer, and its rows as "output"."""
+        window = torch.tensor(bins[None], dtype=torch.float32).to(next(self.parameters()).device)
+        outputs = dict(self.run(window, with_sampler_spikes=True))
+        spiking = {layer.name for layer in self.layers if layer.spiking} | {SAMPLER_SPIKES}
+        trace = {
+            name: x[:, 0].cpu().numpy().astype(np.uint8 if name in spiking else np.float32, "C")
+            for name, x in outputs.items()
+        }
+        return trace | {"output": self._rows(outputs)[0].cpu().numpy()}
+
+    def run(self, bins: Tensor, with_sampler_spikes: bool = False) -> Iterator[tuple[str, Tensor]]:
+        """Yield each layer's name and output."""
+        sampler = self.get_submodule(architecture.sampler_module(self.settings))
+        slices, spikes = sampler(bins.transpose(0, 1), with_sampler_spikes)
+        slices = slices[: self.settings.slices]
+        if self.settings.norm:
+            slices = self.get_submodule(f"{SLICES}.1")(slices[0])[None]
+        if spikes is not None:
+            yield SAMPLER_SPIKES, spikes.movedim(2, -1)
+        outputs = {SLICES: slices.movedim(2, -1)}
+        yield SLICES, outputs[SLICES]
+        for layer in self.layers:
+            outputs[layer.name] = self.compute(layer, [outputs[name] for name in layer.sources])
+            yield layer.name, outputs[layer.name]
+
+    def compute(self, layer: Layer, sources: list[Tensor]) -> Tensor:
+        x = sources[0]
+        match layer.kind:
+            case "stem":
+                corners = [x[:, :, row::2, column::2] for column in (0, 1) for row in (0, 1)]
+                return self.get_submodule(layer.name)(torch.cat(corners, -1))
+            case "conv":
+                return self.get_submodule(layer.name)(x)
+            case "predict":
+                return as_steps(self.get_submodule(layer.name)(as_images(x)), 1)
+            case "add":
+                return x + sources[1]
+            case "concat":
+                return torch.cat(sources, -1)
+            case "pool":
+                pooled = F.max_pool2d(as_images(x), layer.kernel, 1, layer.kernel // 2)
+                return as_steps(pooled, len(x))
+            case "upsample":
+                return as_steps(F.interpolate(as_images(x), scale_factor=2), len(x))
+            case "rate":
+                return x.mean(0, keepdim=True)
+
+    def predictions(self, outputs: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
+        """The undecoded rows [B, anchors, 5 + classes], and each anchor's column, row, stride."""
+        maps = [outputs[layer.name][0] for layer in self.layers if layer.kind == "predict"]
+        raw, anchors = [], []
+        for level, stride in enumerate(STRIDES):
+            joined = torch.cat(maps[3 * level : 3 * level + 3], -1).float()
+            rows, columns = (torch.arange(n, device=joined.device) for n in joined.shape[1:3])
+            cells = torch.cartesian_prod(rows, columns).flip(1)
+            anchors.append(F.pad(cells, (0, 1), value=stride))
+            raw.append(joined.flatten(1, 2))
+        return torch.cat(raw, 1), torch.cat(anchors).float()
+
+    def _rows(self, outputs: dict[str, Tensor]) -> Tensor:
+        return decode(*self.predictions(outputs))
+
+    def _place(self, name: str, module: nn.Module) -> None:
+        parent: nn.Module = self
+        *path, leaf = name.split(".")
+        for part in path:
+            if not hasattr(parent, part):
+                parent.add_module(part, nn.Module())
+            parent = parent.get_submodule(part)
+        parent.add_module(leaf, module)
+
+
+def decode(raw: Tensor, anchors: Tensor) -> Tensor:
+    cells, strides = anchors[:, :2], anchors[:, 2:]
+    centres, sizes = (raw[..., :2] + cells) * strides, raw[..., 2:4].exp() * strides
+    return torch.cat([centres, sizes, raw[..., 4:].sigmoid()], -1)
+
+
+def as_images(x: Tensor) -> Tensor:
+    """[steps, B, H, W, C] as the channels-last [steps * B, C, H, W] that PyTorch convolves."""
+    return x.flatten(0, 1).permute(0, 3, 1, 2)
+
+
+def as_steps(images: Tensor, steps: int) -> Tensor:
+    return images.permute(0, 2, 3, 1).unflatten(0, (steps, -1))

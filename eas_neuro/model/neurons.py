@@ -1,0 +1,80 @@
+"""The detector's PLIF neurons: SpikingJelly's, with a whole window as one autograd node."""
+
+import math
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor
+
+
+@contextmanager
+def _hidden(module: str) -> Iterator[None]:
+    if module in sys.modules:
+        yield
+        return
+    sys.modules[module] = None  # type: ignore[assignment]
+    try:
+        yield
+    finally:
+        del sys.modules[module]
+
+
+# Where lava-dl is installed, SpikingJelly spends seconds importing it for a backend we never use.
+with _hidden("lava.lib.dl.slayer"):
+    from spikingjelly.activation_based import neuron, surrogate
+
+
+class PLIF(neuron.ParametricLIFNode):
+    """v = v * (1 - sigmoid(w)) + x; it fires at v >= 1, and then subtracts 1.
+
+    Every call is one window, and starts from rest.
+    """
+
+    def __init__(self, steps: int, alpha: float) -> None:
+        super().__init__(
+            decay_input=False, v_reset=None, surrogate_function=surrogate.ATan(alpha), step_mode="m"
+        )
+        self.steps = steps
+
+    def multi_step_forward(self, current: Tensor) -> Tensor:
+        """Currents [steps or 1, ...] to spikes [steps, ...]. A single current is held."""
+        return self.fire(current, 1 - self.w.sigmoid())
+
+    def fire(self, current: Tensor, decay: Tensor) -> Tensor:
+        held = current.expand(self.steps, *current.shape[1:])
+        return _Window.apply(held, decay, self.surrogate_function.alpha)
+
+
+class _Window(torch.autograd.Function):
+    """Keeps one tensor for the backward pass, where autograd would keep several for each step."""
+
+    @staticmethod
+    def forward(ctx: Any, current: Tensor, decay: Tensor, alpha: float) -> Tensor:
+        charged, spikes = current.new_empty(current.shape), current.new_empty(current.shape)
+        charged[0] = current[0]
+        for step in range(len(current)):
+            if step:
+                torch.sub(charged[step - 1], spikes[step - 1], out=charged[step])
+                charged[step].mul_(decay).add_(current[step])
+            torch.ge(charged[step], 1, out=spikes[step])
+        ctx.save_for_backward(charged, spikes, decay)
+        ctx.alpha = alpha
+        return spikes
+
+    @staticmethod
+    def backward(ctx: Any, by_spikes: Tensor) -> tuple[Tensor, Tensor, None]:  # type: ignore[override]
+        charged, spikes, decay = ctx.saved_tensors
+        # ATan's slope is alpha / 2 / (1 + (pi / 2 * alpha * (v - 1)) ** 2). This is 1 / slope.
+        flatness = charged - 1
+        half = flatness.new_tensor(2 / ctx.alpha)
+        torch.addcmul(half, flatness, flatness, value=math.pi**2 * ctx.alpha / 2, out=flatness)
+        by_current = torch.empty_like(charged)
+        torch.div(by_spikes[-1], flatness[-1], out=by_current[-1])
+        for step in reversed(range(len(charged) - 1)):
+            by_kept = by_current[step + 1] * decay
+            torch.addcdiv(by_kept, by_spikes[step] - by_kept, flatness[step], out=by_current[step])
+        by_decay = (charged[:-1] - spikes[:-1]).mul_(by_current[1:]).sum()
+        return by_current, by_decay.to(decay.dtype), None

@@ -1,0 +1,156 @@
+"""The samplers, which turn bins [Tm, B, C, H, W] into slices [slices, B, C, H, W]."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from eas_neuro.model.patches import convolve_patches, from_patches, to_patches
+from eas_neuro.settings import Settings
+
+
+class Sampled(NamedTuple):
+    slices: Tensor
+    spikes: Tensor | None = None
+    """[Tm, B, C, H, W], newest bin first. Given only when asked for."""
+
+
+class _Step(NamedTuple):
+    charged: Tensor
+    spikes: Tensor
+    kept: Tensor
+
+
+class Count(nn.Module):
+    def __init__(self, settings: Settings) -> None:
+        super().__init__()
+
+    def forward(self, bins: Tensor, with_spikes: bool = False) -> Sampled:
+        return Sampled(bins.sum(0, keepdim=True))
+
+
+class Direct(Count):
+    def forward(self, bins: Tensor, with_spikes: bool = False) -> Sampled:
+        return Sampled(bins)
+
+
+class _Spiking(nn.Module):
+    """What the samplers with neurons share. They compute on 2x2 patches, which is faster."""
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__()
+        self.settings = settings
+
+    def forward(self, bins: Tensor, with_spikes: bool = False) -> Sampled:
+        steps = list(self.integrate(to_patches(bins.flip(0))))
+        spikes = from_patches(torch.stack([s.spikes for s in steps])) if with_spikes else None
+        return Sampled(from_patches(self.read_out(steps)), spikes)
+
+    def integrate(self, bins: Tensor) -> Iterator[_Step]:
+        raise NotImplementedError
+
+    def read_out(self, steps: list[_Step]) -> Tensor:
+        if self.settings.readout == "last":
+            return steps[-1].kept[None]
+        return torch.stack([step.charged for step in steps]).sum(0, keepdim=True)
+
+    def fire(self, charged: Tensor) -> _Step:
+        thresh, reset = self.settings.thresh, self.settings.reset
+        spikes = _Rectangle.apply(charged - thresh)
+        if reset is None:
+            return _Step(charged, spikes, charged - thresh * spikes)
+        return _Step(charged, spikes, torch.lerp(charged, charged.new_tensor(reset), spikes))
+
+    def stack(self, outputs: int, recurrent: bool = False) -> nn.Sequential:
+        size, modules = self.settings.embedding_ksize, list[nn.Module]()
+        for inputs in [self.settings.in_dim] + [outputs] * (self.settings.embedding_depth - 1):
+            conv = nn.Conv2d(inputs, outputs, size, padding=size // 2)
+            if recurrent:
+                nn.init.kaiming_uniform_(conv.weight, nonlinearity="sigmoid")
+            else:
+                nn.init.orthogonal_(conv.weight, nn.init.calculate_gain("relu"))
+            modules += [conv, nn.ReLU()]
+        return nn.Sequential(*modules[:-1])
+
+
+class SNN(_Spiking):
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        self.embedding_conv = nn.ModuleDict({"layer": self.stack(settings.in_dim)})
+        self.cell = nn.ParameterDict({"decay": nn.Parameter(torch.zeros(()))})
+
+    def integrate(self, bins: Tensor) -> Iterator[_Step]:
+        decay, kept = self.cell["decay"].sigmoid(), bins.new_zeros(())
+        for current in convolve_patches(self.embedding_conv["layer"], bins):
+            step = self.fire(decay * kept + current)
+            kept = step.kept
+            yield step
+
+
+class RSNN(_Spiking):
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        self.gate_conv = self.stack(2 * settings.in_dim, recurrent=True)
+        self.input_conv: nn.Module = nn.ModuleDict({"layer": self.stack(2 * settings.in_dim)})
+
+    def integrate(self, bins: Tensor) -> Iterator[_Step]:
+        # Before the first step all is silent, so one sample stands for the batch.
+        spikes, kept = torch.zeros_like(bins[0, :1]), bins.new_zeros(())
+        for drive in convolve_patches(self.input_conv, bins):
+            gate, current = (drive + convolve_patches(self.gate_conv, spikes)).chunk(2, dim=-1)
+            step = self.fire(torch.addcmul(current, gate.contiguous().sigmoid(), kept))
+            _, spikes, kept = step
+            yield step
+
+    def read_out(self, steps: list[_Step]) -> Tensor:
+        return self.rectify(super().read_out(steps))
+
+    def rectify(self, slices: Tensor) -> Tensor:
+        return slices.relu() if self.settings.abs else slices
+
+
+class ARSNN(RSNN):
+    """Each neuron writes slice k at its k-th spike."""
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        self.input_conv = self.input_conv.get_submodule("layer")
+
+    def read_out(self, steps: list[_Step]) -> Tensor:
+        settings = self.settings
+        total = written = length = torch.zeros_like(steps[0].charged)
+        slots = torch.arange(settings.Ts).to(total).view(-1, 1, 1, 1, 1)
+        slices = total.expand(settings.Ts, *total.shape)
+        for index, (charged, spikes, kept) in enumerate(steps):
+            fired = spikes.detach()
+            total = total + charged
+            value = kept if settings.readout == "last" else total
+            if settings.readout == "avg":
+                length = length + 1
+                value, length = value / length, length * (1 - fired)
+            # Spike-Aware Training: the same value, with a gradient through the spike.
+            writes = spikes * fired if settings.spike_attach else fired
+            # Residual Potential Dropout leaves out what a silent neuron holds at the end.
+            if index == len(steps) - 1 and not settings.write_zero:
+                writes = writes + (1 - fired)
+            is_next = torch.eq(written, slots, out=slices.new_empty(slices.shape))
+            slices = torch.addcmul(slices, value * writes, is_next)
+            written, total = written + fired, total * (1 - fired)
+        return self.rectify(slices)
+
+
+class _Rectangle(torch.autograd.Function):
+    """A strict step, whose surrogate gradient is a rectangle of width 1."""
+
+    @staticmethod
+    def forward(ctx: Any, excess: Tensor) -> Tensor:
+        ctx.save_for_backward(excess)
+        return excess.clone().gt_(0)
+
+    @staticmethod
+    def backward(ctx: Any, by_spikes: Tensor) -> Tensor:  # type: ignore[override]
+        return ctx.saved_tensors[0].abs().lt_(0.5).mul_(by_spikes)
+
+
+SAMPLERS = {"arsnn": ARSNN, "rsnn": RSNN, "snn": SNN, "count": Count, "direct": Direct}

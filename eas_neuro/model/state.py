@@ -1,0 +1,96 @@
+"""What a state dict shows of its network, and whether it is whole."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from eas_neuro.errors import UserError
+from eas_neuro.settings import CHANNELS_OF_AGGREGATION
+
+State = dict[str, Tensor]
+
+_STEM = r"backbone\.backbone\.stem\.(0\.)?conv\.conv\.weight"
+_SAMPLER = r"embedding\.(0\.)?"
+_SAMPLER_INPUTS = {
+    "arsnn": r"input_conv",
+    "rsnn": r"input_conv\.layer",
+    "snn": r"embedding_conv\.layer",
+}
+_LAST_SPIKING_STAGE = {
+    "full_spike_v2": r"head\.",
+    "full_spike": r"backbone\.(?!backbone\.)",
+    True: r"backbone\.backbone\.",
+}
+
+
+def clean(state: Any) -> State:
+    """Drop DataParallel's prefix and the weights of `split`, which are never read."""
+    if not isinstance(state, Mapping) or not state:
+        raise UserError("it holds no state dict.")
+    cleaned = {}
+    for key, value in state.items():
+        if not isinstance(value, Tensor) or value.layout != torch.strided or value.is_meta:
+            raise UserError(f"it is not an EAS-SNN checkpoint: {key!r:.60} is not a plain tensor.")
+        if "_conv_agg." not in str(key):
+            cleaned[str(key).removeprefix("module.")] = value.detach()
+    return cleaned
+
+
+def architecture_of(state: State) -> dict[str, Any]:
+    """The settings that the keys and shapes show."""
+
+    def matching(pattern: str) -> list[Tensor]:
+        return [value for key, value in state.items() if re.fullmatch(pattern, key)]
+
+    def shape(pattern: str, example: str) -> torch.Size:
+        found = matching(pattern)
+        if not found or found[0].ndim != 4:
+            raise UserError(f"it is not an EAS-SNN checkpoint: it has no convolution {example}.")
+        return found[0].shape
+
+    stem = shape(_STEM, "backbone.backbone.stem.0.conv.conv.weight")
+    classes = shape(r"head\.cls_preds\.\d\.(0\.)?weight", "head.cls_preds.0.weight")
+    units = {m[1] for key in state if (m := re.match(r"backbone\.C3_p4\.m\.(\d+)\.", key))}
+    stages = _LAST_SPIKING_STAGE.items()
+    shown = {
+        "width": stem[0] / 64,
+        "depth": round(len(units) / 3, 2) or 0.1,
+        "num_classes": classes[0],
+        "use_spike": next((name for name, stage in stages if matching(stage + r".*act\.w")), False),
+        "norm": bool(matching(r"embedding\.1\..*")),
+    }
+    aggregations = [name for name, n in CHANNELS_OF_AGGREGATION.items() if 4 * n == stem[1]]
+    if len(aggregations) == 1:
+        shown["aggregation"] = aggregations[0]
+    for name, inputs in _SAMPLER_INPUTS.items():
+        if kernels := matching(pattern := rf"{_SAMPLER}{inputs}\.\d+\.weight"):
+            size = shape(pattern, "in its sampler")[-1]
+            shown |= {"embedding": name, "embedding_depth": len(kernels), "embedding_ksize": size}
+    return shown
+
+
+def conform(state: State, expected: State) -> State:
+    """A copy of `state` in the expected types. Any key that is wrong is named."""
+    for fault, keys in (
+        ("missing", [key for key in expected if key not in state]),
+        ("unexpected", [key for key in state if key not in expected]),
+    ):
+        if keys:
+            more = f", and so are {len(keys) - 1} more" if len(keys) > 1 else ""
+            raise UserError(f"the key {keys[0]:.120} is {fault}{more}.")
+    conformed = {}
+    for key, like in expected.items():
+        if state[key].shape != like.shape:
+            raise UserError(f"{key} has shape {list(state[key].shape)}, not {list(like.shape)}.")
+        if like.is_floating_point() and not state[key].is_floating_point():
+            raise UserError(f"{key} holds {state[key].dtype}, not real numbers.")
+        value = state[key].to("cpu", like.dtype, copy=True, memory_format=torch.contiguous_format)
+        if not value.isfinite().all():
+            raise UserError(f"{key} holds NaN or infinity.")
+        if key.endswith("running_var") and (value < 0).any():
+            raise UserError(f"{key} holds a negative variance.")
+        conformed[key] = value
+    return conformed

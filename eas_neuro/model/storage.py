@@ -1,0 +1,56 @@
+"""Reading and writing PyTorch files without running any code from them."""
+
+import io
+import re
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from eas_neuro.errors import UserError
+from eas_neuro.files import replacing
+from eas_neuro.limits import MAX_CHECKPOINT_BYTES
+
+# The authors save their scores as NumPy scalars, which NumPy 1 and 2 name differently.
+_SCALAR = np.float64(0).__reduce__()[0]
+_NUMPY_SCALARS: list[Any] = [
+    (_SCALAR, "numpy.core.multiarray.scalar"),
+    (_SCALAR, "numpy._core.multiarray.scalar"),
+    np.dtype,
+    *(type(np.dtype(code)) for code in ("f8", "f4", "i8", "i4")),
+]
+
+
+def read_bytes(path: Path) -> bytes:
+    if not path.is_file():
+        raise UserError(f"There is no checkpoint file {path}.")
+    if (size := path.stat().st_size) > MAX_CHECKPOINT_BYTES:
+        raise UserError(f"{path} has {size:,} bytes. The limit is {MAX_CHECKPOINT_BYTES:,}.")
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}.") from error
+
+
+def unpack(data: bytes, path: Path) -> Any:
+    try:
+        with warnings.catch_warnings(), torch.serialization.safe_globals(_NUMPY_SCALARS):
+            warnings.simplefilter("ignore")
+            return torch.load(io.BytesIO(data), map_location="cpu", weights_only=True)
+    except Exception as error:  # A damaged pickle can raise anything.
+        if called := re.search(r"GLOBAL (\S+)", str(error)):
+            raise UserError(
+                f"{path} would run code when loaded ({called[1]}), so it is refused. "
+                "Save the model's state_dict() alone."
+            ) from error
+        raise UserError(f"{path} is cut short, damaged, or not a PyTorch checkpoint.") from error
+
+
+def write(path: Path, contents: dict[str, Any]) -> None:
+    # Through memory, because torch reports a full disk as a RuntimeError without its cause.
+    buffer = io.BytesIO()
+    torch.save(contents, buffer)
+    with replacing(path) as draft:
+        draft.write_bytes(buffer.getbuffer())
