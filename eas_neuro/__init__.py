@@ -1,0 +1,27 @@
+"""Quantize an EAS-SNN detector, run it in Lava or on Loihi 2, and estimate its energy."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from eas_neuro.bundle import Bundle, read_bundle
+    from eas_neuro.errors import UserError
+    from eas_neuro.runtime.detector import Detector
+    from eas_neuro.runtime.exporting import export
+
+__all__ = ["Bundle", "Detector", "UserError", "export", "read_bundle"]
+
+# Imported on first use, so that `--help` answers at once.
+_MODULES = {
+    "Bundle": "bundle",
+    "Detector": "runtime.detector",
+    "UserError": "errors",
+    "export": "runtime.exporting",
+    "read_bundle": "bundle",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)

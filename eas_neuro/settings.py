@@ -36,8 +36,8 @@ class Settings(BaseModel):
     act: Literal["silu", "relu", "lrelu"] = "silu"
     T: Steps = 3
 
-    # The sampler. `direct` has no neurons: it hands each bin to the detector as one slice.
-    embedding: Literal["arsnn", "rsnn", "snn", "count", "direct"] = "arsnn"
+    # The sampler
+    embedding: Literal["arsnn", "rsnn", "snn", "count"] = "arsnn"
     embedding_depth: int = Field(2, ge=1, le=8)
     embedding_ksize: int = Field(5, ge=1, le=15)
     norm: bool = False
@@ -73,9 +73,7 @@ class Settings(BaseModel):
     @property
     def slices(self) -> int:
         """How many of the sampler's slices the detector reads. One is repeated at every step."""
-        if self.norm or self.use_spike is False:
-            return 1
-        return {"arsnn": self.Ts, "direct": self.Tm}.get(self.embedding, 1)
+        return self.Ts if self.embedding == "arsnn" and self.use_spike and not self.norm else 1
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -110,8 +108,9 @@ class Settings(BaseModel):
     @model_validator(mode="after")
     def _check_together(self) -> "Settings":
         if self.slices not in (1, self.T):
-            name = "Tm" if self.embedding == "direct" else "Ts"
-            raise ValueError(f"{name} must be 1 or equal T, which is {self.T}, not {self.slices}")
+            raise ValueError(f"Ts must be 1 or equal T, which is {self.T}, not {self.Ts}")
+        if self.readout == "avg" and self.embedding in ("rsnn", "snn"):
+            raise ValueError(f"readout must be sum or last for {self.embedding}, not avg")
         if self.embedding_ksize % 2 == 0:
             raise ValueError(f"embedding_ksize must be odd, not {self.embedding_ksize}")
         if self.Tl != 1 and (self.data_name != "gen4" or self.Tl != self.Tm):

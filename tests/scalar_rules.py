@@ -124,8 +124,6 @@ def evaluate(graph, bins):
                 y = each(lambda count: saturate(round(count * 256)), bins.transpose(0, 2, 3, 1))
             case op.BinSum():
                 y = each(saturate, sum(x))[None]
-            case op.FirstBin():
-                y = x[:1]
             case op.Sampler():
                 y, values[node.spikes_name] = sample(x, node)
             case op.RealConv():

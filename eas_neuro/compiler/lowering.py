@@ -84,10 +84,8 @@ class _Lowering:
         self.nodes.append(op.Input("bins", "sampler", (), *shape))
         if settings.embedding == "count":
             self.nodes.append(op.BinSum("sampler", "sampler", ("bins",)))
-        elif settings.embedding != "direct":
+        else:
             self.nodes.append(self.sampler())
-        elif settings.slices == 1:
-            self.nodes.append(op.FirstBin("sampler", "sampler", ("bins",)))
         if settings.norm:
             gain, bias = self.norm()
             scaling = round_filter(np.diag(gain)[:, :, None, None], bias)

@@ -1,0 +1,4 @@
+from eas_neuro.cli import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,73 @@
+"""The command line. Each command is a thin module that imports its work only when it runs."""
+
+import importlib
+import importlib.util
+import logging
+import signal
+import sys
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from eas_neuro.cli.console import notice
+from eas_neuro.errors import UserError
+
+COMMANDS = {
+    "Deploy": ("demo", "export", "run", "info"),
+    "Measure": ("evaluate", "verify", "profile-energy", "fit", "report"),
+    "Train": ("train", "ablate", "simulate"),
+}
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+
+for panel, names in COMMANDS.items():
+    for name in names:
+        if not importlib.util.find_spec(f"{__name__}.{name.replace('-', '_')}"):
+            continue
+        module = importlib.import_module(f"{__name__}.{name.replace('-', '_')}")
+        app.command(name, rich_help_panel=panel)(module.command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(version("eas-neuro"))
+        raise typer.Exit
+
+
+@app.callback()
+def _group(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Quantize an EAS-SNN detector, run it in Lava or on Loihi 2, and estimate its energy.
+
+    Example: eas-neuro demo
+    """
+
+
+class _Notices(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        notice(record.getMessage())
+
+
+def main() -> None:
+    logger = logging.getLogger("eas_neuro")
+    logger.setLevel(logging.INFO)
+    logger.handlers, logger.propagate = [_Notices()], False
+    # Unwind as for Ctrl-C, so that workers and drafts are cleaned up.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        app()
+    except UserError as error:
+        _fail(str(error))
+    except OSError as error:
+        _fail(f"{error.filename}: {error.strerror}." if error.filename else f"{error}.")
+    except MemoryError:
+        _fail("There is not enough memory. Try a smaller input_size, or fewer threads.")
+
+
+def _fail(message: str) -> None:
+    notice(f"error: {message}")
+    sys.exit(2)

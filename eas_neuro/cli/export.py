@@ -1,0 +1,54 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from eas_neuro.cli import options
+from eas_neuro.cli.console import print_json, say
+
+
+def command(
+    checkpoint: Annotated[Path, Argument(help="A trained EAS-SNN, such as best_ckpt.pth.")],
+    output: Annotated[
+        Path | None, Option("--output", "-o", help="Default: STEM.eas.h5 in this folder.")
+    ] = None,
+    bits: Annotated[
+        int | None, Option(help="Of the chip's weights, 2 to 8. Default: 8, or as fine-tuned.")
+    ] = None,
+    recipe: Annotated[str, Option(help="A quantization preset, or a TOML file.")] = "default",
+    assignments: options.Assignments = None,
+    calibrate: Annotated[
+        Path | None, Option(metavar="DATA", help="A recording or a split, to round better.")
+    ] = None,
+    sensor: options.Sensor = None,
+    time_unit: options.TimeUnit = None,
+    onnx: Annotated[Path | None, Option(help="Also write the whole float detector.")] = None,
+    as_json: options.Json = False,
+) -> None:
+    """Quantize a checkpoint into a bundle.
+
+    Example: eas-neuro export best_ckpt.pth --set input_size=256x320
+    """
+    from eas_neuro import export
+    from eas_neuro.bundle import SUFFIX
+    from eas_neuro.cli import summary
+    from eas_neuro.cli.inputs import open_events
+    from eas_neuro.settings import parse_assignments
+
+    output = output or Path(checkpoint.stem + SUFFIX)
+    bundle = export(
+        checkpoint,
+        output,
+        bits=bits,
+        recipe=recipe,
+        settings=parse_assignments(assignments or ()),
+        calibrate=open_events(calibrate, sensor, time_unit),
+        onnx=onnx,
+    )
+    if as_json:
+        print_json({"bundle": str(output), **summary.as_json(bundle)})
+        return
+    summary.print_settings(bundle)
+    say(f"Wrote {output}{f' and {onnx}' if onnx else ''}.")
+    summary.print_sample(bundle)
+    summary.print_stages(bundle)

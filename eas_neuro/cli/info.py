@@ -1,0 +1,62 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument
+
+from eas_neuro.cli import options
+from eas_neuro.cli.console import print_json, say
+
+CHECKPOINT_SUFFIXES = (".pth", ".pt", ".ckpt", ".tar")
+
+
+def command(
+    file: Annotated[Path, Argument(help="A recording, a checkpoint or a bundle.")],
+    assignments: options.Assignments = None,
+    sensor: options.Sensor = None,
+    time_unit: options.TimeUnit = None,
+    as_json: options.Json = False,
+) -> None:
+    """Describe a recording, a checkpoint or a bundle.
+
+    Example: eas-neuro info drive_td.dat
+    """
+    from eas_neuro.bundle import is_bundle
+
+    if file.suffix.lower() in CHECKPOINT_SUFFIXES or is_bundle(file):
+        _describe_model(file, assignments or [], as_json)
+    else:
+        _describe_recording(file, sensor, time_unit, as_json)
+
+
+def _describe_model(file: Path, assignments: list[str], as_json: bool) -> None:
+    from eas_neuro.bundle import Bundle
+    from eas_neuro.cli import summary
+    from eas_neuro.runtime.models import open_model
+    from eas_neuro.settings import parse_assignments
+
+    model = open_model(file, parse_assignments(assignments))
+    kind = "bundle" if isinstance(model, Bundle) else "checkpoint"
+    if as_json:
+        print_json({"kind": kind, **summary.as_json(model)})
+        return
+    if isinstance(model, Bundle):
+        say(f"{file} is a bundle of {model.checkpoint_name}, SHA-256 {model.checkpoint_sha256}.")
+        summary.print_sample(model)
+    else:
+        say(f"{file} is a checkpoint, SHA-256 {model.checkpoint_sha256}. Exported, it would be:")
+    summary.print_settings(model)
+    summary.print_stages(model)
+
+
+def _describe_recording(file: Path, sensor: str | None, unit: str | None, as_json: bool) -> None:
+    from eas_neuro.events import open_recording, parse_sensor
+
+    recording = open_recording(file, parse_sensor(sensor) if sensor else None, unit)
+    facts = recording.summary()
+    if as_json:
+        print_json({"kind": "recording", **facts})
+        return
+    first, last = facts["t_first"], facts["t_last"]
+    say(f"{file} is a recording of {facts['events']:,} events, {facts['on']:,} of them ON.")
+    say(f"Time: {first} to {last} microseconds, which is {(last - first) / 1e6:.3f} s.")
+    say(f"Sensor: {facts['width']}x{facts['height']}, from {recording.sensor_source}.")

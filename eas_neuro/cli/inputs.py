@@ -1,0 +1,85 @@
+"""Which model and which events a command takes, and saying so."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from eas_neuro.bundle import SUFFIX
+from eas_neuro.cli.console import notice
+from eas_neuro.errors import UserError
+from eas_neuro.events import Recording, Split, open_source, parse_sensor
+from eas_neuro.files import check_output
+from eas_neuro.runtime.demo import DEMO_CHECKPOINT, export_demo
+from eas_neuro.runtime.floating import FloatModel
+from eas_neuro.runtime.models import Model, open_model
+from eas_neuro.settings import ASSUMED, display, parse_assignments
+
+
+@dataclass(frozen=True)
+class Inputs:
+    model: Model
+    model_path: Path
+    source: Recording | Split
+    synthetic: bool
+
+
+def choose_model(path: Path | None, assignments: Iterable[str] | None = None) -> tuple[Model, Path]:
+    overrides = parse_assignments(assignments or ())
+    if path is None:
+        bundles = sorted(Path().glob(f"[!.]*{SUFFIX}"))
+        if len(bundles) > 1:
+            names = ", ".join(map(str, bundles))
+            raise UserError(f"This folder has several bundles. Choose one with -m: {names}")
+        if not bundles:
+            notice("Model: the packaged demo, since this folder has no bundle.")
+            return open_model(export_demo(), overrides), DEMO_CHECKPOINT
+        path = bundles[0]
+        notice(f"Model: {path}, the only bundle in this folder.")
+    model = open_model(path, overrides)
+    if isinstance(model, FloatModel):
+        notice(f"Model: {path} is a checkpoint, so it runs in float.")
+        assumed = [name for name, source in model.sources.items() if source == ASSUMED]
+        values = [f"{name}={display(getattr(model.settings, name))}" for name in assumed]
+        if values := [value for value in values if value != "class_names="]:
+            notice(f"Assumed, since nothing states them: {' '.join(values)}")
+    return model, path
+
+
+def choose(
+    model: Path | None,
+    events: Path | None,
+    *,
+    sensor: str | None = None,
+    time_unit: str | None = None,
+    assignments: Iterable[str] | None = None,
+    outputs: Iterable[Path | None] = (),
+) -> Inputs:
+    """Open a command's inputs, and refuse `outputs` that would replace them or each other."""
+    written = [path for path in outputs if path]
+    for index, path in enumerate(written):
+        check_output(path, model, events, *written[:index])
+    source = open_events(events, sensor, time_unit)
+    chosen, model_path = choose_model(model, assignments)
+    for path in written:
+        check_output(path, model_path, *(source.files if source else ()))
+    if source is not None:
+        return Inputs(chosen, model_path, source, synthetic=False)
+    sample = chosen.sample
+    advice = " It is synthetic: give a recording for real figures." if sample.synthetic else ""
+    notice(f"Events: the model's stored sample, {sample.name}.{advice}")
+    return Inputs(chosen, model_path, sample.recording(), sample.synthetic)
+
+
+def open_events(
+    path: Path | None, sensor: str | None, time_unit: str | None
+) -> Recording | Split | None:
+    if path is None:
+        if sensor or time_unit:
+            raise UserError("--sensor and --time-unit describe a recording, and none was given.")
+        return None
+    source = open_source(path, parse_sensor(sensor) if sensor else None, time_unit)
+    if isinstance(source, Recording):
+        notice(
+            f"Sensor: {source.sensor.width}x{source.sensor.height}, from {source.sensor_source}."
+        )
+    return source

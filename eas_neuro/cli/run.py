@@ -1,0 +1,49 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from eas_neuro.cli import options
+from eas_neuro.cli.console import print_json, say
+
+
+def command(
+    events: options.Events = None,
+    model: options.Model = None,
+    backend: options.Backend = "cpu",
+    output: Annotated[
+        Path | None, Option("--output", "-o", help="Where the boxes go: .npy, .csv or .json.")
+    ] = None,
+    video: Annotated[Path | None, Option(help="Draw boxes over the events: .mp4 or .gif.")] = None,
+    every: options.Every = 50,
+    threads: options.Threads = None,
+    assignments: options.Assignments = None,
+    sensor: options.Sensor = None,
+    time_unit: options.TimeUnit = None,
+    as_json: options.Json = False,
+) -> None:
+    """Detect objects in a recording.
+
+    Example: eas-neuro run drive_td.dat --backend sim -o boxes.csv
+    """
+    from eas_neuro.cli.detecting import detect
+    from eas_neuro.cli.inputs import choose
+    from eas_neuro.errors import UserError
+
+    if events and events.is_dir():
+        raise UserError(f"{events} is a folder. `run` takes one recording, and `evaluate` a split.")
+    inputs = choose(
+        model,
+        events,
+        sensor=sensor,
+        time_unit=time_unit,
+        assignments=assignments,
+        outputs=[output, video],
+    )
+    tally = detect(inputs, backend, every, threads, output, video)
+    if as_json:
+        print_json(tally.as_json())
+        return
+    tally.print()
+    for path in filter(None, (output, video)):
+        say(f"Wrote {path}.")

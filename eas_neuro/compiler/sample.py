@@ -1,0 +1,48 @@
+"""The short recording that travels in a bundle."""
+
+import numpy as np
+
+from eas_neuro.bundle import Sample
+from eas_neuro.events import EVENT, Recording, Sensor
+from eas_neuro.settings import Settings
+
+SAMPLE_US = 1_000_000
+SAMPLE_EVENTS = 2_000_000
+# Events a pixel a second: a moderately busy scene.
+OUTLINE_RATE, NOISE_RATE = 1.5, 0.1
+OUTLINES = 6
+
+
+def recorded_sample(recording: Recording) -> Sample:
+    """The recording's first second, or less where that has too many events."""
+    events = np.empty(0, EVENT)
+    for chunk in recording.chunks():
+        events = np.concatenate([events, chunk])
+        early = events["t"] < events["t"][:1] + SAMPLE_US
+        events = events[early][:SAMPLE_EVENTS]
+        if not early.all() or len(events) == SAMPLE_EVENTS:
+            break
+    return Sample(f"the start of {recording.name}", events, recording.sensor, synthetic=False)
+
+
+def synthetic_sample(settings: Settings) -> Sample:
+    """Rings that drift over noise. It exercises the network, and resembles no real scene."""
+    rng = np.random.default_rng(0)
+    height, width = settings.input_size
+    # Small, as the letterbox enlarges it without changing the counts in a pixel.
+    sensor = Sensor(*(max(side * min(width, 160) // width, 1) for side in (width, height)))
+    size, pixels = np.array(sensor), sensor.width * sensor.height
+    count, noise = round(OUTLINE_RATE * pixels), round(NOISE_RATE * pixels)
+
+    seconds, ring = np.sort(rng.random(count + noise)), rng.integers(OUTLINES, size=count + noise)
+    start, end = rng.uniform(0.2, 0.8, (2, OUTLINES, 2)) * size
+    radius = rng.uniform(0.05, 0.15, (OUTLINES, 1)) * size.min()
+    angle = rng.uniform(0, 2 * np.pi, count + noise)
+    outward, velocity = np.stack([np.cos(angle), np.sin(angle)], 1), (end - start)[ring] / 2
+    places = start[ring] + velocity * seconds[:, None] + radius[ring] * outward
+    places[rng.choice(len(places), noise, replace=False)] = rng.random((noise, 2)) * size
+
+    events = np.empty(len(places), EVENT)
+    events["t"], events["p"] = seconds * SAMPLE_US, (outward * velocity).sum(1) > 0
+    events["x"], events["y"] = places.clip(0, size - 1).T
+    return Sample("rings over noise", events, sensor, synthetic=True)
