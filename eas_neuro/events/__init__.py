@@ -1,0 +1,30 @@
+"""Recordings and data sets, cut into windows and binned."""
+
+from eas_neuro.events.arrays import BOX, EVENT, Sensor, parse_sensor
+from eas_neuro.events.datasets import open_source, open_split
+from eas_neuro.events.datasets.classes import CLASS_NAMES, CLASSES_FILE
+from eas_neuro.events.datasets.split import LabelledRecording, Split
+from eas_neuro.events.formats.dat import write_dat
+from eas_neuro.events.frame import Frame
+from eas_neuro.events.letterbox import letterbox_scale
+from eas_neuro.events.recording import Recording, open_recording
+from eas_neuro.events.stream import Stream
+
+__all__ = [
+    "BOX",
+    "CLASSES_FILE",
+    "CLASS_NAMES",
+    "EVENT",
+    "Frame",
+    "LabelledRecording",
+    "Recording",
+    "Sensor",
+    "Split",
+    "Stream",
+    "letterbox_scale",
+    "open_recording",
+    "open_source",
+    "open_split",
+    "parse_sensor",
+    "write_dat",
+]

@@ -1,0 +1,49 @@
+"""Class names: those of the paper's data sets, and a folder's own."""
+
+from pathlib import Path
+
+from eas_neuro.errors import UserError
+from eas_neuro.events.formats.reader import reading
+
+CLASSES_FILE = "classes.txt"
+
+# In the order of the authors' checkpoints.
+_CALTECH = """
+    scorpion brontosaurus ant emu ceiling_fan hedgehog flamingo euphonium crocodile Motorbikes
+    okapi Faces_easy chandelier ibis water_lilly anchor cannon butterfly beaver helicopter
+    grand_piano brain kangaroo flamingo_head stegosaurus llama umbrella strawberry cup gerenuk
+    cellphone panda binocular car_side soccer_ball joshua_tree sea_horse snoopy dalmatian schooner
+    pigeon mandolin laptop saxophone hawksbill sunflower pyramid camera cougar_body ketch revolver
+    lobster bonsai dollar_bill rooster minaret elephant mayfly Leopards headphone windsor_chair
+    dolphin platypus pizza octopus watch lamp accordion yin_yang electric_guitar inline_skate
+    wheelchair scissors tick menorah airplanes wild_cat garfield dragonfly rhino wrench stop_sign
+    bass ewer chair pagoda crayfish starfish cougar_face lotus metronome ferry buddha barrel
+    gramophone crab stapler crocodile_head nautilus trilobite
+"""
+CLASS_NAMES = {
+    "gen1": ("car", "pedestrian"),
+    "gen4": ("pedestrian", "two-wheeler", "car"),
+    "n-caltech": tuple(_CALTECH.split()),
+}
+
+
+def find_classes_file(split: Path) -> Path | None:
+    """The list of names in a split's folder, or else in the data set's."""
+    paths = (folder / CLASSES_FILE for folder in (split, split.absolute().parent))
+    return next((path for path in paths if path.is_file()), None)
+
+
+def read_class_names(path: Path) -> tuple[str, ...]:
+    """One name a line, for class 0 onward."""
+    with reading(path):
+        names = tuple(filter(None, map(str.strip, read_text(path).splitlines())))
+        if not names or len(set(names)) < len(names):
+            raise UserError("It must hold one class name a line, with none repeated.")
+    return names
+
+
+def read_text(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise UserError("It is not UTF-8 text. Save it as UTF-8.") from error

@@ -1,0 +1,36 @@
+"""The `% key value` lines that start Prophesee's files."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from eas_neuro.events.arrays import Sensor, parse_sensor
+
+_MAX_HEADER_BYTES = 1 << 20
+# Events can start with the byte of "%" too, but do not go on as a line of text.
+_LINE = re.compile(rb"%([^\x00-\x08\x0a-\x1f]*)\r?\n")
+
+
+@dataclass(frozen=True)
+class Header:
+    values: dict[str, str]
+    size: int
+
+    @property
+    def sensor(self) -> Sensor | None:
+        values = self.values | dict(re.findall(r"(\w+)=(\w+)", self.values.get("format", "")))
+        if "width" in values and "height" in values:
+            return parse_sensor(f"{values['width']}x{values['height']}")
+        return parse_sensor(values["geometry"]) if "geometry" in values else None
+
+
+def read_header(path: Path) -> Header:
+    """Keys and values come back in lower case."""
+    with path.open("rb") as file:
+        start = file.read(_MAX_HEADER_BYTES)
+    values: dict[str, str] = {}
+    size = 0
+    while values.get("end") != "" and (line := _LINE.match(start, size)):
+        key, _, value = " ".join(line[1].decode("latin-1").lower().split()).partition(" ")
+        values[key.rstrip(":")], size = value, line.end()
+    return Header(values, size)

@@ -1,0 +1,100 @@
+"""Fitting bins to the network's input, with OpenCV's sampling rules.
+
+OpenCV's own results vary in the last bit with the processor, and one bit can flip a spike.
+"""
+
+from functools import lru_cache
+from typing import Literal
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+
+from eas_neuro.events.arrays import Sensor
+from eas_neuro.settings import Settings
+
+Method = Literal["nearest", "linear", "cubic"]
+# For each tap, an array over the output's pixels. A tuple's length lets Numba unroll the taps.
+Taps = tuple[NDArray, ...]
+
+
+def letterbox_scale(sensor: Sensor, settings: Settings) -> float:
+    """Input pixels for each pixel of the sensor."""
+    height, width = settings.input_size
+    return min(width / sensor.width, height / sensor.height)
+
+
+def letterbox(bins: NDArray, sensor: Sensor, settings: Settings) -> NDArray:
+    """Scale float32 [Tm, C, H, W] to fit `input_size`, and pad right and below with zeros."""
+    scale = letterbox_scale(sensor, settings)
+    width, height = (max(int(side * scale), 1) for side in sensor)
+    method: Method = "linear"
+    if settings.data_name == "n-caltech":
+        method = "nearest" if settings.aggregation == "voxel_cube" else "cubic"
+    fitted = np.empty((*bins.shape[:2], *settings.input_size), np.float32)
+    _resize(
+        bins.reshape(-1, *bins.shape[2:]),
+        *_taps(bins.shape[2], height, method),
+        *_taps(bins.shape[3], width, method),
+        fitted.reshape(-1, *settings.input_size),
+    )
+    return fitted
+
+
+@lru_cache(maxsize=16)
+def _taps(source: int, target: int, method: Method) -> tuple[Taps, Taps]:
+    """Which source pixels each target pixel reads along one axis, and with what weights."""
+    pixels, step = np.arange(target), 1 / (target / source)
+    if method == "nearest":
+        first, weights = np.floor(pixels * step), [np.ones(target)]
+    else:
+        # OpenCV rounds here, which moves its weights by more than anything later does.
+        centres = ((pixels + 0.5) * step - 0.5).astype(np.float32)
+        first = np.floor(centres)
+        beyond = centres - first
+        weights = [1 - beyond, beyond]
+        if method == "cubic":
+            first -= 1
+            weights = [_keys(abs(beyond - offset)) for offset in (-1, 0, 1, 2)]
+    indices = (np.clip(first + tap, 0, source - 1) for tap in range(len(weights)))
+    return (
+        tuple(index.astype(np.uint32) for index in indices),
+        tuple(weight.astype(np.float32) for weight in weights),
+    )
+
+
+def _keys(distance: NDArray, a: float = -0.75) -> NDArray:
+    near = ((a + 2) * distance - (a + 3)) * distance * distance + 1
+    far = a * (((distance - 5) * distance + 8) * distance - 4)
+    return np.where(distance <= 1, near, far)
+
+
+@njit(cache=True, nogil=True)
+def _resize(
+    planes: NDArray,
+    rows: Taps,
+    row_weights: Taps,
+    columns: Taps,
+    column_weights: Taps,
+    fitted: NDArray,
+) -> None:
+    height, width = len(rows[0]), len(columns[0])
+    line = np.empty(planes.shape[2], np.float32)
+    for index in range(len(planes)):
+        plane = planes[index]
+        for y in range(height):
+            source, weight = plane[rows[0][y]], row_weights[0][y]
+            for x in range(len(line)):
+                line[x] = source[x] * weight
+            for tap in range(1, len(rows)):
+                source, weight = plane[rows[tap][y]], row_weights[tap][y]
+                for x in range(len(line)):
+                    line[x] += source[x] * weight
+            target = fitted[index, y]
+            for x in range(width):
+                total = line[columns[0][x]] * column_weights[0][x]
+                for tap in range(1, len(columns)):
+                    total += line[columns[tap][x]] * column_weights[tap][x]
+                target[x] = total
+            target[width:] = 0
+        fitted[index, height:] = 0

@@ -1,0 +1,61 @@
+"""The recent events of a stream, in order of time."""
+
+from bisect import bisect_left
+
+import numpy as np
+from numpy.typing import NDArray
+
+from eas_neuro.errors import UserError
+from eas_neuro.events.arrays import EVENT
+from eas_neuro.limits import MAX_HELD_EVENTS
+
+
+def between(events: NDArray, start: int, end: int) -> NDArray:
+    """The sorted events of [start, end). np.searchsorted would copy the unaligned times."""
+    times = events["t"]
+    return events[bisect_left(times, start) : bisect_left(times, end)]
+
+
+def in_order(events: NDArray) -> NDArray:
+    return events.take(np.argsort(events["t"], kind="stable"))
+
+
+class Timeline:
+    """A buffer that hands out views. They stay valid while no event is added before their end."""
+
+    def __init__(self) -> None:
+        self._buffer = np.empty(0, EVENT)
+        self._start = self._end = 0
+
+    @property
+    def events(self) -> NDArray:
+        return self._buffer[self._start : self._end]
+
+    def add(self, events: NDArray, ordered: bool) -> None:
+        """`ordered` promises that the events are sorted, and that none precedes those held."""
+        if not ordered:
+            settled = bisect_left(self.events["t"], events["t"].min())
+            events = in_order(np.concatenate([self.events[settled:], events]))
+            self._end = self._start + settled
+        if self._end + len(events) > len(self._buffer):
+            self._move(room=len(events))
+        self._append(events)
+
+    def forget(self, before: int) -> None:
+        self._start += bisect_left(self.events["t"], before)
+
+    def _move(self, room: int) -> None:
+        held = self.events
+        if len(held) + room > MAX_HELD_EVENTS:
+            raise UserError(
+                f"More than {MAX_HELD_EVENTS:,} events would be held at once. Use a shorter "
+                "window, or sort the events by time."
+            )
+        self._buffer = np.empty(2 * (len(held) + room), EVENT)
+        self._start = self._end = 0
+        self._append(held)
+
+    def _append(self, events: NDArray) -> None:
+        # As bytes, because NumPy copies records one field at a time.
+        self._buffer[self._end : self._end + len(events)].view(np.uint8)[:] = events.view(np.uint8)
+        self._end += len(events)
