@@ -41,7 +41,7 @@ def is_bundle(path: Path) -> bool:
 def write_arrays(arrays: Mapping[str, NDArray], path: Path) -> None:
     # Built in memory, because HDF5 does not recover from a write that fails.
     image = io.BytesIO()
-    # This version of HDF5's format has checksums on its metadata, though not on variable-length text.
+    # HDF5 1.10 has checksums on its metadata, though not on variable-length text.
     with h5py.File(image, "w", libver=("v110", "v110")) as file:
         file.attrs["format"] = np.bytes_(FORMAT)
         file.attrs["format_version"] = FORMAT_VERSION

@@ -7,7 +7,7 @@ from pathlib import Path
 from eas_neuro.bundle import SUFFIX
 from eas_neuro.cli.console import notice
 from eas_neuro.errors import UserError
-from eas_neuro.events import Recording, Split, open_source, parse_sensor
+from eas_neuro.events import Recording, Split, open_source
 from eas_neuro.files import check_output
 from eas_neuro.runtime.demo import DEMO_CHECKPOINT, export_demo
 from eas_neuro.runtime.floating import FloatModel
@@ -77,9 +77,6 @@ def open_events(
         if sensor or time_unit:
             raise UserError("--sensor and --time-unit describe a recording, and none was given.")
         return None
-    source = open_source(path, parse_sensor(sensor) if sensor else None, time_unit)
-    if isinstance(source, Recording):
-        notice(
-            f"Sensor: {source.sensor.width}x{source.sensor.height}, from {source.sensor_source}."
-        )
+    source = open_source(path, sensor, time_unit)
+    notice(f"Sensor: {source.sensor}, from {source.sensor_source}.")
     return source

@@ -32,8 +32,9 @@ def print_settings(model: Model) -> None:
     print_table(("Setting", "Value", "From"), rows, text_columns=3)
     if assumed:
         say(
-            f"{assumed} ASSUMED: nothing states these, so they are the paper's Gen1 values. If yours "
-            "differ,\nexport with --set KEY=VALUE, or put the run's train_log.txt beside the checkpoint.\n"
+            f"{assumed} ASSUMED: nothing states these, so they are the paper's Gen1 values.\n"
+            "If yours differ, export with --set KEY=VALUE, or with the run's train_log.txt beside "
+            "the checkpoint.\n"
         )
 
 

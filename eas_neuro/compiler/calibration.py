@@ -1,15 +1,26 @@
 """What real data adds to rounding: which of a layer's inputs fire, and which fire together."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from eas_neuro.architecture import layers
+from eas_neuro.events import Recording, Split
 from eas_neuro.settings import Settings
 
 PATCHES_A_WINDOW = 1024
+
+
+def spread_bins(data: Recording | Split, settings: Settings, count: int) -> Iterator[NDArray]:
+    """The bins of up to `count` windows, evenly spread over the data."""
+    stride = -(-data.frame_count(settings) // count)
+    if isinstance(data, Split):
+        frames = (data.frame(index, settings) for index in range(0, len(data), stride))
+        return (frame.bins() for frame in frames)
+    return (frame.bins() for frame in islice(data.frames(settings), stride - 1, None, stride))
 
 
 def input_moments(

@@ -1,23 +1,19 @@
 """The compiler's steps, from a checkpoint to a bundle."""
 
-from itertools import islice
 from typing import TYPE_CHECKING
 
 from eas_neuro.architecture import layers
 from eas_neuro.arithmetic import WEIGHT_BITS
-from eas_neuro.bundle import Bundle, Sample
-from eas_neuro.compiler.calibration import input_moments
+from eas_neuro.bundle import Bundle
+from eas_neuro.compiler.calibration import input_moments, spread_bins
 from eas_neuro.compiler.lowering import blank_graph, lower
 from eas_neuro.compiler.onnx_ann import build_ann
 from eas_neuro.compiler.recipe import load_recipe
-from eas_neuro.compiler.sample import recorded_sample, synthetic_sample
+from eas_neuro.compiler.sample import sample_of
 from eas_neuro.events import Recording, Split
-from eas_neuro.settings import Settings
 
 if TYPE_CHECKING:
     from eas_neuro.model import Checkpoint
-
-CALIBRATION_EVERY_MS = 100
 
 
 def compile_checkpoint(
@@ -29,10 +25,9 @@ def compile_checkpoint(
     settings, weights, chosen = checkpoint.settings, checkpoint.weights, load_recipe(recipe, bits)
     blank_graph(settings)  # Refuses a network past the limits, before any work.
     widths = chosen.widths([x.name for x in layers(settings)], checkpoint.bits or WEIGHT_BITS)
-    sample, moments = _sample(calibration, settings), {}
+    sample, moments = sample_of(calibration, settings), {}
     if calibration is not None:
-        frames = calibration.frames(settings, CALIBRATION_EVERY_MS)
-        bins = (frame.bins() for frame in islice(frames, chosen.calibration_windows))
+        bins = spread_bins(calibration, settings, chosen.calibration_windows)
         moments = input_moments(settings, map(checkpoint.network.trace, bins))
         # Fine-tuning learned to live with plain rounding at its own width.
         moments = {name: m for name, m in moments.items() if widths(name) != checkpoint.bits}
@@ -40,9 +35,3 @@ def compile_checkpoint(
     ann = build_ann(weights, settings, graph, chosen.ann_bits)
     name = checkpoint.path.name
     return Bundle(graph, ann, settings, checkpoint.sources, name, checkpoint.sha256, sample)
-
-
-def _sample(calibration: Recording | Split | None, settings: Settings) -> Sample:
-    if isinstance(calibration, Recording):
-        return recorded_sample(calibration)
-    return synthetic_sample(settings)

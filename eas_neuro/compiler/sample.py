@@ -1,9 +1,12 @@
 """The short recording that travels in a bundle."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from eas_neuro.bundle import Sample
-from eas_neuro.events import EVENT, Recording, Sensor
+from eas_neuro.events import EVENT, Recording, Sensor, Split
+from eas_neuro.events.datasets.prophesee import PropheseeRecording
 from eas_neuro.settings import Settings
 
 SAMPLE_US = 1_000_000
@@ -13,7 +16,21 @@ OUTLINE_RATE, NOISE_RATE = 1.5, 0.1
 OUTLINES = 6
 
 
-def recorded_sample(recording: Recording) -> Sample:
+def sample_of(data: Recording | Split | None, settings: Settings) -> Sample:
+    """Recorded events where `data` has any. A split that stores only bins has none."""
+    if isinstance(data, Recording):
+        return _recorded(data)
+    if data is not None:
+        first = data.recordings[0]
+        if isinstance(first, PropheseeRecording):
+            return replace(_recorded(first.recording), sensor=data.sensor)
+        frame = data.frame(0, settings)
+        if frame.events is not None and not frame.silent:
+            return _recorded(Recording.from_events(first.name, frame.events, data.sensor))
+    return _synthetic(settings)
+
+
+def _recorded(recording: Recording) -> Sample:
     """The recording's first second, or less where that has too many events."""
     events = np.empty(0, EVENT)
     for chunk in recording.chunks():
@@ -25,7 +42,7 @@ def recorded_sample(recording: Recording) -> Sample:
     return Sample(f"the start of {recording.name}", events, recording.sensor, synthetic=False)
 
 
-def synthetic_sample(settings: Settings) -> Sample:
+def _synthetic(settings: Settings) -> Sample:
     """Rings that drift over noise. It exercises the network, and resembles no real scene."""
     rng = np.random.default_rng(0)
     height, width = settings.input_size

@@ -2,7 +2,7 @@
 
 Values are arrays of [steps, rows, columns, channels]. Real numbers are int16 in 1/256ths. Spikes
 and their sums are uint8. `sat` clamps to int16, and `>>` rounds down. All state starts each window
-at zero. Weights are [out, rows, columns, in], and are correlated with zero-padded input, as in torch.
+at zero. Weights are [out, rows, columns, in], and `*` correlates them with zero-padded input.
 """
 
 from dataclasses import dataclass
@@ -41,8 +41,8 @@ class Neurons:
         v = trunc(v / 4096) + u - threshold
         spike = v > 0;  v = 0 where spike
 
-    `trunc` rounds towards zero. The arrays have an entry for each channel. `u` and `v` stay in range
-    for every input, though `u * decay` may not fit in int32.
+    `trunc` rounds towards zero. The arrays have an entry for each channel. `u` and `v` stay in
+    range for every input, though `u * decay` may not fit in int32.
     """
 
     decay: int
@@ -96,8 +96,9 @@ class Sampler(Node):
 
     A neuron's reading is `total` (sum), `total // age` (avg) or `potential` (last). If `adaptive`,
     each spike writes the reading to the neuron's next slice, while there is one, and clears `total`
-    and `age`; with `flush`, a neuron that is silent at the final bin writes its reading too. Otherwise
-    the one slice is the final reading. Slices never written are 0. `rectify` applies ReLU to them.
+    and `age`; with `flush`, a neuron that is silent at the final bin writes its reading too.
+    Otherwise the one slice is the final reading. Slices never written are 0. `rectify` applies ReLU
+    to them.
 
     The spikes, newest bin first, are a second value, named `spikes_name`.
     """
