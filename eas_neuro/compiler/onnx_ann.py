@@ -1,29 +1,28 @@
 """The ANN part as an ONNX model, from the graph's outputs to decoded rows."""
 
-from collections.abc import Mapping
-
-from numpy.typing import NDArray
-
 from eas_neuro.architecture import SLICES, layers
 from eas_neuro.arithmetic import ONE
-from eas_neuro.compiler.lowering import ann_layers
+from eas_neuro.compiler.folding import Weights
+from eas_neuro.compiler.lowering import ann_layers, in_graph
+from eas_neuro.compiler.onnx_integer import IntegerWriter
 from eas_neuro.compiler.onnx_writer import Writer
 from eas_neuro.graph import Ann, Graph
 from eas_neuro.settings import Settings
 
 
-def build_ann(
-    weights: Mapping[str, NDArray], settings: Settings, graph: Graph, bits: int = 32
-) -> Ann:
-    writer, given = Writer(weights, settings), {}
+def build_ann(weights: Weights, settings: Settings, graph: Graph, bits: int = 32) -> Ann:
+    """`bits` is 8, or 32 for float. Only convolutions that come after spikes get 8.
+
+    Firing rates are bounded. Slices are not, and one hot pixel would set a whole layer's scale.
+    """
+    remaining = [layer for layer in layers(settings) if not in_graph(layer, settings)]
+    if not settings.use_spike or all(layer.kind == "predict" for layer in remaining):
+        bits = 32
+    writer, given = {8: IntegerWriter, 32: Writer}[bits](weights, settings), {}
     for name in graph.outputs:
         edge = graph.edges[name]
-        x = writer.cut(writer.input(name, edge.shape, edge.dtype), 0, 0, 1)
-        x = writer.op("Div", writer.to_float(x), ONE if edge.real else graph.steps)
+        x = writer.input(name, edge.shape, edge.dtype)
+        x = writer.to_float(writer.cut(x, 0, 0, 1) if edge.steps > 1 else x)
+        x = writer.op("Div", x, ONE if edge.real else graph.steps)
         given[SLICES if edge.real else name] = writer.op("Transpose", x, perm=[0, 3, 1, 2])
-    reached, remaining = set(given), []
-    for layer in layers(settings):
-        if reached.issuperset(layer.sources):
-            reached.add(layer.name)
-            remaining.append(layer)
-    return Ann(writer.detect(remaining, given), tuple(ann_layers(settings)))
+    return Ann(writer.detect(remaining, given), ann_layers(settings), bits)

@@ -12,7 +12,7 @@ from eas_neuro.settings import Settings
 
 
 def build_detector(weights: Mapping[str, NDArray], settings: Settings) -> bytes:
-    """A model from `bins`, float32 [Tm, channels, rows, columns], to `rows`, as `Ann` gives them."""
+    """A model from `bins`, float32 [Tm, channels, rows, columns], to the `rows` of `Ann`."""
     writer = Writer(weights, settings)
     bins = writer.input("bins", (settings.Tm, settings.in_dim, *settings.input_size), np.float32)
     return writer.detect(layers(settings), {SLICES: write_slices(writer, bins)})
@@ -23,8 +23,6 @@ def write_slices(writer: Writer, bins: str) -> str:
     settings = writer.settings
     if settings.embedding == "count":
         slices = writer.op("ReduceSum", bins, writer.integers(0))
-    elif settings.embedding == "direct":
-        slices = writer.cut(bins, 0, 0, settings.slices)
     else:
         slices = _sample(writer, bins)
     if not settings.norm:

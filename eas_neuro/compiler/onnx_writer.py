@@ -41,10 +41,15 @@ class Writer:
 
     def op(self, kind: str, *inputs: str | float | NDArray, **attributes: Any) -> str:
         """An input that is not a name becomes a float constant."""
+        return self.op_with_results(1, kind, *inputs, **attributes)[0]
+
+    def op_with_results(
+        self, count: int, kind: str, *inputs: str | float | NDArray, **attributes: Any
+    ) -> list[str]:
         names = [x if isinstance(x, str) else self.constant(x) for x in inputs]
-        result = f"{kind}{len(self._nodes)}"
-        self._nodes.append(helper.make_node(kind, names, [result], **attributes))
-        return result
+        results = [f"{kind}{len(self._nodes)}.{index}" for index in range(count)]
+        self._nodes.append(helper.make_node(kind, names, results, **attributes))
+        return results
 
     def to_float(self, x: str) -> str:
         return self.op("Cast", x, to=TensorProto.FLOAT)
@@ -56,6 +61,12 @@ class Writer:
         size = weight.shape[-1]
         shape = {"kernel_shape": [size] * 2, "pads": [size // 2] * 4, "strides": [stride] * 2}
         return self.op("Conv", x, weight, bias, **shape)
+
+    def convolve(self, x: str, weight: NDArray, bias: NDArray, layer: Layer) -> str:
+        return self.conv(x, weight, bias, layer.stride)
+
+    def predict(self, x: str, weight: NDArray, bias: NDArray) -> str:
+        return self.conv(x, weight, bias)
 
     def detect(self, layers: Iterable[Layer], given: Mapping[str, str]) -> bytes:
         """Run the layers on the values `given` for their sources, and finish the model."""
@@ -92,13 +103,13 @@ class Writer:
             case "rate":
                 return self.op("ReduceMean", x, axes=[0])
             case "predict":
-                return self.conv(x, *fold(self.weights, layer))
+                return self.predict(x, *fold(self.weights, layer))
         weight, bias = fold(self.weights, layer)
         if layer.kind == "stem":
             # SpaceToDepth takes each block's pixels in row order, and the stem in column order.
             x = self.op("SpaceToDepth", x, blocksize=2)
             weight = np.concatenate([np.split(weight, 4, 1)[block] for block in (0, 2, 1, 3)], 1)
-        x = self.conv(x, weight, bias, layer.stride)
+        x = self.convolve(x, weight, bias, layer)
         return self._fire(x, layer) if layer.spiking else self._activate(x)
 
     def _activate(self, x: str) -> str:

@@ -26,8 +26,6 @@ def prepare(node: op.Node, graph: op.Graph) -> Callable:
             return lambda bins: _read_bins(bins, np.empty(target.shape, np.int16))
         case op.BinSum():
             return _sum_bins
-        case op.FirstBin():
-            return lambda x: x[:1].copy()
         case op.Sampler():
             return SamplerLayer(node, target)
         case op.RealConv():
