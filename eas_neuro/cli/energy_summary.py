@@ -1,0 +1,61 @@
+"""What `profile-energy` prints. It ends with every set of prices, not only the flattering one."""
+
+from itertools import accumulate
+
+from eas_neuro.cli.console import print_table, say
+from eas_neuro.events import Recording, Split
+from eas_neuro.report import energy_text as text
+from eas_neuro.runtime.profiling import Profile
+from eas_neuro.settings import Settings, display
+
+
+def print_profile(
+    profile: Profile, source: Recording | Split, synthetic: bool, layers: bool = False
+) -> None:
+    say(f"Estimates for one window: the mean over {profile.windows:,} of {source.name}.")
+    if synthetic:
+        say(text.SYNTHETIC)
+    _print_tables(profile, layers)
+    print_table(*text.activity_table(profile))
+    say(f"The worst window ends at {_worst_window(profile, source)}.")
+    if profile.neurobench:
+        say(f"\n{text.NEUROBENCH_SCOPE}:")
+        print_table(*text.neurobench_table(profile))
+    if profile.measured:
+        say(f"Measured on the chip: {profile.measured}\n")
+    print_verdicts(profile, synthetic)
+
+
+def print_architecture(profile: Profile, preset: str, settings: Settings, layers: bool) -> None:
+    names = ("width", "depth", "input_size", "num_classes", "use_spike", "T", "Tm", "Ts")
+    values = " ".join(f"{name}={display(getattr(settings, name))}" for name in names)
+    say(f"Estimates for one window of the {preset} architecture: {values}.")
+    say("ACs depend on spikes, so they need a trained model and a recording.")
+    _print_tables(profile, layers)
+    print_verdicts(profile, synthetic=False)
+
+
+def print_verdicts(profile: Profile, synthetic: bool) -> None:
+    firing = f", at {text.percent(profile.firing_rate)} firing" if profile.windows else ""
+    say(f"A window under each set of prices{firing}{' on synthetic events' * synthetic}:")
+    width = max(map(len, profile.estimates))
+    for name, estimate in profile.estimates.items():
+        say(f"{name:<{width}}  {text.verdict(estimate, profile)}")
+
+
+def _print_tables(profile: Profile, layers: bool) -> None:
+    prices = profile.estimates[profile.prices].prices
+    say(f"{prices.title}. {prices.assumes}".strip())
+    say(text.COMPARISON)
+    if layers:
+        print_table(*text.layer_table(profile))
+    print_table(*text.operations_table(profile))
+
+
+def _worst_window(profile: Profile, source: Recording | Split) -> str:
+    estimate = profile.estimates[profile.prices]
+    time = f"{estimate.worst_time / 1e6:.3f} s"
+    if isinstance(source, Recording):
+        return time
+    ends = zip(source.recordings, accumulate(map(len, source.recordings)), strict=True)
+    return f"{time} in {next(each.name for each, end in ends if estimate.worst_window < end)}"

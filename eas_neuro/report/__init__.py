@@ -1,0 +1,1 @@
+"""What people read and watch: energy tables, clips, and the HTML page."""

@@ -1,0 +1,128 @@
+"""A profile as JSON and as CSV."""
+
+import csv
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from eas_neuro.detection import spreadsheet_text
+from eas_neuro.errors import UserError
+from eas_neuro.files import replacing
+from eas_neuro.hardware.energy import Estimate, Figure, Row
+from eas_neuro.runtime.profiling import Profile
+
+# With no window these are unknown, which is not the same as zero.
+_NEED_SPIKES = ("ac", "spikes", "bytes", "chip_weight_ops", "chip_support_ops", "chip_spikes")
+
+
+def check_format(path: Path) -> None:
+    if path.suffix.lower() not in (".csv", ".json"):
+        raise UserError(f"A profile is written as .csv or .json, and {path.name} is neither.")
+
+
+def write_profile(path: Path, profile: Profile, synthetic: bool) -> None:
+    check_format(path)
+    with replacing(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
+        if path.suffix.lower() == ".json":
+            json.dump(as_json(profile, synthetic), file, indent=1, allow_nan=False)
+            return
+        records = _records(profile, synthetic)
+        writer = csv.DictWriter(file, list(records[0]))
+        writer.writeheader()
+        writer.writerows(records)
+
+
+def as_json(profile: Profile, synthetic: bool) -> dict[str, Any]:
+    ann_stages = {
+        row.name: row.ann_counts | {"energy_mj": row.ann_energy_mj[profile.prices]}
+        for row in profile.stages
+    }
+    return {
+        "estimate": True,
+        "synthetic": synthetic,
+        "windows": profile.windows,
+        "prices": profile.prices,
+        "energy_mj": profile.energy_mj if profile.windows else None,
+        "ann_energy_mj": profile.ann_energy_mj,
+        "firing_rate": profile.firing_rate if profile.windows else None,
+        "stages": {row.name: _row(row, profile) for row in profile.stages},
+        "ann_stages": ann_stages,
+        "total": _row(profile.total, profile),
+        "layers": [
+            {"name": row.name, "stage": row.stage, "place": row.place} | _row(row, profile)
+            for row in profile.layers
+        ],
+        "estimates": {name: _estimate(each, profile) for name, each in profile.estimates.items()},
+        "neurobench": profile.neurobench,
+        "measured": asdict(profile.measured) if profile.measured else None,
+    }
+
+
+def _known(row: Row, profile: Profile) -> dict[str, Figure | None]:
+    """Each count, and the energy at the chosen prices."""
+    figures = row.counts | {"energy_mj": row.energy_mj[profile.prices]}
+    unknown = () if profile.windows else (*_NEED_SPIKES, "energy_mj")
+    return {name: None if name in unknown else figure for name, figure in figures.items()}
+
+
+def _row(row: Row, profile: Profile) -> dict[str, Any]:
+    figures = _known(row, profile)
+    return {
+        **{name: figure and figure.mean for name, figure in figures.items()},
+        "firing_rate": row.firing_rate if profile.windows else None,
+        "ann_mac": row.ann_counts["mac"],
+        "ann_energy_mj": row.ann_energy_mj[profile.prices],
+        "std": {name: figure and figure.std for name, figure in figures.items()},
+        "worst": {name: figure and figure.worst for name, figure in figures.items()},
+    }
+
+
+def _estimate(estimate: Estimate, profile: Profile) -> dict[str, Any]:
+    observed = {
+        "energy_mj": estimate.energy_mj.mean,
+        "std_mj": estimate.energy_mj.std,
+        "worst_mj": estimate.energy_mj.worst,
+        "worst_window": estimate.worst_window,
+        "worst_time_us": estimate.worst_time,
+        "chip_mj": estimate.chip_mj,
+        "host_mj": estimate.host_mj,
+        "saving": estimate.saving,
+        "break_even_rate": estimate.break_even_rate,
+    }
+    return {
+        "title": estimate.prices.title,
+        "assumes": estimate.prices.assumes,
+        "prices": {name: price.model_dump() for name, price in estimate.prices.figures.items()},
+        "ann_energy_mj": estimate.ann_energy_mj,
+        "silent_mj": estimate.silent_mj,
+        **(observed if profile.windows else dict.fromkeys(observed)),
+    }
+
+
+def _records(profile: Profile, synthetic: bool) -> list[dict[str, Any]]:
+    """One flat record for each layer, each stage and the total, with energy at every price."""
+    records = []
+    kinds = {"layer": profile.layers, "stage": profile.stages, "total": [profile.total]}
+    for kind, row in ((kind, row) for kind, rows in kinds.items() for row in rows):
+        record: dict[str, Any] = {
+            "kind": kind,
+            "name": spreadsheet_text(row.name),
+            "stage": row.stage,
+            "place": row.place,
+            "windows": profile.windows,
+            "synthetic": synthetic,
+            "firing_rate": row.firing_rate if profile.windows else None,
+        }
+        figures = _known(row, profile)
+        del figures["energy_mj"]
+        for prices, energy in row.energy_mj.items():
+            figures[f"estimated_mj_{prices}"] = energy if profile.windows else None
+        for name, figure in figures.items():
+            record[name] = figure and figure.mean
+            record[f"{name}_std"] = figure and figure.std
+            record[f"{name}_worst"] = figure and figure.worst
+        record |= {f"ann_{name}": row.ann_counts[name] for name in ("mac", "bytes")}
+        record |= {f"ann_estimated_mj_{name}": mj for name, mj in row.ann_energy_mj.items()}
+        records.append(record)
+    return records
