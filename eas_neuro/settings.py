@@ -22,7 +22,11 @@ Side = Annotated[int, Field(ge=32, le=MAX_INPUT_SIDE, multiple_of=32)]
 CHANNELS_OF_AGGREGATION = {"micro_sum": 2, "voxel_grid": 1, "timesurface": 2, "voxel_cube": 4}
 ASSUMED = "assumed"
 _ALIASES = {"test_size": "input_size"}
-_WORDS = {"true": True, "false": False, "none": None}
+_WORDS: dict[str, dict[str, Any]] = {
+    "use_spike": {"true": True, "false": False},
+    "reset": {"none": None},
+    "norm": {"none": False},
+}
 
 
 class Settings(BaseModel):
@@ -83,12 +87,10 @@ class Settings(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _read_words(cls, values: dict[str, Any]) -> dict[str, Any]:
-        return {
-            key: _WORDS.get(value.lower(), value.lower())
-            if isinstance(value, str) and key != "class_names"
-            else value
-            for key, value in values.items()
+        words = {
+            k: v.lower() for k, v in values.items() if isinstance(v, str) and k != "class_names"
         }
+        return values | {key: _WORDS.get(key, {}).get(word, word) for key, word in words.items()}
 
     @field_validator("input_size", mode="before")
     @classmethod

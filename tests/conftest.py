@@ -1,6 +1,9 @@
+import logging
+import signal
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import settings
@@ -30,3 +33,40 @@ def digits(shared, tmp_path_factory):
     folder = tmp_path_factory.mktemp("digits")
     subprocess.run([sys.executable, shared / "digits" / "make_scenes.py", folder], check=True)
     return folder
+
+
+@pytest.fixture(scope="session")
+def small(tmp_path_factory):
+    """A folder with a small network's `checkpoint.pt`, its `model.eas.h5` and `clip_td.dat`."""
+    from small_networks import SENSOR, lively_network, random_events
+
+    from eas_neuro import export
+    from eas_neuro.events import write_dat
+    from eas_neuro.model import save_checkpoint
+
+    folder = tmp_path_factory.mktemp("small")
+    save_checkpoint(folder / "checkpoint.pt", lively_network(class_names="=1+1,[bold]b"))
+    export(folder / "checkpoint.pt", folder / "model.eas.h5")
+    write_dat(folder / "clip_td.dat", random_events(), SENSOR)
+    return folder
+
+
+@pytest.fixture
+def cli(monkeypatch, capsys, tmp_path):
+    """Run a command in this process, in an empty folder. Gives its `code`, `out` and `err`."""
+    from eas_neuro.cli import main
+
+    logger = logging.getLogger("eas_neuro")
+    for name in ("handlers", "propagate", "level"):
+        monkeypatch.setattr(logger, name, getattr(logger, name))
+    monkeypatch.setattr(signal, "signal", lambda *_: None)
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["eas-neuro", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        out, err = capsys.readouterr()
+        return SimpleNamespace(code=stop.value.code, out=out, err=err)
+
+    return run

@@ -10,7 +10,6 @@ _REAL_INPUT: tuple[Place, str] = ("host", "it reads real numbers, and stock syna
 _PLACES: dict[type[op.Node], tuple[Place, str]] = {
     op.Input: ("host", "events are binned there"),
     op.BinSum: _REAL_INPUT,
-    op.FirstBin: _REAL_INPUT,
     op.Sampler: ("host", "no stock neuron has its gate or its real-valued readout"),
     op.RealConv: ("host", "it reads and writes real numbers"),
     op.Encoder: _REAL_INPUT,

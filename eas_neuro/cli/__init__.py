@@ -5,7 +5,6 @@ import importlib.util
 import logging
 import signal
 import sys
-from importlib.metadata import version
 from typing import Annotated
 
 import typer
@@ -31,6 +30,8 @@ for panel, names in COMMANDS.items():
 
 def _print_version(asked: bool) -> None:
     if asked:
+        from importlib.metadata import version
+
         print(version("eas-neuro"))
         raise typer.Exit
 

@@ -49,9 +49,9 @@ def _describe_model(file: Path, assignments: list[str], as_json: bool) -> None:
 
 
 def _describe_recording(file: Path, sensor: str | None, unit: str | None, as_json: bool) -> None:
-    from eas_neuro.events import open_recording, parse_sensor
+    from eas_neuro.events import open_recording
 
-    recording = open_recording(file, parse_sensor(sensor) if sensor else None, unit)
+    recording = open_recording(file, sensor, unit)
     facts = recording.summary()
     if as_json:
         print_json({"kind": "recording", **facts})
@@ -59,4 +59,4 @@ def _describe_recording(file: Path, sensor: str | None, unit: str | None, as_jso
     first, last = facts["t_first"], facts["t_last"]
     say(f"{file} is a recording of {facts['events']:,} events, {facts['on']:,} of them ON.")
     say(f"Time: {first} to {last} microseconds, which is {(last - first) / 1e6:.3f} s.")
-    say(f"Sensor: {facts['width']}x{facts['height']}, from {recording.sensor_source}.")
+    say(f"Sensor: {recording.sensor}, from {recording.sensor_source}.")

@@ -46,9 +46,9 @@ def print_sample(model: Model) -> None:
 
 def print_stages(model: Model) -> None:
     parts = stage_parts(model.graph, model.ann)
-    for part in parts:
-        if part.place == "host":
-            say(f"On the host, in the {part.stage}: {part.reason}")
+    say("\nWhat stays on the host, and why:")
+    for reason in dict.fromkeys(reason for part in parts for reason in part.reasons):
+        say(f"  {reason}")
     headers = ("Stage", "Runs on", "Neurons", "Synapses", "Weights", "Bits", "Rounding error")
     rows = [
         (

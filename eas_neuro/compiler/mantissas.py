@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 
 # Shares of a row's largest weight that are tried as the top of its range.
 CLIPS = (1.0, 0.9, 0.8, 0.7, 0.6, 0.5, 0.4, 0.3, 0.22)
+NUDGES = 3
 DAMPING = 0.05
 BLOCK = 128
 
@@ -25,13 +26,23 @@ def best_steps(rows: NDArray, bits: int) -> NDArray:
 
 
 def round_mantissas(rows: NDArray, bits: int, moments: NDArray | None) -> NDArray:
-    """Round to nearest or, given the inputs' second moments, for the least error in the sums.
-
-    The latter is GPTQ (Frantar et al., 2022): later columns make up for each column's error.
-    """
-    low, high = _range(bits)
+    """Round for the least error in a row's sums. `moments` are the inputs' second moments."""
     if moments is None or not moments.any():
-        return np.rint(rows).clip(low, high)
+        return _balanced(rows, *_range(bits))
+    return _compensated(rows, *_range(bits), moments)
+
+
+def _balanced(rows: NDArray, low: int, high: int) -> NDArray:
+    """Spikes are never negative, so nudge each row until its errors nearly cancel."""
+    nudge = np.zeros((len(rows), 1))
+    for _ in range(NUDGES):
+        excess = (np.rint(rows + nudge).clip(low, high) - rows).mean(1, keepdims=True)
+        nudge = (nudge - 0.7 * excess).clip(-0.25, 0.25)
+    return np.rint(rows + nudge).clip(low, high)
+
+
+def _compensated(rows: NDArray, low: int, high: int, moments: NDArray) -> NDArray:
+    """GPTQ (Frantar et al., 2022): later columns make up for each column's error."""
     damped = moments + DAMPING * np.diag(moments).mean() * np.eye(len(moments))
     spread = scipy.linalg.cholesky(np.linalg.inv(damped))
     columns = rows.T.copy()

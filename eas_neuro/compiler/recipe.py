@@ -18,7 +18,7 @@ class Recipe(BaseModel):
 
     bits: Width | None = None
     layer_bits: dict[str, Width] = {}
-    ann_bits: Literal[8, 32] = 32
+    ann_bits: Literal[8, 32] = 8
     calibration_windows: int = Field(32, ge=1, le=10_000)
 
     def widths(self, names: Sequence[str], otherwise: int) -> Callable[[str], int]:

@@ -14,6 +14,7 @@ from eas_neuro.graph.ranges import current_reach, filter_fits
 ENCODER_THRESHOLD = 1024
 # A layer's biases and resets share an exponent, which a channel of tiny weights would coarsen.
 SCALE_SPREAD = 2.0
+SCALES_TRIED, SCALE_KEPT = 8, 0.95
 MAX_SHIFT = 20
 
 
@@ -88,8 +89,10 @@ def round_spiking(
     scale = unit / best_steps(rows, bits)
     scale = np.minimum(scale, SCALE_SPREAD * np.median(scale))
     scale = np.minimum(scale, _greatest_scale(rows, bias, kept, steps, peak))
+    # With fewer bits the weights' error dwarfs the bias's, and fine-tuning wants a steady scale.
+    tries = SCALES_TRIED if bits == rule.WEIGHT_BITS else 1
     while True:
-        neurons, scale = _round_neurons(scale, bias, kept, steps)
+        neurons, scale = _round_neurons(scale, bias, kept, steps, tries)
         integers = unit * round_mantissas(rows * (scale / unit)[:, None], bits, moments)
         drive = current_reach(integers, peak) + np.abs(neurons.bias)
         wraps = rule.membrane_reach(drive, neurons.reset, kept, steps) > rule.MEMBRANE_MAX
@@ -112,17 +115,27 @@ def _greatest_scale(rows: NDArray, bias: NDArray, kept: int, steps: int, peak: i
     return np.minimum(membrane, bias_field).clip(max=threshold_field)
 
 
-def _round_neurons(scale: NDArray, bias: NDArray, kept: int, steps: int) -> tuple[Neurons, NDArray]:
+def _round_neurons(
+    scale: NDArray, bias: NDArray, kept: int, steps: int, tries: int
+) -> tuple[Neurons, NDArray]:
     """Also give the scale, lowered until the soft reset is exact."""
     decay = kept / rule.DECAY_ONE
     unit = 2.0 ** rule.exponent_for((decay * scale).max(), rule.UNSIGNED_MANTISSA_MAX)
-    below = np.floor(decay * scale / unit + 1e-9) * unit
+    largest_bias = np.abs(bias * scale).max()
+
+    # Of the scales a little below that make the reset exact, take the one that suits the bias best.
+    resets = np.floor(decay * scale / unit + 1e-9) - np.arange(tries)[:, None]
+    scales = resets * unit / (decay or 1)
+    misfit = np.abs(
+        _to_field(bias * scales, largest_bias, rule.SIGNED_MANTISSA_MAX) - bias * scales
+    )
+    misfit[1:][scales[1:] < SCALE_KEPT * scale] = np.inf
+    best = scales[misfit.argmin(0), np.arange(len(scale))]
     # A reset of a few units is rounded instead: making it exact would cost the weights a bit.
-    exact = below >= 8 * unit
-    scale = np.where(exact, below / (decay or 1), scale)
+    scale = np.where(resets[0] >= 8, best, scale)
     reset = np.rint(decay * scale / unit) * unit
 
-    whole_bias = _to_field(bias * scale, np.abs(bias * scale).max(), rule.SIGNED_MANTISSA_MAX)
+    whole_bias = _to_field(bias * scale, largest_bias, rule.SIGNED_MANTISSA_MAX)
     # What rounding adds to the bias builds up in the membrane, so the threshold follows it.
     build_up = np.cumsum(decay ** np.arange(steps)).mean()
     threshold = (scale + build_up * (whole_bias - bias * scale)) * (1 << rule.INPUT_SHIFT)

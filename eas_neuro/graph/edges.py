@@ -79,12 +79,12 @@ def _output(node: op.Node, inputs: list[Edge], steps: int) -> Edge:
     joins = isinstance(node, op.Add | op.Concat)
     require(len(inputs) >= 2 if joins else len(inputs) == 1, node, "has a wrong number of sources")
     x = inputs[0]
-    if isinstance(node, op.BinSum | op.FirstBin | op.Sampler | op.RealConv | op.Encoder):
+    if isinstance(node, op.BinSum | op.Sampler | op.RealConv | op.Encoder):
         require(x.real, node, "must read real numbers")
     else:
         require(all(not e.real and e.steps == steps for e in inputs), node, "must read spikes")
     match node:
-        case op.BinSum() | op.FirstBin():
+        case op.BinSum():
             return replace(x, steps=1)
         case op.Sampler():
             return _sampled(node, x)

@@ -76,11 +76,6 @@ class BinSum(Node):
 
 
 @dataclass(frozen=True, eq=False)
-class FirstBin(Node):
-    """y = x[0], as one slice."""
-
-
-@dataclass(frozen=True, eq=False)
 class Sampler(Node):
     """Spiking neurons, one for each pixel and channel, that turn bins into slices.
 

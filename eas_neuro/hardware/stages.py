@@ -9,7 +9,7 @@ from eas_neuro.arithmetic import WEIGHT_BITS
 from eas_neuro.chip import placement
 from eas_neuro.hardware.workload import Convolution, CountedLayer, counted_layers
 
-ANN_REASON = "an ANN computes with real numbers."
+ANN_REASON = "the ANN part: it computes in real numbers"
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class StagePart:
 
     stage: op.Stage
     place: str
-    reason: str
+    reasons: list[str]
     neurons: int
     synapses: int
     weights: int
@@ -35,7 +35,9 @@ def stage_parts(graph: op.Graph, ann: op.Ann) -> list[StagePart]:
     floats = counted_layers(graph, ann.layers)[-len(ann.layers) :]
     for stage in op.STAGES:
         if layers := [layer for layer in floats if layer.stage == stage]:
-            parts.append(StagePart(stage, "host", ANN_REASON, 0, *_sizes(layers), [ann.bits], None))
+            parts.append(
+                StagePart(stage, "host", [ANN_REASON], 0, *_sizes(layers), [ann.bits], None)
+            )
     return parts
 
 
@@ -47,12 +49,16 @@ def _of_nodes(stage: op.Stage, place: str, nodes: list[op.Node], graph: op.Graph
     return StagePart(
         stage,
         place,
-        " ".join(dict.fromkeys(placement(node)[1] for node in nodes)),
+        [f"{_short(node)}: {placement(node)[1]}" for node in nodes if place == "host"],
         sum(graph.edges[layer.fires].size for layer in layers if layer.fires),
         *_sizes(layers),
         sorted({getattr(layer, "bits", WEIGHT_BITS) for layer in rounded}),
         float(np.mean([layer.rounding_error for layer in rounded])),
     )
+
+
+def _short(node: op.Node) -> str:
+    return node.name.removeprefix("backbone.backbone.")
 
 
 def _rounded(node: op.Node) -> tuple[op.Filter | op.SpikingConv, ...]:

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import tee
+from itertools import groupby, tee
+from operator import attrgetter
 from os import PathLike
 from typing import Any
 
@@ -12,7 +13,7 @@ from numpy.typing import NDArray
 from eas_neuro.backends import Values
 from eas_neuro.detection import BOX, to_boxes
 from eas_neuro.errors import UserError
-from eas_neuro.events import Frame, Sensor, Stream, open_source
+from eas_neuro.events import Frame, Stream, open_source, parse_sensor
 from eas_neuro.runtime.models import Model, open_model, start
 from eas_neuro.workers import DEFAULT_THREADS, Workers
 
@@ -47,13 +48,26 @@ class Detector:
     ) -> None:
         self.model = open_model(model, settings)
         self.every_ms = every_ms
-        self.sensor = Sensor(*sensor) if sensor else None
+        self.sensor = parse_sensor(sensor) if sensor else None
         self._stream: Stream | None = None
         self._workers = Workers(DEFAULT_THREADS if threads is None else threads)
         self.backend, self._rows = start(self.model, backend, watch, self._workers)
 
     def process(self, frames: Iterable[Frame]) -> Iterator[Result]:
         """Run each frame, in order. Frames are read a few ahead."""
+        for silent, run in groupby(frames, attrgetter("silent")):
+            yield from self._repeated(run) if silent else self._pipelined(run)
+
+    def _repeated(self, frames: Iterator[Frame]) -> Iterator[Result]:
+        """Windows without events all give the same result, and an hour has 72,000 of them."""
+        (first,) = self._pipelined([next(frames)])
+        yield first
+        for frame in frames:
+            boxes = first.boxes.copy()
+            boxes["t"] = frame.time
+            yield Result(frame, boxes, first.values)
+
+    def _pipelined(self, frames: Iterable[Frame]) -> Iterator[Result]:
         settings = self.model.settings
 
         def decode(item: tuple[Frame, Values]) -> Result:

@@ -1,0 +1,43 @@
+"""Untrained networks whose layers all fire, and recordings to feed them."""
+
+import numpy as np
+import torch
+
+from eas_neuro.events import EVENT, Sensor
+from eas_neuro.model import Network
+from eas_neuro.settings import Settings
+
+SMALL = {"width": 0.125, "input_size": (64, 96), "use_spike": "full_spike"}
+SENSOR = Sensor(90, 60)
+
+
+def poisson_bins(settings, seed, rate=0.5):
+    shape = (settings.Tm, settings.in_dim, *settings.input_size)
+    return np.random.default_rng(seed).poisson(rate, shape).astype(np.float32)
+
+
+def lively_network(seed=0, **changes):
+    """Batch norms are fitted to random input, so that each channel's current is near threshold."""
+    torch.manual_seed(seed)
+    settings = Settings(**SMALL | changes)
+    network = Network(settings).train()
+    with torch.no_grad():
+        for name, parameter in network.named_parameters():
+            if name.endswith(("act.w", "cell.decay")):
+                parameter.uniform_(-1.5, 1.5)
+            elif name.endswith("bn.weight"):
+                parameter.uniform_(0.5, 1.5)
+            elif name.endswith("bn.bias") or "_preds." in name:
+                parameter.uniform_(-0.4, 0.4)
+        for module in network.modules():
+            if isinstance(module, torch.nn.BatchNorm2d):
+                module.momentum = 1.0
+        network(torch.tensor(np.stack([poisson_bins(settings, 100 + i) for i in range(2)])))
+    return network.eval()
+
+
+def random_events(seed=0, seconds=0.3, rate=100_000, sensor=SENSOR):
+    rng, events = np.random.default_rng(seed), np.empty(int(seconds * rate), EVENT)
+    events["t"] = np.sort(rng.integers(0, seconds * 1e6, len(events)))
+    events["x"], events["y"], events["p"] = rng.integers(0, (*sensor, 2), (len(events), 3)).T
+    return events
