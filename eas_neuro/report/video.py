@@ -1,0 +1,78 @@
+"""A clip of boxes over events, written frame by frame."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from os import PathLike
+from pathlib import Path
+
+import numpy as np
+from faery import mp4
+from PIL import GifImagePlugin, Image
+
+from eas_neuro.errors import UserError
+from eas_neuro.files import replacing
+from eas_neuro.report.picture import draw, paletted
+from eas_neuro.runtime.detector import Result
+from eas_neuro.settings import Settings
+
+Write = Callable[[Image.Image], object]
+
+# A clip plays in real time within these bounds. Browsers slow down any GIF that is faster.
+_SHORTEST_FRAME_MS, _LONGEST_FRAME_MS = 20, 1000
+_QUALITY = 22
+
+
+@contextmanager
+def video_writer(
+    path: str | PathLike[str], settings: Settings, every_ms: float
+) -> Iterator[Callable[[Result], None]]:
+    """Give a function that appends a window. The file appears only if the block ends well."""
+    path, formats = Path(path), {".mp4": _mp4, ".gif": _gif}
+    if path.suffix.lower() not in formats:
+        raise UserError(f"A video is written as .mp4 or .gif, and {path.name} is neither.")
+    write: Write | None = None
+
+    def add(result: Result) -> None:
+        nonlocal write
+        image = draw(result, settings.labels)
+        if write is None:
+            frame_ms = min(max(every_ms, _SHORTEST_FRAME_MS), _LONGEST_FRAME_MS)
+            write = opened.enter_context(formats[path.suffix.lower()](draft, image, frame_ms))
+        write(image)
+
+    with replacing(path) as draft, ExitStack() as opened:
+        yield add
+        if write is None:
+            raise UserError(f"There is no window to draw in {path.name}.")
+
+
+@contextmanager
+def _mp4(path: Path, first: Image.Image, frame_ms: float) -> Iterator[Write]:
+    """H.264 in its baseline profile, which every player has. OpenCV's wheels cannot write it."""
+
+    def call(function: Callable, *arguments: object) -> None:
+        try:
+            function(*arguments)
+        except RuntimeError as error:  # faery reports a full disk in this way.
+            raise OSError(str(error)) from error
+
+    encoder = mp4.Encoder(
+        path, first.size, 1000 / frame_ms, _QUALITY, "veryfast", "none", "baseline"
+    )
+    try:
+        yield lambda image: call(encoder.write, np.array(image.convert("RGBA")))
+    finally:
+        call(encoder.__exit__, None, None, None)
+
+
+@contextmanager
+def _gif(path: Path, first: Image.Image, frame_ms: float) -> Iterator[Write]:
+    """Pillow's `save` would hold every frame in memory."""
+    with path.open("wb") as file:
+        header, _ = GifImagePlugin.getheader(paletted(first), info={"loop": 0, "optimize": False})
+        file.writelines(header)
+        duration = round(frame_ms, -1)
+        yield lambda image: file.writelines(
+            GifImagePlugin.getdata(paletted(image), duration=duration)
+        )
+        file.write(b";")
