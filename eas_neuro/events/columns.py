@@ -34,7 +34,7 @@ def _words(name: str) -> list[str]:
 
 
 def find_columns(names: Iterable[str]) -> dict[str, str]:
-    """Which of the names stand for t, x, y and p. Those that are missing are left out."""
+    """Which names stand for t, x, y and p, in that order. Any that is missing is left out."""
     names = list(names)
     found = {}
     for field, spellings in _SPELLINGS.items():

@@ -14,9 +14,9 @@ from numpy.typing import NDArray
 from eas_neuro.errors import UserError
 from eas_neuro.events.arrays import Sensor, parse_sensor
 from eas_neuro.events.formats import open_reader
-from eas_neuro.events.formats.reader import MemoryReader, Reader, reading
+from eas_neuro.events.formats.reader import FileReader, MemoryReader, Reader, reading
 from eas_neuro.events.frame import Frame
-from eas_neuro.events.stream import Stream, check_length, period_us, window_ends
+from eas_neuro.events.stream import USUAL_LATENESS_US, Stream, check_length, period_us, window_ends
 from eas_neuro.events.tally import Tally
 from eas_neuro.events.timeline import Timeline, between
 from eas_neuro.settings import Settings
@@ -53,7 +53,7 @@ class Recording:
 
     @property
     def files(self) -> list[Path]:
-        return [self.reader.path] if self.reader.path else []
+        return [self.reader.path] if isinstance(self.reader, FileReader) else []
 
     @property
     def sensor(self) -> Sensor:
@@ -74,8 +74,12 @@ class Recording:
             if not tally.events:
                 raise UserError("It holds no events.")
             parse_sensor(tally.extent)
-        if tally.late:
-            log.info(f"{self.name}: {tally.late:,} events came after later ones, and were sorted.")
+        if tally.wraps:
+            log.info(f"{self.name}: its clock wraps at 32 bits, and times are counted on past it.")
+        if tally.lateness > USUAL_LATENESS_US:
+            log.info(
+                f"{self.name}: events up to {tally.lateness / 1000:g} ms out of order are sorted."
+            )
         return tally
 
     def summary(self) -> dict[str, Any]:
@@ -126,7 +130,7 @@ def open_recording(
 ) -> Recording:
     """`sensor` and `time_unit` (s, ms, us or ns) stand in for what the file does not state."""
     path = Path(path)
-    with reading(path.name):
+    with reading(path):
         reader = open_reader(path, time_unit)
     return Recording(path.name, reader, sensor)
 

@@ -25,6 +25,7 @@ class Tally:
         # How many events came after a later one, and the most microseconds by which any did.
         self.late = self.lateness = 0
         self.extent = Sensor(1, 1)
+        self.wraps = wraps
 
     def add(self, events: NDArray) -> NDArray:
         """Count the next events, and unwrap their times in place."""
@@ -32,7 +33,7 @@ class Tally:
             _add(events, self._state)
             figures = self._state.item()
             self.events, self.on, self.first, self.last, self.late, self.lateness = figures[:6]
-            self.extent = Sensor(figures[6] + 1, figures[7] + 1)
+            self.extent, self.wraps = Sensor(figures[6] + 1, figures[7] + 1), figures[8]
         return events
 
     def check_within(self, sensor: Sensor) -> None:
@@ -51,7 +52,7 @@ def _add(events: NDArray, states: NDArray) -> None:
     x, y, wraps, stamp = state.x, state.y, state.wraps, state.stamp
     for event in events:
         step = event.t - stamp
-        if -CLOCK_PERIOD < step < -CLOCK_PERIOD // 2 and stamp < CLOCK_PERIOD:
+        if -CLOCK_PERIOD < step < -CLOCK_PERIOD // 2:
             wraps += 1
         elif wraps and CLOCK_PERIOD - _STRAGGLER_US < step < CLOCK_PERIOD:
             wraps -= 1

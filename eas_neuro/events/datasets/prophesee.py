@@ -39,8 +39,8 @@ class PropheseeRecording(LabelledRecording):
     def __init__(self, recording: Recording, sensor: Sensor, path: Path, labels: NDArray) -> None:
         self.name = recording.name[: -len(_EVENTS)]
         self.recording, self.sensor, self.files = recording, sensor, [*recording.files, path]
-        self.labels = labels[np.argsort(labels["t"], kind="stable")]
-        self._times, starts = np.unique(self.labels["t"], return_index=True)
+        self._labels = labels[np.argsort(labels["t"], kind="stable")]
+        self._times, starts = np.unique(self._labels["t"], return_index=True)
         self._bounds = np.append(starts, len(labels))
 
     def __len__(self) -> int:
@@ -67,7 +67,7 @@ class PropheseeRecording(LabelledRecording):
             if len(events):
                 break
             end = start
-        labels = self.labels[self._bounds[index] : self._bounds[index + 1]]
+        labels = self._labels[self._bounds[index] : self._bounds[index + 1]]
         return Frame(time, self.sensor, settings, events, labels)
 
 

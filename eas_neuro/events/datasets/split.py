@@ -8,8 +8,6 @@ from functools import cached_property
 from itertools import accumulate
 from pathlib import Path
 
-from numpy.typing import NDArray
-
 from eas_neuro.events.arrays import Sensor
 from eas_neuro.events.frame import Frame
 from eas_neuro.settings import Settings
@@ -21,7 +19,6 @@ class LabelledRecording(ABC):
     name: str
     sensor: Sensor
     files: list[Path]
-    labels: NDArray
 
     @abstractmethod
     def __len__(self) -> int:

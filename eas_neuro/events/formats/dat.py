@@ -13,7 +13,7 @@ from eas_neuro.errors import UserError
 from eas_neuro.events.arrays import EVENT, Sensor, parse_sensor
 from eas_neuro.events.columns import copy_events
 from eas_neuro.events.formats.header import read_header
-from eas_neuro.events.formats.reader import Reader, Records
+from eas_neuro.events.formats.reader import FileReader, Records
 from eas_neuro.events.tally import CLOCK_PERIOD, Tally
 from eas_neuro.events.timeline import between, in_order
 from eas_neuro.files import replacing
@@ -24,12 +24,13 @@ _MAX_LANDMARKS = 1024
 _MIN_LANDMARK_STRIDE = 2048
 
 
-class DatReader(Reader):
+class DatReader(FileReader):
     format = "Prophesee DAT"
 
     def __init__(self, path: Path) -> None:
+        super().__init__(path)
         header = read_header(path)
-        self.path, self.sensor = path, header.sensor
+        self.sensor, self._origin = header.sensor, header.origin
         if header.values.get("version", "2") != "2":
             raise UserError(
                 f"It is DAT version {header.values['version']:.20}, and only 2 is read."
@@ -46,7 +47,7 @@ class DatReader(Reader):
         self._stride = max(self._records.count // _MAX_LANDMARKS, _MIN_LANDMARK_STRIDE)
 
     def chunks(self) -> Iterator[NDArray]:
-        return map(_decode, self._records)
+        return map(self._decode, self._records)
 
     def between(self, start: int, end: int, lateness: int, sensor: Sensor) -> NDArray:
         """Seek the events of [start, end), given that none is more than `lateness` out of order."""
@@ -55,10 +56,10 @@ class DatReader(Reader):
         after = np.flatnonzero(times >= end + lateness)
         first = before[-1] if len(before) else 0
         last = max(after[0], first) if len(after) else len(times)
-        events = _decode(self._records.read(first * self._stride, last * self._stride))
+        events = self._decode(self._records.read(first * self._stride, last * self._stride))
         if not len(events):
             return events
-        tally = Tally(wraps=times[first] // CLOCK_PERIOD)
+        tally = Tally(wraps=(times[first] - events[0]["t"]) // CLOCK_PERIOD)
         tally.add(events)
         tally.check_within(sensor)
         return between(in_order(events) if tally.late else events, start, end)
@@ -68,7 +69,14 @@ class DatReader(Reader):
         """The time of one event in every stride."""
         starts = range(0, self._records.count, self._stride)
         records = [self._records.read(start, start + 1) for start in starts]
-        return Tally().add(_decode(np.concatenate([np.empty(0, _RECORD), *records])))["t"].copy()
+        events = self._decode(np.concatenate([np.empty(0, _RECORD), *records]))
+        return Tally().add(events)["t"].copy()
+
+    def _decode(self, records: NDArray) -> NDArray:
+        events = np.empty(len(records), EVENT)
+        if _unpack(records, self._origin, events) > 1:
+            raise UserError("It is corrupt: an event's polarity is neither 0 nor 1.")
+        return events
 
 
 def write_dat(path: str | PathLike[str], events: NDArray, sensor: tuple[int, int]) -> None:
@@ -88,19 +96,13 @@ def write_dat(path: str | PathLike[str], events: NDArray, sensor: tuple[int, int
         file.write(records.data)
 
 
-def _decode(records: NDArray) -> NDArray:
-    events = np.empty(len(records), EVENT)
-    if (polarities := _unpack(records, events)) > 1:
-        raise UserError(f"It is corrupt: polarity is 0 or 1, and it has the bits {polarities:04b}.")
-    return events
-
-
 @njit(cache=True, nogil=True)
-def _unpack(records: NDArray, events: NDArray) -> int:
+def _unpack(records: NDArray, origin: int, events: NDArray) -> int:
+    """Fill `events`, and give the bits that any polarity had."""
     polarities = 0
     for index in range(len(records)):
         event, address = events[index], records[index].address
-        event.t = records[index].t
+        event.t = origin + records[index].t
         event.x, event.y, event.p = address & 0x3FFF, address >> 14 & 0x3FFF, address >> 28
         polarities |= address >> 28
     return polarities

@@ -4,11 +4,12 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from eas_neuro.errors import UserError
 from eas_neuro.events.arrays import Sensor, parse_sensor
 
 _MAX_HEADER_BYTES = 1 << 20
 # Events can start with the byte of "%" too, but do not go on as a line of text.
-_LINE = re.compile(rb"%([^\x00-\x08\x0a-\x1f]*)\r?\n")
+_LINE = re.compile(rb"%(?=[\t-~]{3})([^\x00-\x08\x0a-\x1f]*)\r?\n")
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,14 @@ class Header:
         if "width" in values and "height" in values:
             return parse_sensor(f"{values['width']}x{values['height']}")
         return parse_sensor(values["geometry"]) if "geometry" in values else None
+
+    @property
+    def origin(self) -> int:
+        """What faery takes off every time when it writes a file."""
+        origin = self.values.get("t0", "0")
+        if not re.fullmatch(r"[0-9]{1,17}", origin):
+            raise UserError(f"Its header's T0 is not a time in microseconds: '{origin:.40}'.")
+        return int(origin)
 
 
 def read_header(path: Path) -> Header:

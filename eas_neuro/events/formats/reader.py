@@ -24,12 +24,23 @@ class Reader(ABC):
     """Events as a file has them. It holds no file open, so it can be sent to another process."""
 
     format: str
-    path: Path | None = None
     sensor: Sensor | None = None
 
     @abstractmethod
     def chunks(self) -> Iterator[NDArray]:
         """New EVENT arrays, none empty, in the file's order and with its clock's wrapping."""
+
+
+class FileReader(Reader):
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._said: set[str] = set()
+
+    def warn(self, text: str) -> None:
+        """Say something once, however often the file is read."""
+        if text not in self._said:
+            self._said.add(text)
+            log.warning(f"{self.path.name}: {text}")
 
 
 class MemoryReader(Reader):
@@ -59,6 +70,20 @@ class Records:
     def __iter__(self) -> Iterator[NDArray]:
         for start in range(0, self.count, CHUNK_EVENTS):
             yield self.read(start, start + CHUNK_EVENTS)
+
+
+@contextmanager
+def decoding(kind: str) -> Iterator[None]:
+    """Around a library's reading. Bad bytes can raise any error there, even a Rust panic."""
+    try:
+        yield
+    except (UserError, PermissionError, FileNotFoundError):
+        raise
+    except BaseException as error:
+        if not isinstance(error, Exception) and type(error).__name__ != "PanicException":
+            raise
+        reason = " ".join(str(error).split()).rstrip(".") or type(error).__name__
+        raise UserError(f"It is corrupt, cut short or not {kind}: {reason:.200}.") from error
 
 
 @contextmanager

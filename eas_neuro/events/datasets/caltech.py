@@ -1,0 +1,128 @@
+"""N-Caltech101: a folder of short recordings for each class, with one box in each."""
+
+import logging
+import math
+import re
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from eas_neuro.errors import UserError
+from eas_neuro.events.arrays import BOX, Sensor
+from eas_neuro.events.binning import window_start
+from eas_neuro.events.datasets.classes import CLASS_NAMES, read_text
+from eas_neuro.events.datasets.labels import outside
+from eas_neuro.events.datasets.split import LabelledRecording, Split
+from eas_neuro.events.formats.reader import reading
+from eas_neuro.events.frame import Frame
+from eas_neuro.events.recording import open_recording
+from eas_neuro.events.timeline import between
+from eas_neuro.settings import Settings
+
+log = logging.getLogger(__name__)
+
+SENSOR = Sensor(240, 180)
+_EVENTS, _LABELS, _BACKGROUND = "Caltech101", "Caltech101_annotations", "BACKGROUND_Google"
+_PARTS = ("train", "val", "test")
+_TRAINING_SHARE = 0.8
+# Lists hold the paths of the machine that wrote them, so only the class and the name count.
+_LISTED = re.compile(r"([^/\\\s\"',;]+)[/\\]+(image_[^/\\\s]*?\.bin)")
+
+
+class CaltechRecording(LabelledRecording):
+    sensor = SENSOR
+
+    def __init__(self, root: Path, path: Path, class_id: int) -> None:
+        self.name = f"{path.parent.name}/{path.stem}"
+        annotation = root / _LABELS / path.parent.name / path.name.replace("image", "annotation")
+        if not annotation.is_file():
+            raise UserError(f"{path} has no label file {annotation}.")
+        self.files = [path, annotation]
+        with reading(annotation):
+            self._labels = _read_label(annotation, class_id)
+
+    def __len__(self) -> int:
+        return 1
+
+    def frame(self, index: int, settings: Settings) -> Frame:
+        """The window ends just after the last event."""
+        recording = open_recording(self.files[0], SENSOR)
+        recording.name = str(self.files[0])
+        events, labels = np.concatenate(list(recording.chunks())), self._labels.copy()
+        labels["t"] = end = recording.tally.last + 1
+        return Frame(
+            end, SENSOR, settings, between(events, window_start(end, settings), end), labels
+        )
+
+
+def holds(folder: Path) -> bool:
+    """Whether this is the data set's folder, or a part of it such as FOLDER/val."""
+    return _locate(folder) is not None
+
+
+def open_split(folder: Path) -> Split:
+    root, part = _locate(folder) or (folder, "val")
+    classes = {
+        path.name: sorted(path.glob("image_*.bin"))
+        for path in sorted((root / _EVENTS).iterdir())
+        if path.is_dir() and path.name != _BACKGROUND and not path.name.startswith(".")
+    }
+    known = CLASS_NAMES["n-caltech"]
+    names = (*(name for name in known if name in classes), *sorted(classes.keys() - set(known)))
+    lists = [path for name in _PARTS if (path := root / f"{name}.txt").is_file()]
+    paths = _listed(root, part, classes) if lists else _divided(root, part, classes)
+    recordings = [CaltechRecording(root, path, names.index(path.parent.name)) for path in paths]
+    name = f"{root.resolve().name}/{part}"
+    return Split(
+        name, "n-caltech", "N-Caltech101", names, SENSOR, "the data set", recordings, lists
+    )
+
+
+def _locate(path: Path) -> tuple[Path, str] | None:
+    if (path / _EVENTS).is_dir():
+        return path, "val"
+    if path.name.removesuffix(".txt") in _PARTS and (path.parent / _EVENTS).is_dir():
+        return path.parent, path.stem
+    return None
+
+
+def _listed(root: Path, part: str, classes: dict[str, list[Path]]) -> list[Path]:
+    paths, listing = [], root / f"{part}.txt"
+    present = {path for members in classes.values() for path in members}
+    with reading(listing):
+        for number, line in enumerate(read_text(listing).splitlines(), 1):
+            if not line.strip() or _BACKGROUND in line:
+                continue
+            match = _LISTED.search(line)
+            if not match or (path := root / _EVENTS / match[1] / match[2]) not in present:
+                raise UserError(f"Line {number} names no recording in {root / _EVENTS}: {line:.80}")
+            paths.append(path)
+    return list(dict.fromkeys(paths))
+
+
+def _divided(root: Path, part: str, classes: dict[str, list[Path]]) -> list[Path]:
+    if part == "test":
+        raise UserError(f"N-Caltech101 has no test part. Use {root / 'val'}.")
+    if part == "val":
+        log.info(
+            f"{root} has no val.txt, so val is the last fifth of each class. The authors' code "
+            "splits at random: score its checkpoints with the lists that it wrote."
+        )
+    paths = []
+    for members in classes.values():
+        cut = math.ceil(len(members) * _TRAINING_SHARE)
+        paths += members[:cut] if part == "train" else members[cut:]
+    return paths
+
+
+def _read_label(path: Path, class_id: int) -> NDArray:
+    """The file starts with the number of rows, 2, and of corners, then each corner's x and y."""
+    values = np.fromfile(path, "<i2")
+    if len(values) < 2 or values[0] != 2 or not 2 <= values[1] <= len(values) // 2 - 1:
+        raise UserError("It is cut short, or is not an N-Caltech101 annotation.")
+    corners = values[2 : 2 + 2 * int(values[1])].reshape(-1, 2).astype(np.float32)
+    label = np.array([(0, *corners.min(axis=0), *np.ptp(corners, axis=0), class_id, 0, 1)], BOX)
+    if len(outside(label, SENSOR)):
+        raise UserError(f"Its box is outside the {SENSOR} sensor.")
+    return label
