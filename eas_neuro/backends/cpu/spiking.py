@@ -1,81 +1,22 @@
-"""`graph.SpikingConv`, driven by events: each spike adds a row of weights, and silence is free."""
+"""`graph.SpikingConv`, driven by events: each spike adds a row of weights, and silence is free.
 
-from typing import NamedTuple
+A row is stored as 16-bit words of two weights, `256 * high + (low + 128)`. One sum of the words
+and one of their high bytes then give both weights' sums, with no instruction spent on unpacking.
+"""
 
 import numpy as np
 from numpy.typing import NDArray
 
-from eas_neuro.backends.cpu.arrays import aligned, crop_channels, pad_channels
+from eas_neuro.backends.cpu.arrays import aligned, crop_channels
+from eas_neuro.backends.cpu.events import Events
 from eas_neuro.backends.cpu.neurons import fire, pack_neurons
-from eas_neuro.backends.cpu.simd import LANES, bits, inlined, kernel, load, round_up, store, zeros
+from eas_neuro.backends.cpu.simd import LANES, Vector, inlined, kernel, load, round_up, store, zeros
 from eas_neuro.graph import Edge, SpikingConv
 
-# Output channels that are summed together. As int16, they take half of AVX2's registers.
-_BLOCK = 128
-_NARROW_BLOCK = 64
+# Words in a block of output channels. The sums of a wide block take half of AVX2's registers.
+_WIDE, _NARROW = 64, 32
 # So many int8 weights always add up within int16.
 _SAFE_SUM = 256
-
-# For each byte, the places of its set bits and their number.
-_BYTES = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1, bitorder="little")
-_PLACES = np.argsort(1 - _BYTES, axis=1, kind="stable").astype(np.uint32).copy()
-_COUNTS = _BYTES.sum(1, dtype=np.uint8)
-
-
-class Events(NamedTuple):
-    """Spikes as a list, in the order of steps, rows and columns. A sum of n is listed n times.
-
-    An event is `column * channels + channel`. The events of pixel i begin at `starts[i]`.
-    """
-
-    events: NDArray[np.uint32]
-    starts: NDArray[np.int64]
-    height: int
-    width: int
-
-
-def list_events(x: NDArray[np.uint8]) -> Events:
-    x = pad_channels(x)
-    listed = Events(
-        np.empty(_total(x) + LANES, np.uint32),
-        np.empty(x[..., 0].size + 1, np.int64),
-        *x.shape[1:3],
-    )
-    _list(x, listed.events, listed.starts)
-    return listed
-
-
-@kernel
-def _total(x: NDArray) -> int:
-    total = 0
-    for value in x.flat:
-        total += value
-    return total
-
-
-@kernel
-def _list(x: NDArray, events: NDArray, starts: NDArray) -> None:
-    steps, height, width, channels = x.shape
-    count = pixel = 0
-    for _ in range(steps * height):
-        for column in range(width):
-            starts[pixel] = count
-            level, more = 0, 1
-            while more:
-                more = 0
-                for channel in range(0, channels, LANES):
-                    values = load(x, pixel * channels + channel, LANES)
-                    spiking = bits(values > level)
-                    more |= bits(values > level + 1)
-                    # Eight places are always written, and the count keeps the true ones: no branch.
-                    for half in (0, 8):
-                        byte = np.uint8(spiking >> half)
-                        first = column * channels + channel + half
-                        store(events, count, load(_PLACES, 8 * byte, 8) + first)
-                        count += _COUNTS[byte]
-                level += 1
-            pixel += 1
-    starts[pixel] = count
 
 
 class SpikingLayer:
@@ -83,76 +24,50 @@ class SpikingLayer:
         self._node, self._target = node, target
         self._constants = pack_neurons(node.neurons)
         channels, size, _, reads = node.weights.shape
-        block = _NARROW_BLOCK if round_up(channels, _NARROW_BLOCK) % _BLOCK else _BLOCK
-        weights = np.zeros((round_up(channels, block), size, size, round_up(reads)), np.int8)
+        padded = round_up(channels, 2 * _NARROW)
+        words = _NARROW if padded % (2 * _WIDE) else _WIDE
+        weights = np.zeros((padded, size, size, round_up(reads)), np.int16)
         weights[:channels, :, :, :reads] = node.weights
-        by_block = weights.reshape(-1, block, *weights.shape[1:])
-        self._weights = aligned(np.moveaxis(by_block, 1, -1))
+        low, high = weights.reshape(-1, 2, words, *weights.shape[1:]).swapaxes(0, 1)
+        self._weights = aligned(np.moveaxis(256 * high + (low + 128), 1, -1))
 
     def __call__(self, x: Events) -> NDArray[np.uint8]:
         steps, height, width, channels = self._target.shape
         spikes = np.empty((steps, height, width, round_up(channels)), np.uint8)
-        currents = np.empty((steps, self._weights.shape[-1]), np.int32)
-        _convolve(
-            *x, self._weights, self._node.stride,
-            self._constants, self._node.neurons.decay, currents, spikes,
-        )  # fmt: skip
+        currents = np.empty((steps, 2 * self._weights.shape[-1]), np.int32)
+        decay = self._node.neurons.decay
+        _run(x, self._weights, self._node.stride, self._constants, decay, currents, spikes)
         return crop_channels(spikes, channels)
 
 
 @kernel
-def _convolve(
-    events: NDArray, starts: NDArray, height: int, width: int, weights: NDArray, stride: int,
-    constants: NDArray, decay: int, currents: NDArray, spikes: NDArray,
-) -> None:  # fmt: skip
-    """`weights` is [blocks, rows, columns, in, out]. One block at a time stays in the cache."""
-    blocks, size, _, reads, lanes = weights.shape
-    steps, rows, columns, channels = spikes.shape
+def _run(
+    x: Events,
+    weights: NDArray,
+    stride: int,
+    constants: NDArray,
+    decay: int,
+    currents: NDArray,
+    spikes: NDArray,
+) -> None:
+    """`weights` is [blocks, rows, columns, in, words]. One block at a time stays in the cache."""
+    blocks, size, _, _, words = weights.shape
+    _, rows, columns, channels = spikes.shape
     for block in range(blocks):
+        first = block * 2 * words
         for row in range(rows):
-            top = row * stride - size // 2
             for column in range(columns):
-                left = column * stride - size // 2
-                for step in range(steps):
-                    # The pixels under one row of the kernel have their events side by side.
-                    first, last = max(-top, 0), min(height - top, size)
-                    pixel = (step * height + top) * width
-                    span = pixel + max(left, 0), pixel + min(left + size, width)
-                    origin = (block * size * size - left) * reads
-                    if lanes == _BLOCK:
-                        _sum(
-                            events,
-                            starts,
-                            span,
-                            width,
-                            first,
-                            last,
-                            weights,
-                            origin,
-                            currents,
-                            step,
-                            zeros(np.int16, _BLOCK),
-                        )
-                    else:
-                        _sum(
-                            events,
-                            starts,
-                            span,
-                            width,
-                            first,
-                            last,
-                            weights,
-                            origin,
-                            currents,
-                            step,
-                            zeros(np.int16, _NARROW_BLOCK),
-                        )
-                for channel in range(block * lanes, min((block + 1) * lanes, channels), LANES):
+                top, left = row * stride - size // 2, column * stride - size // 2
+                if words == _WIDE:
+                    _sum(x, weights[block], top, left, zeros(np.int16, _WIDE), currents)
+                else:
+                    _sum(x, weights[block], top, left, zeros(np.int16, _NARROW), currents)
+                for channel in range(first, min(first + 2 * words, channels), LANES):
                     target = (row * columns + column) * channels + channel
                     fire(
                         currents,
-                        channel - block * lanes,
-                        lanes,
+                        channel - first,
+                        2 * words,
                         constants,
                         decay,
                         channel,
@@ -162,24 +77,42 @@ def _convolve(
 
 
 @inlined
-def _sum(events, starts, span, width, first, last, weights, origin, currents, step, zero):
-    _, size, _, reads, _ = weights.shape
-    lanes = zero.lanes
-    partial, room = zero, _SAFE_SUM
-    store(currents, step * lanes, partial)
-    for down in range(first, last):
-        start, stop = (
-            starts[np.uint64(span[0] + down * width)],
-            starts[np.uint64(span[1] + down * width)],
-        )
-        row = origin + down * size * reads
-        while True:
-            count = min(stop - start, room)
-            for index in range(start, start + count):
-                partial += load(weights, (row + events[np.uint64(index)]) * lanes, lanes)
-            start, room = start + count, room - count
-            if start == stop:
-                break
-            store(currents, step * lanes, load(currents, step * lanes, lanes) + partial)
-            partial, room = zero, _SAFE_SUM
-    store(currents, step * lanes, load(currents, step * lanes, lanes) + partial)
+def _sum(x: Events, weights: NDArray, top: int, left: int, zero: Vector, currents: NDArray) -> None:
+    """Fill `currents` for the output pixel whose kernel has this corner."""
+    size, _, reads, _ = weights.shape
+    for step in range(len(currents)):
+        at = step * 2 * zero.lanes
+        words = highs = zero
+        count, flushed = 0, False
+        for down in range(max(-top, 0), min(x.height - top, size)):
+            # The pixels under one row of the kernel have their events side by side.
+            pixel = (step * x.height + top + down) * x.width
+            start = x.starts[np.uint64(pixel + max(left, 0))]
+            stop = x.starts[np.uint64(pixel + min(left + size, x.width))]
+            origin = (down * size - left) * reads
+            while True:
+                end = min(stop, start + _SAFE_SUM - count)
+                for index in range(start, end):
+                    row = load(
+                        weights, (origin + x.events[np.uint64(index)]) * zero.lanes, zero.lanes
+                    )
+                    words += row
+                    highs += row >> 8
+                start, count = end, count + end - start
+                if end == stop:
+                    break
+                _flush(words, highs, count, flushed, currents, at)
+                words = highs = zero
+                count, flushed = 0, True
+        _flush(words, highs, count, flushed, currents, at)
+
+
+@inlined
+def _flush(words: Vector, highs: Vector, count: int, add: bool, currents: NDArray, at: int) -> None:
+    lows = words - (highs << 8) - 128 * count
+    if add:
+        store(currents, at, load(currents, at, lows.lanes) + lows)
+        store(currents, at + lows.lanes, load(currents, at + lows.lanes, lows.lanes) + highs)
+    else:
+        store(currents, at, lows)
+        store(currents, at + lows.lanes, highs)
