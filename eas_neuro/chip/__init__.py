@@ -2,7 +2,14 @@
 
 from eas_neuro.chip.activity import Overhead, overhead
 from eas_neuro.chip.lowering import lower
-from eas_neuro.chip.parts import ChipGraph, Connection, Convolution, Population, Synapses
+from eas_neuro.chip.parts import (
+    ChipGraph,
+    Connection,
+    Convolution,
+    Population,
+    Synapses,
+    pixel_links,
+)
 from eas_neuro.chip.places import placement
 
 __all__ = [
@@ -14,5 +21,6 @@ __all__ = [
     "Synapses",
     "lower",
     "overhead",
+    "pixel_links",
     "placement",
 ]

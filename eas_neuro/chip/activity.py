@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from eas_neuro.chip.parts import ChipGraph, Population, Synapses
+from eas_neuro.chip.parts import ChipGraph, Population, Synapses, pixel_links
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ def overhead(chip: ChipGraph, values: Mapping[str, NDArray]) -> list[Overhead]:
 
 def _operations(link: Synapses, fired: NDArray, target: Population) -> int:
     width, height, _ = target.shape
-    rows = link.pixel_links(height, fired.shape[0]).sum(0)
-    columns = link.pixel_links(width, fired.shape[1]).sum(0)
+    rows = pixel_links(height, fired.shape[0], link.reach).sum(0)
+    columns = pixel_links(width, fired.shape[1], link.reach).sum(0)
     channels = np.count_nonzero(np.atleast_2d(link.weights), axis=0)
     return int(rows @ (fired @ channels) @ columns)

@@ -50,7 +50,7 @@ def layer(node: SpikingConv, shape: tuple[int, int, int], depth: int) -> Populat
 def support(
     node: SpikingConv, input_peak: int, depth: int, steps: int, period: int
 ) -> Iterator[Synapses]:
-    """The layer's soft reset, bias and blanking, without any that would do nothing."""
+    """The layer's soft reset, bias and blanking, with no reset or bias that is all zero."""
     reset, bias = node.neurons.reset, node.neurons.bias
 
     def on_steps(which: range, weights: np.ndarray | int) -> np.ndarray:
@@ -64,7 +64,7 @@ def support(
     if bias.any():
         exponent = int(rule.exponent_for(np.abs(bias).max(), rule.SIGNED_MANTISSA_MAX))
         yield Synapses(CLOCK, node.name, "bias", on_steps(range(steps), bias >> exponent), exponent)
-    excess = _excess_after_window(node, input_peak, steps)
+    excess = max(_excess_after_window(node, input_peak, steps), 1)
     count = math.ceil(excess / (rule.UNSIGNED_MANTISSA_MAX << rule.EXPONENT_MAX))
     for _ in range(count):
         exponent = int(rule.exponent_for(excess / count, rule.UNSIGNED_MANTISSA_MAX))

@@ -76,10 +76,11 @@ class Synapses:
     bits: int = WEIGHT_BITS
     reach: int = 0
 
-    def pixel_links(self, target_side: int, source_side: int) -> NDArray[np.bool_]:
-        """Along one axis, [target, source]: true within `reach` of the target's own position."""
-        position = np.arange(target_side) * source_side // target_side
-        return np.abs(position[:, None] - np.arange(source_side)) <= self.reach
+
+def pixel_links(target_side: int, source_side: int, reach: int) -> NDArray[np.bool_]:
+    """Along one axis, [target, source]: true within `reach` of the target's own position."""
+    position = np.arange(target_side) * source_side // target_side
+    return np.abs(position[:, None] - np.arange(source_side)) <= reach
 
 
 Connection = Convolution | Synapses

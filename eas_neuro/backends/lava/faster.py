@@ -1,0 +1,38 @@
+"""Replacements for the two of Lava's fixed-point models that are too slow to run a network.
+
+The tests hold each to the model that it replaces.
+"""
+
+import numpy as np
+from lava.proc.conv.models import PyConvModelFixed
+from lava.proc.sparse.models import PyDelaySparseModelBitAcc
+from numpy.lib.stride_tricks import sliding_window_view
+from scipy.sparse import csr_matrix, spmatrix
+
+
+class ConvModel(PyConvModelFixed):
+    """Lava convolves each pair of channels apart. This adds a row of weights for each spike.
+
+    It takes binary spikes, one group and no dilation, which is all that the chip graph has.
+    """
+
+    def run_spk(self) -> None:
+        self.a_out.send(self.a_buf)
+        padding = [(side, side) for side in self.padding.tolist()]
+        spikes = np.pad(self.s_in.recv().astype(bool), [*padding, (0, 0)])
+        patches = sliding_window_view(spikes, self.weight.shape[1:3], (0, 1))
+        patches = patches[:: self.stride[0], :: self.stride[1]]
+        rows = self.weight[:, ::-1, ::-1].transpose(3, 1, 2, 0).reshape(-1, len(self.weight))
+        currents = csr_matrix(patches.reshape(-1, len(rows))) @ rows
+        self.a_buf: np.ndarray = self.clamp_precision(currents.reshape(self.a_buf.shape))
+
+
+class DelaySparseModel(PyDelaySparseModelBitAcc):
+    """Lava rebuilds its matrix of delayed weights at every step. This builds it once."""
+
+    matrix: spmatrix = None
+
+    def get_delay_wgts_mat(self, weights: spmatrix, delays: spmatrix, max_delay: int) -> spmatrix:
+        if self.matrix is None:
+            self.matrix = super().get_delay_wgts_mat(weights, delays, max_delay)
+        return self.matrix

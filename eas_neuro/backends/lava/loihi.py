@@ -1,0 +1,163 @@
+"""The `loihi` backend: the chip graph on Loihi 2, through Intel's closed extension to Lava.
+
+It has never run on silicon. It uses the extension as lava-dl's public tutorials do.
+"""
+
+import importlib
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import cycle, islice
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+from lava.magma.core.process.ports.ports import AbstractPort
+from lava.magma.core.process.process import AbstractProcess
+from lava.magma.core.resources import Loihi2NeuroCore, NeuroCore
+from lava.magma.core.run_configs import Loihi2HwCfg
+from lava.proc.conv.process import Conv
+from lava.utils import loihi
+from numpy.typing import NDArray
+
+from eas_neuro.backends import Values
+from eas_neuro.backends.lava.host import HostProcess
+from eas_neuro.backends.lava.pipeline import SLOTS, PipelineBackend
+from eas_neuro.backends.lava.supervisor import Supervisor
+from eas_neuro.backends.lava.wiring import LAVA_MODELS, Wiring
+from eas_neuro.errors import BackendError
+from eas_neuro.graph import Graph
+from eas_neuro.workers import Workers
+
+_ADAPTERS = "lava.proc.embedded_io.spike"
+_PROBES = "lava.utils.loihi2_profiler"
+# The power sensors are slow, so a few windows are replayed for this long.
+_MEASURED_STEPS = 10_000
+_REPLAYED_WINDOWS = 16
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """From the board's probes. Power is the whole board's. Time includes waiting for the host."""
+
+    ms_per_window: float
+    total_watts: float
+    static_watts: float
+    dynamic_mj_per_window: float
+
+    def __str__(self) -> str:
+        return (
+            f"{self.ms_per_window:.3g} ms and {self.dynamic_mj_per_window:.3g} dynamic mJ a window, "
+            f"at {self.total_watts:.3g} W, of which {self.static_watts:.3g} W is static."
+        )
+
+
+class _BoardWiring(Wiring):
+    def enter(self, spikes: AbstractPort, reader: AbstractProcess) -> AbstractPort:
+        adapters = _extension(_ADAPTERS)
+        kind = adapters.PyToN3ConvAdapter if isinstance(reader, Conv) else adapters.PyToNxAdapter
+        return _through(kind, spikes)
+
+    def leave(self, name: str) -> AbstractPort:
+        return _through(_extension(_ADAPTERS).NxToPyAdapter, self.spikes[name])
+
+
+class _NeuroCoreConfig(Loihi2HwCfg):
+    """Lava's own falls back to a Python model, in silence, where it finds none for the chip."""
+
+    def select(self, process: AbstractProcess, proc_models: list[Any]) -> type:
+        if type(process) not in LAVA_MODELS:
+            return super().select(process, proc_models)
+        on_chip = [m for m in proc_models if {NeuroCore, Loihi2NeuroCore} & {*m.required_resources}]
+        if not on_chip:
+            raise _missing(f"a model of {type(process).__name__} for Loihi 2")
+        return super().select(process, on_chip)
+
+
+class LoihiBackend(PipelineBackend):
+    wiring_class = _BoardWiring
+
+    def __init__(self, graph: Graph, watch: Sequence[str], workers: Workers) -> None:
+        if not loihi.is_installed():
+            raise _missing("Intel's extension to Lava (lava-loihi)")
+        _extension(_ADAPTERS)
+        _choose_board()
+        self._probes: list[Any] = []
+        self._replay: list[NDArray] = []
+        super().__init__(graph, watch, workers)
+
+    def run(self, windows: Iterable[NDArray]) -> Iterator[Values]:
+        def remember(bins: NDArray) -> NDArray:
+            if len(self._replay) < _REPLAYED_WINDOWS:
+                self._replay.append(bins.copy())
+            return bins
+
+        return super().run(map(remember, windows))
+
+    @cached_property
+    def measured(self) -> Measurement | None:
+        """None without probes, or before any run. Reading it ends this backend's runs.
+
+        A probe covers one run of a known length. So the graph is loaded again, with only its
+        outputs leaving the chip, and runs the first windows that it saw over and over.
+        """
+        probes = _extension(_PROBES)
+        if not (self._replay and {"Loihi2Power", "Loihi2ExecutionTime"} <= {*dir(probes)}):
+            return None
+        self.close()
+        windows = max(_MEASURED_STEPS // self.chip.period, 1)
+        power = probes.Loihi2Power(num_steps=windows * self.chip.period)
+        self._probes = [power, clock := probes.Loihi2ExecutionTime()]
+        self._open(self.graph.outputs)
+        self._advance(list(islice(cycle(self._replay), windows)), {})
+        self.close()
+        ms = float(clock.avg_time_per_step) * self.chip.period / 1000
+        total, static = float(np.mean(power.total_power)), float(power.static_total_power)
+        return Measurement(ms, total, static, (total - static) * ms)
+
+    def _supervise(self, wiring: Wiring, readout: HostProcess) -> Supervisor:
+        models = {process: process.own_model for process in (wiring.encoder, readout)}
+        config = _NeuroCoreConfig(exception_proc_model_map=models, callback_fxs=self._probes)
+        return Supervisor(wiring.encoder, config, SLOTS, on_board=True)
+
+
+def _through(kind: type, spikes: AbstractPort) -> AbstractPort:
+    adapter = kind(shape=spikes.shape)
+    spikes.connect(adapter.inp)
+    return adapter.out
+
+
+def _choose_board() -> None:
+    """By the extension's own variables. Nothing is contacted unless one of them is set."""
+    host, partition, board = (
+        os.environ.get(n) or None for n in ("NXSDKHOST", "PARTITION", "BOARD")
+    )
+    if bool(host) == bool(partition or board):
+        raise BackendError(
+            "Name one way to the board: set PARTITION or BOARD for SLURM, "
+            "or else NXSDKHOST for a board on Ethernet."
+        )
+    try:
+        generation = loihi.ChipGeneration(os.environ.get("LOIHI_GEN", "N3B3"))
+        if host:
+            binary = os.environ.get("HOST_BINARY", "nxcore/bin/nx_driver_server")
+            loihi.use_ethernet_host(host, binary, generation)
+        else:
+            loihi.use_slurm_host(partition, board, generation)
+    except (ValueError, OSError) as error:
+        raise BackendError(f"Cannot reach the board: {error}") from error
+
+
+def _extension(module: str) -> ModuleType:
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise _missing(f"{module} from Intel's extension to Lava ({error})") from error
+
+
+def _missing(what: str) -> BackendError:
+    return BackendError(
+        f"The loihi backend needs {what}, which is not installed. Intel gives the extension to "
+        "members of its research community. --backend chip-sim runs the same graph without it."
+    )

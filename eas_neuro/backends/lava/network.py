@@ -1,0 +1,68 @@
+"""The spiking network as one Lava Process, to connect to your own."""
+
+from collections.abc import Sequence
+
+from lava.magma.core.decorator import implements
+from lava.magma.core.model.sub.model import AbstractSubProcessModel
+from lava.magma.core.process.ports.ports import InPort, OutPort
+from lava.magma.core.process.process import AbstractProcess
+from lava.magma.core.run_configs import Loihi2SimCfg
+from lava.magma.core.sync.protocols.loihi_protocol import LoihiProtocol
+
+from eas_neuro import chip
+from eas_neuro.backends.lava.host import bins_message
+from eas_neuro.backends.lava.wiring import FAST_MODELS, Wiring
+from eas_neuro.bundle import Bundle
+from eas_neuro.errors import unknown
+from eas_neuro.graph import Graph
+
+
+class SpikingNetwork(AbstractProcess):
+    """The host's encoder and the chip's stock processes, under Lava's LoihiProtocol.
+
+    bins_in            takes [Tm, channels, height, width] event counts at every time step, and
+                       uses those of each window's first step
+    spikes_out[name]   gives a layer's spikes, as (width, height, channels), at every time step
+
+    A window lasts `period` time steps. Step t of window w, for t below `steps`, is at index
+    `depth[name] + w * period + t` of what the port sends. The port is silent on the other steps.
+    What it sends before index `depth[name]` belongs to no window.
+    """
+
+    def __init__(self, graph: Graph, layers: Sequence[str]) -> None:
+        super().__init__(name="spiking network")
+        lowered = chip.lower(graph)
+        self.wiring = Wiring(graph, lowered)
+        self.period, self.steps = lowered.period, lowered.steps
+        self.bins_in = InPort(bins_message(graph).shape)
+        self.spikes_out: dict[str, OutPort] = {}
+        self.depth: dict[str, int] = {}
+        for index, name in enumerate(layers):
+            if name not in lowered.populations:
+                raise unknown("spiking layer", name, lowered.populations)
+            population = lowered.populations[name]
+            self.spikes_out[name] = vars(self)[f"spikes_{index}"] = OutPort(population.shape)
+            self.depth[name] = population.depth
+
+    def run_config(self) -> Loihi2SimCfg:
+        """Simulation with fixed-point models. Add to its `exception_proc_model_map` as you need."""
+        models = self.wiring.simulated(FAST_MODELS) | {self: _Parts}
+        return Loihi2SimCfg(select_tag="fixed_pt", exception_proc_model_map=models)
+
+
+@implements(proc=SpikingNetwork, protocol=LoihiProtocol)
+class _Parts(AbstractSubProcessModel):
+    def __init__(self, network: SpikingNetwork) -> None:
+        wiring = network.wiring
+        parts = [wiring.encoder, *wiring.on_chip]
+        vars(self).update({f"part_{index}": part for index, part in enumerate(parts)})
+        network.bins_in.connect(wiring.encoder.inputs["bins"])
+        for name, port in network.spikes_out.items():
+            wiring.spikes[name].connect(port)
+
+
+def as_process(model: Bundle | Graph, layers: Sequence[str] = ()) -> SpikingNetwork:
+    """`layers` get an output port each. By default, they are those whose spikes leave the chip."""
+    graph = model.graph if isinstance(model, Bundle) else model
+    leaving = [source for output in graph.outputs for source in graph[output].sources]
+    return SpikingNetwork(graph, list(dict.fromkeys(layers or leaving)))

@@ -1,0 +1,98 @@
+"""The `sim` backend: a Lava Process for each stage, whose model calls the tuned kernels."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
+
+from lava.magma.core.decorator import implements, requires
+from lava.magma.core.model.py.model import PyAsyncProcessModel
+from lava.magma.core.resources import CPU
+from lava.magma.core.run_conditions import RunContinuous
+from lava.magma.core.run_configs import Loihi2SimCfg
+from lava.magma.core.sync.protocols.async_protocol import AsyncProtocol
+from numpy.typing import NDArray
+
+from eas_neuro.backends import Backend, Values
+from eas_neuro.backends.cpu import Program
+from eas_neuro.backends.lava.host import HostProcess, bins_message, ports, value_message
+from eas_neuro.backends.lava.supervisor import Supervisor, unregistered
+from eas_neuro.graph import Graph
+from eas_neuro.workers import Workers
+
+# Windows in flight. Every channel holds as many, so that no stage waits to send.
+_DEPTH = 6
+
+
+@implements(proc=HostProcess, protocol=AsyncProtocol)
+@requires(CPU)
+class StageModel(PyAsyncProcessModel):
+    """A message is all the steps of one window. No barrier joins the stages, so they overlap."""
+
+    def run_async(self) -> None:
+        program = Program(*self.proc_params["program"])
+        # Each port has one sender. Reading its channel spares Lava's sum over senders.
+        channels = {name: port.csp_ports[0] for name, port in ports(self, "inputs").items()}
+        outputs = ports(self, "outputs")
+        while not self.check_for_stop_cmd():
+            values = program({name: channel.recv() for name, channel in channels.items()})
+            for name, port in outputs.items():
+                port.send(values[name])
+
+
+class SimBackend(Backend):
+    def __init__(self, graph: Graph, watch: Sequence[str], workers: Workers) -> None:
+        super().__init__(graph, watch, workers)
+        with unregistered():
+            self.stages = _stages(graph, self.wanted)
+        self._bins = self.stages[0].inputs[graph.input.name]
+        producers = {name: port for stage in self.stages for name, port in stage.outputs.items()}
+        for stage in self.stages[1:]:
+            for name, port in stage.inputs.items():
+                producers[name].connect(port)
+        self._results = {name: producers[name] for name in self.wanted}
+        for port in (self._bins, *self._results.values()):
+            port.flag_external_pipe(_DEPTH)
+        config = Loihi2SimCfg(exception_proc_model_map={s: s.own_model for s in self.stages})
+        self._lava = Supervisor(self.stages[0], config, _DEPTH)
+        self._lava.start(RunContinuous())
+        self._in_flight = 0
+
+    def run(self, windows: Iterable[NDArray]) -> Iterator[Values]:
+        # A run that was abandoned has left its last windows behind.
+        while self._in_flight:
+            self._receive()
+        for bins in windows:
+            with self._lava.guard():
+                self._lava.send(self._bins, bins)
+                self._in_flight += 1
+            while self._in_flight == _DEPTH or all(map(self._lava.ready, self._results.values())):
+                yield self._receive()
+        while self._in_flight:
+            yield self._receive()
+
+    def close(self) -> None:
+        self._lava.close()
+
+    def _receive(self) -> Values:
+        with self._lava.guard():
+            self._in_flight -= 1
+            return {name: self._lava.receive(port) for name, port in self._results.items()}
+
+
+def _stages(graph: Graph, wanted: Sequence[str]) -> list[HostProcess]:
+    """From the last stage back: each gives whatever the caller or a later stage needs."""
+    groups = [(s, set(nodes)) for s, nodes in groupby(graph.between((), wanted), lambda n: n.stage)]
+    needed, stages = set(wanted), []
+    for name, nodes in reversed(groups):
+        given = sorted({s for node in nodes for s in node.sources if graph[s] not in nodes})
+        gives = sorted(value for value in needed if graph[value] in nodes)
+        inputs = {value: value_message(graph, value) for value in given}
+        stage = HostProcess(
+            StageModel,
+            inputs or {graph.input.name: bins_message(graph)},
+            {value: value_message(graph, value) for value in gives},
+            name=name,
+            program=(graph, given, gives),
+        )
+        stages.append(stage)
+        needed.update(given)
+    return stages[::-1]

@@ -1,0 +1,44 @@
+"""Chips and boards, from hardware/ or from the user's own files."""
+
+from pathlib import Path
+from typing import TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from eas_neuro import presets
+
+FOLDER = "hardware/boards"
+Described = TypeVar("Described", bound="_Described")
+
+
+class _Described(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    title: str = ""
+    source: str = ""
+
+
+class Chip(_Described):
+    cores: int = Field(ge=1, strict=True)
+    neurons_per_core: int = Field(ge=1, strict=True)
+    synapse_words_per_core: int = Field(ge=1, strict=True)
+    word_bits: int = Field(64, ge=8, strict=True)
+
+
+class Board(_Described):
+    """`chip` is a packaged chip's name, or the path of a TOML file from the board's own folder."""
+
+    chips: int = Field(ge=1, strict=True)
+    chip: str = "loihi2"
+
+
+def load_board(name: str) -> tuple[Board, Chip]:
+    board = presets.load(FOLDER, name, Board, "board")
+    own_chip = board.chip.lower().endswith(".toml")
+    chip_name = str(Path(name).parent / board.chip) if own_chip else board.chip
+    chip = presets.load("hardware/chips", chip_name, Chip, "chip")
+    return _titled(board, name), _titled(chip, board.chip)
+
+
+def _titled(described: Described, name: str) -> Described:
+    return described.model_copy(update={"title": described.title or Path(name).stem})
