@@ -1,0 +1,97 @@
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from eas_neuro.cli import options
+from eas_neuro.cli.console import notice, print_json, print_table, say, track
+
+if TYPE_CHECKING:
+    from eas_neuro.runtime.evaluation import Evaluation
+
+
+def command(
+    folder: Annotated[Path, Argument(metavar="SPLIT_FOLDER", help="Such as gen1/test.")],
+    model: options.Model = None,
+    backend: options.Backend = "cpu",
+    protocol: Annotated[
+        str | None,
+        Option(metavar="coco|prophesee", help="Default: the paper's for its data sets, else coco."),
+    ] = None,
+    output: Annotated[
+        Path | None, Option("--output", "-o", help="Write the boxes as COCO results (JSON).")
+    ] = None,
+    coco_labels: Annotated[
+        Path | None, Option(help="Write the COCO annotations that go with them.")
+    ] = None,
+    workers: Annotated[int, Option(help="Processes on this machine.")] = 1,
+    scheduler: Annotated[
+        str | None, Option(metavar="ADDRESS", help="A Dask cluster that can read the split.")
+    ] = None,
+    resume: Annotated[bool, Option(help="Keep each recording's boxes, and reuse them.")] = True,
+    keep: Annotated[
+        Path | None, Option(metavar="FOLDER", help="Where. Default: ~/.cache/eas-neuro/boxes.")
+    ] = None,
+    threads: options.Threads = None,
+    assignments: options.Assignments = None,
+    sensor: options.Sensor = None,
+    as_json: options.Json = False,
+) -> None:
+    """Score a model on labelled recordings.
+
+    Example: eas-neuro evaluate gen1/test -m best_ckpt.eas.h5 --workers 4
+    """
+    from eas_neuro.cli.inputs import choose_model
+    from eas_neuro.events import open_split
+    from eas_neuro.files import check_output
+    from eas_neuro.runtime.evaluation import default_folder, evaluate
+
+    split = open_split(folder, sensor)
+    chosen, model_path = choose_model(model, assignments)
+    for path, other in ((output, coco_labels), (coco_labels, None)):
+        if path:
+            check_output(path, other, model_path, *split.files)
+    notice(
+        f"Data: {split.paper_set or 'labelled recordings'}, {len(split):,} windows. "
+        f"Sensor: {split.sensor}, from {split.sensor_source}."
+    )
+    result = evaluate(
+        chosen,
+        split,
+        backend,
+        protocol,
+        threads=threads,
+        workers=workers,
+        scheduler=scheduler,
+        keep=(keep or default_folder()) if resume else None,
+        progress=lambda windows, total: track(windows, "Windows", total),
+    )
+    if result.reused:
+        notice(f"Reused {result.reused:,} windows of an earlier run. --no-resume runs them again.")
+    if output:
+        result.write_coco_results(output)
+    if coco_labels:
+        result.write_coco_labels(coco_labels)
+    if as_json:
+        facts = {"windows": result.windows, "reused": result.reused, "backend": backend}
+        names = {"protocol": result.protocol.name, "data_set": split.paper_set}
+        print_json(asdict(result.scores) | facts | names)
+        return
+    _print(result)
+    for path in filter(None, (output, coco_labels)):
+        say(f"Wrote {path}.")
+
+
+def _print(result: "Evaluation") -> None:
+    scores = result.scores
+    print_table(
+        ("Class", "Labels", "AP", "AP50"),
+        (
+            (name, f"{each.labels:,}", f"{each.ap:.3f}", f"{each.ap50:.3f}")
+            for name, each in scores.classes.items()
+            if each.labels
+        ),
+    )
+    say(f"mAP {scores.map:.3f}, mAP50 {scores.map50:.3f}, mAP75 {scores.map75:.3f}")
+    say(f"Protocol: {result.protocol}, on {scores.scored_windows:,} of {result.windows:,} windows.")

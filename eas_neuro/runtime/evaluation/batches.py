@@ -1,0 +1,67 @@
+"""The unit of work that is sent to another process."""
+
+import logging
+import pickle
+import threading
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from logging.handlers import BufferingHandler
+
+from eas_neuro.errors import UserError
+from eas_neuro.events import LabelledRecording
+from eas_neuro.runtime.evaluation.kept import code_hash
+from eas_neuro.runtime.evaluation.windows import Window, detect
+
+# Enough to outweigh starting a backend, and few enough that little is lost with a worker.
+_BATCH_WINDOWS = 256
+_BATCHES_A_WORKER = 4
+_MOST_NOTICES = 10_000
+
+log = logging.getLogger("eas_neuro")
+
+
+@dataclass(frozen=True)
+class Outcome:
+    windows: list[Window]
+    notices: list[str]
+
+    def report(self) -> list[Window]:
+        """Say here what the worker had to say, and give its windows."""
+        for text in self.notices:
+            log.warning(text)
+        return self.windows
+
+
+@dataclass(frozen=True)
+class Batch:
+    recordings: list[LabelledRecording]
+    backend: str
+    threads: int
+    code: str
+
+    def run(self, pickled_model: bytes) -> Outcome:
+        if self.code != code_hash():
+            raise UserError("A worker has another version of eas-neuro. Install the same on all.")
+        thread, notices = threading.get_ident(), BufferingHandler(_MOST_NOTICES)
+        notices.addFilter(lambda record: record.thread == thread)
+        log.setLevel(logging.INFO)
+        log.addHandler(notices)
+        try:
+            model = pickle.loads(pickled_model)
+            windows = list(detect(model, self.backend, self.recordings, self.threads))
+        finally:
+            log.removeHandler(notices)
+        return Outcome(windows, [record.getMessage() for record in notices.buffer])
+
+
+def batches(
+    recordings: Sequence[LabelledRecording], backend: str, threads: int | None, workers: int
+) -> Iterator[Batch]:
+    enough = min(_BATCH_WINDOWS, sum(map(len, recordings)) / (workers * _BATCHES_A_WORKER))
+    members, windows = [], 0
+    for recording in recordings:
+        members.append(recording)
+        windows += len(recording)
+        if windows >= enough or recording is recordings[-1]:
+            yield Batch(members, backend, 1 if threads is None else threads, code_hash())
+            members, windows = [], 0
