@@ -36,6 +36,7 @@ def command(
     from eas_neuro.settings import parse_assignments
 
     output = output or Path(checkpoint.stem + SUFFIX)
+    verb = "Replaced" if output.exists() else "Wrote"
     bundle = export(
         checkpoint,
         output,
@@ -49,6 +50,8 @@ def command(
         print_json({"bundle": str(output), **summary.as_json(bundle)})
         return
     summary.print_settings(bundle)
-    say(f"Wrote {output}{f' and {onnx}' if onnx else ''}.")
+    if onnx:
+        say(f"Wrote {onnx}.")
+    say(f"{verb} {output}.")
     summary.print_sample(bundle)
     summary.print_stages(bundle)

@@ -1,4 +1,4 @@
-"""The packaged model and its clip."""
+"""The packaged model and its labelled clip, which the simulator made."""
 
 from dataclasses import replace
 
@@ -6,7 +6,10 @@ import numpy as np
 
 from eas_neuro import presets
 from eas_neuro.bundle import Bundle, Sample
-from eas_neuro.events import open_recording
+from eas_neuro.detection import Scores, score
+from eas_neuro.events import open_recording, open_split
+from eas_neuro.runtime.detector import Detector
+from eas_neuro.runtime.exporting import export
 
 DEMO_FOLDER = presets.ROOT / "models" / "demo"
 DEMO_CHECKPOINT = DEMO_FOLDER / "checkpoint.pth"
@@ -14,10 +17,15 @@ DEMO_CLIP = DEMO_FOLDER / "clip_td.dat"
 
 
 def export_demo() -> Bundle:
-    """The demo's bundle, whose sample is the whole clip. The simulator made that clip."""
-    from eas_neuro.runtime.exporting import export
-
+    """The demo's bundle, whose sample is the whole clip."""
     clip = open_recording(DEMO_CLIP)
     events = np.concatenate(list(clip.chunks()))
     sample = Sample("the demo's simulated clip", events, clip.sensor, synthetic=True)
     return replace(export(DEMO_CHECKPOINT), sample=sample)
+
+
+def score_demo(bundle: Bundle, backend: str) -> Scores:
+    with Detector(bundle, backend) as detector:
+        results = detector.process(open_split(DEMO_FOLDER).frames(bundle.settings))
+        windows = [(r.frame.labels, r.boxes) for r in results if r.frame.labels is not None]
+    return score(windows, bundle.settings.labels)

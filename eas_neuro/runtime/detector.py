@@ -56,7 +56,7 @@ class Detector:
     def process(self, frames: Iterable[Frame]) -> Iterator[Result]:
         """Run each frame, in order. Frames are read a few ahead."""
         for silent, run in groupby(frames, attrgetter("silent")):
-            yield from self._repeated(run) if silent else self._pipelined(run)
+            yield from (self._repeated if silent else self._pipelined)(run)
 
     def _repeated(self, frames: Iterator[Frame]) -> Iterator[Result]:
         """Windows without events all give the same result, and an hour has 72,000 of them."""

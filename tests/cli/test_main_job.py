@@ -1,0 +1,112 @@
+"""The commands as a user types them."""
+
+import csv
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from eas_neuro import read_bundle
+from eas_neuro.backends import lava_installed
+from eas_neuro.cli import COMMANDS
+
+needs_lava = pytest.mark.skipif(not lava_installed(), reason="needs Lava, and so Python 3.10")
+
+
+def imported_by(*arguments):
+    command = [sys.executable, "-X", "importtime", "-m", "eas_neuro", *arguments]
+    log = subprocess.run(command, check=True, capture_output=True, text=True).stderr
+    return {line.rpartition("|")[2].strip() for line in log.splitlines()}
+
+
+@needs_lava
+def test_export_run_in_lava_and_profile(cli, small):
+    shutil.copy(small / "checkpoint.pt", ".")
+    exported = cli("export", "checkpoint.pt")
+    assert exported.code == 0 and "ASSUMED" not in exported.out
+    assert "Rounding error" in exported.out
+    Path("checkpoint.pt").unlink()
+
+    ran = cli("run", "--backend", "sim", "-o", "sim.npy")
+    assert ran.code == 0 and "checkpoint.eas.h5" in ran.err and "synthetic" in ran.out
+    cli("run", "-o", "cpu.npy")
+    assert len(np.load("cpu.npy")) and np.array_equal(np.load("sim.npy"), np.load("cpu.npy"))
+
+    energy = json.loads(cli("profile-energy", "--json").out)
+    assert energy["stages"]["fpn"]["ac"] > 0 and energy["stages"]["head"]["mac"] > 0
+    assert energy["synthetic"]
+
+
+def test_the_demo_finds_its_objects(cli):
+    result = cli("demo")
+    assert result.code == 0
+    assert f"on {'sim' if lava_installed() else 'cpu'}" in result.out
+    assert float(result.out.partition("mAP50 ")[2].split()[0]) > 0.7
+    written = sorted(path.name for path in Path("eas-neuro-demo").iterdir())
+    assert written == ["clip.gif", "demo.eas.h5", "report.html"]
+
+
+def test_without_a_bundle_the_demo_runs(cli):
+    result = cli("run", "--json")
+    assert "packaged demo" in result.err and json.loads(result.out)["boxes"] > 0
+
+
+def test_assumed_settings_are_marked(cli, small):
+    torch.save(torch.load(small / "checkpoint.pt")["model"], "bare.pt")
+    lines = cli("export", "bare.pt", "--set", "input_size=64x96", "--bits", "4").out.splitlines()
+    rows = [line.split() for line in lines]
+    assert ["Tm", "4", "ASSUMED"] in rows
+    assert ["input_size", "64x96", "--set"] in rows
+    assert ["width", "0.125", "weights"] in rows
+    assert read_bundle("bare.eas.h5").graph.spiking_layers[-1].bits == 4
+
+
+def test_a_calibration_recording_becomes_the_sample(cli, small):
+    cli("export", small / "checkpoint.pt", "--calibrate", small / "clip_td.dat")
+    stored, given = (
+        json.loads(cli("run", *a, "--json").out) for a in ([], [small / "clip_td.dat"])
+    )
+    assert not stored["synthetic"]
+    assert (stored["windows"], stored["boxes"]) == (6, given["boxes"])
+
+
+def test_a_checkpoint_runs_in_float(cli, small):
+    result = cli("run", small / "clip_td.dat", "-m", small / "checkpoint.pt", "--json")
+    assert "runs in float" in result.err and json.loads(result.out)["boxes"] > 0
+
+
+def test_class_names_stay_text(cli, small):
+    result = cli("run", small / "clip_td.dat", "-m", small / "model.eas.h5", "-o", "boxes.csv")
+    assert "[bold]b" in result.out
+    with Path("boxes.csv").open(encoding="utf-8-sig") as file:
+        cells = {cell for row in csv.reader(file) for cell in row}
+    assert "=1+1" not in cells and any(cell.endswith("=1+1") for cell in cells)
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [("clip_td.dat", "recording"), ("checkpoint.pt", "checkpoint"), ("model.eas.h5", "bundle")],
+)
+def test_info_tells_files_apart(cli, small, name, kind):
+    assert json.loads(cli("info", small / name, "--json").out)["kind"] == kind
+    assert f"is a {kind}" in cli("info", small / name).out
+
+
+def test_running_a_bundle_needs_no_torch(small):
+    modules = imported_by("run", small / "clip_td.dat", "-m", small / "model.eas.h5")
+    assert "onnxruntime" in modules and not modules & {"torch", "lava", "onnx", "matplotlib"}
+
+
+def test_help_imports_nothing_slow():
+    modules = imported_by("--help")
+    assert "typer" in modules and not modules & {"numpy", "pydantic"}
+
+
+@pytest.mark.parametrize("name", [name for names in COMMANDS.values() for name in names])
+def test_each_command_has_an_example(cli, name):
+    assert f"Example: eas-neuro {name}" in cli(name, "--help").out
