@@ -22,7 +22,7 @@ def print_profile(
         say(f"\n{text.NEUROBENCH_SCOPE}:")
         print_table(*text.neurobench_table(profile))
     if profile.measured:
-        say(f"Measured on the chip: {profile.measured}\n")
+        say(f"{profile.measured}\n")
     print_verdicts(profile, synthetic)
 
 

@@ -102,16 +102,17 @@ class Ledger:
         self._mean, self._squares, self._worst = np.zeros((3, *shape))
         self._worst_at = np.zeros((len(prices), 2), np.int64)
 
-    def add(self, values: Mapping[str, NDArray], time: int) -> None:
+    def add(self, values: Mapping[str, NDArray], time: int, windows: int = 1) -> None:
+        """Count so many windows alike, of which the first ends at `time`."""
         activity = self._meter.measure(values)
-        self.neurobench.add(activity)
+        self.neurobench.add(activity, windows)
         driven = counts.driven_counts(self._layers, activity)
         chip_driven = self._chip.driven(driven[:, counts.AC], activity)
-        self._record(self._fixed + np.hstack([driven, chip_driven]), time)
+        self._record(self._fixed + np.hstack([driven, chip_driven]), time, windows)
 
     def add_silence(self) -> None:
         """Count a window in which nothing fires, which needs no weights and no events."""
-        self._record(self._fixed, 0)
+        self._record(self._fixed, time=0, windows=1)
 
     def rows(self) -> list[Row]:
         """Each layer, each stage, and then the total."""
@@ -161,12 +162,12 @@ class Ledger:
     def _with_groups(self, by_layer: NDArray) -> NDArray:
         return np.vstack([by_layer, self._groups @ by_layer])
 
-    def _record(self, window: NDArray, time: int) -> None:
+    def _record(self, window: NDArray, time: int, windows: int) -> None:
         table = self._with_groups(np.hstack([window, (window * self._mj).sum(2).T]))
         self._worst_at[(table > self._worst)[-1, len(COLUMNS) :]] = self.windows, time
         np.maximum(self._worst, table, out=self._worst)
         # Welford's update, which keeps a constant's deviation at exactly zero.
-        self.windows += 1
+        self.windows += windows
         deviation = table - self._mean
-        self._mean += deviation / self.windows
-        self._squares += deviation * (table - self._mean)
+        self._mean += deviation * (windows / self.windows)
+        self._squares += windows * deviation * (table - self._mean)

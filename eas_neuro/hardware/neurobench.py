@@ -20,14 +20,14 @@ class NeuroBench:
         self._windows = 0
         self._acs = self._macs = self._spikes = 0.0
 
-    def add(self, activity: Activity) -> None:
-        self._windows += 1
+    def add(self, activity: Activity, windows: int) -> None:
+        self._windows += windows
         for name, reader in self._readers.items():
-            self._spikes += activity.spikes[name]
+            self._spikes += windows * activity.spikes[name]
             if (traffic := activity.traffic[reader]).graded:
-                self._macs += traffic.effective
+                self._macs += windows * traffic.effective
             else:
-                self._acs += traffic.effective
+                self._acs += windows * traffic.effective
 
     def metrics(self) -> dict[str, Any] | None:
         """Means for a window, or None if the network has no such layer."""

@@ -1,12 +1,13 @@
 """The work that a network's shape alone decides, layer by layer. Taps on padding are no work."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from eas_neuro import graph as op
+from eas_neuro.arithmetic import WEIGHT_BITS
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,8 @@ class CountedLayer:
     passes: int = 0
     reader: Reader | None = None
     fires: str | None = None
-    weight_bits: int = 8
+    weight_bits: int = WEIGHT_BITS
+    rounding_error: float | None = None
 
 
 def counted_layers(graph: op.Graph, ann_layers: Iterable[op.AnnLayer]) -> list[CountedLayer]:
@@ -83,31 +85,37 @@ def counted_layers(graph: op.Graph, ann_layers: Iterable[op.AnnLayer]) -> list[C
 def _of_node(node: op.Node, graph: op.Graph) -> Iterator[CountedLayer]:
     if not node.sources:
         return
-    name, stage, x = node.name, node.stage, graph.edges[node.sources[0]]
+    x = graph.edges[node.sources[0]]
     match node:
         case op.Sampler():
             yield from _of_sampler(node, x)
         case op.RealConv():
-            yield CountedLayer(name, stage, Convolution.of(node.filter, x), x.steps)
+            yield _dense(node.name, node.stage, node.filter, x)
         case op.Encoder():
-            yield CountedLayer(name, stage, Convolution.of(node.filter, x), x.steps, fires=name)
+            yield replace(_dense(node.name, node.stage, node.filter, x), fires=node.name)
         case op.SpikingConv():
-            shape = Convolution.of(node, x)
-            reader = Reader(node.sources[0], x.steps, shape, node.weights)
-            yield CountedLayer(name, stage, shape, reader=reader, fires=name, weight_bits=node.bits)
+            reader = Reader(node.sources[0], x.steps, Convolution.of(node, x), node.weights)
+            layer = _dense(node.name, node.stage, node, x)
+            yield replace(layer, passes=0, reader=reader, fires=node.name, weight_bits=node.bits)
 
 
 def _of_sampler(node: op.Sampler, bins: op.Edge) -> Iterator[CountedLayer]:
     for kind, stack in (("input", node.input_stack), ("feedback", node.spike_stack)):
-        for index, layer in enumerate(stack):
-            name, shape = f"{node.name}.{kind}.{index}", Convolution.of(layer, bins)
+        for index, each in enumerate(stack):
+            layer = _dense(f"{node.name}.{kind}.{index}", node.stage, each, bins)
             if kind == "feedback" and index == 0:
                 # The spikes of the final bin have no later bin to act on.
-                reader = Reader(node.spikes_name, bins.steps - 1, shape)
-                yield CountedLayer(name, node.stage, shape, reader=reader)
-            else:
-                yield CountedLayer(name, node.stage, shape, bins.steps)
+                reader = Reader(node.spikes_name, bins.steps - 1, Convolution.of(each, bins))
+                layer = replace(layer, passes=0, reader=reader)
+            yield layer
     yield CountedLayer(f"{node.name}.neurons", node.stage, fires=node.spikes_name)
+
+
+def _dense(
+    name: str, stage: op.Stage, layer: op.Filter | op.SpikingConv, x: op.Edge
+) -> CountedLayer:
+    shape = Convolution.of(layer, x)
+    return CountedLayer(name, stage, shape, x.steps, rounding_error=layer.rounding_error)
 
 
 def _of_ann(layer: op.AnnLayer) -> CountedLayer:

@@ -1,7 +1,9 @@
 """Operations and estimated energy, from the spikes that a model fires on real windows."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from itertools import groupby
+from operator import itemgetter
 from os import PathLike
 from typing import Any
 
@@ -65,8 +67,8 @@ class Profiler:
         self._ledger = Ledger(model.graph, layers, price_sets)
         self.watch = self._ledger.watch
 
-    def add(self, result: Result) -> None:
-        self._ledger.add(result.values, result.frame.time)
+    def add(self, result: Result, windows: int = 1) -> None:
+        self._ledger.add(result.values, result.frame.time, windows)
 
     def profile(self) -> Profile:
         if not self._ledger.windows:
@@ -87,9 +89,15 @@ def profile(
     model = open_model(model)
     profiler = Profiler(model, prices)
     with Detector(model, backend, threads=threads, watch=profiler.watch) as detector:
-        for result in detector.process(frames):
-            profiler.add(result)
+        for result, windows in distinct(detector.process(frames)):
+            profiler.add(result, windows)
     return replace(profiler.profile(), measured=getattr(detector.backend, "measured", None))
+
+
+def distinct(results: Iterable[Result]) -> Iterator[tuple[Result, int]]:
+    """Each result, and how many windows it stands for. Those of one silence share their values."""
+    for alike in map(itemgetter(1), groupby(results, lambda result: id(result.values))):
+        yield next(alike), 1 + sum(1 for _ in alike)
 
 
 def silent_profile(settings: Settings, prices: str = DEFAULT) -> Profile:
