@@ -1,21 +1,21 @@
 """Checkpoints: the authors', and ours, which have the same keys and carry their settings."""
 
 import hashlib
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import torch
 from numpy.typing import NDArray
-from torch import nn
+from torch import Tensor, nn
 
 from eas_neuro import events
 from eas_neuro.arithmetic import MIN_WEIGHT_BITS, WEIGHT_BITS
 from eas_neuro.errors import UserError
 from eas_neuro.model import storage, train_log
 from eas_neuro.model.network import Network
-from eas_neuro.model.state import architecture_of, clean, conform
+from eas_neuro.model.state import State, architecture_of, clean, conform
 from eas_neuro.settings import ASSUMED, Settings, canonical, display, resolve
 
 VERSION = 1
@@ -33,6 +33,13 @@ class Checkpoint:
     weights: dict[str, NDArray]
     bits: int | None = None
     """The width of the weights that it was fine-tuned for, if it was."""
+    unrounded: dict[str, NDArray] = field(default_factory=dict)
+    """Fine-tuning leaves rounded weights in `weights`. These are the floats that gave them."""
+
+    def weights_to_round(self, bits_of: Callable[[str], int | None]) -> dict[str, NDArray]:
+        """The weights which, rounded to each named layer's bits, come closest to `network`."""
+        tuned = {x.weight_key for x in self.network.layers if bits_of(x.name) == self.bits}
+        return self.weights | {key: self.unrounded[key] for key in tuned & self.unrounded.keys()}
 
 
 def load_checkpoint(path: Path | str, overrides: Mapping[str, Any] | None = None) -> Checkpoint:
@@ -41,13 +48,15 @@ def load_checkpoint(path: Path | str, overrides: Mapping[str, Any] | None = None
     data = storage.read_bytes(path)
     contents = storage.unpack(data, path)
     is_run = isinstance(contents, dict) and "model" in contents
-    recorded, bits = {}, None
+    recorded, bits, unrounded = {}, None, {}
     if is_run and _OURS in contents:
-        recorded["checkpoint"], bits = _read_ours(contents[_OURS], path)
+        _check_ours(ours := contents[_OURS], path)
+        recorded["checkpoint"], bits, unrounded = ours["settings"], ours["bits"], ours["unrounded"]
     elif (log := path.with_name(train_log.NAME)).is_file():
         recorded[log.name] = train_log.read_settings(log)
     state = contents["model"] if is_run else contents
-    return _assemble(path, hashlib.sha256(data).hexdigest(), state, overrides, recorded, bits)
+    sha256 = hashlib.sha256(data).hexdigest()
+    return _assemble(path, sha256, state, overrides, recorded, bits, unrounded)
 
 
 def from_module(module: nn.Module, overrides: Mapping[str, Any] | None = None) -> Checkpoint:
@@ -61,25 +70,38 @@ def from_module(module: nn.Module, overrides: Mapping[str, Any] | None = None) -
 
 
 def save_checkpoint(
-    path: Path | str, network: Network, bits: int | None = None, **extras: Any
+    path: Path | str,
+    network: Network,
+    bits: int | None = None,
+    rounded: Mapping[str, Tensor] | None = None,
+    **extras: Any,
 ) -> None:
-    """Write atomically. `extras` stand beside "model", as the authors' optimizer and scores do."""
+    """Write atomically. `extras` stand beside "model", as the authors' optimizer and scores do.
+
+    `rounded` holds the weights that a network fine-tuned for `bits` really computed with.
+    """
     state = {key: value.cpu().contiguous() for key, value in network.state_dict().items()}
-    ours = {"version": VERSION, "settings": network.settings.model_dump(), "bits": bits}
-    storage.write(Path(path), {"model": state, _OURS: ours, **extras})
+    model = state | {key: value.cpu().contiguous() for key, value in (rounded or {}).items()}
+    ours = {
+        "version": VERSION,
+        "settings": network.settings.model_dump(),
+        "bits": bits,
+        "unrounded": {key: state[key] for key in rounded or ()},
+    }
+    storage.write(Path(path), {"model": model, _OURS: ours, **extras})
 
 
-def _read_ours(ours: Any, path: Path) -> tuple[dict[str, Any], int | None]:
+def _check_ours(ours: Any, path: Path) -> None:
     match ours:
         case {"version": int(version)} if version > VERSION:
             raise UserError(
                 f"{path} is in format {version}, and this release reads up to {VERSION}. "
                 "Upgrade eas-neuro."
             )
-        case {"settings": dict(settings), "bits": None | int() as bits} if (
+        case {"settings": dict(settings), "bits": None | int() as bits, "unrounded": dict()} if (
             bits is None or MIN_WEIGHT_BITS <= bits <= WEIGHT_BITS
-        ):
-            return {str(key): value for key, value in settings.items()}, bits
+        ) and all(isinstance(key, str) for key in settings):
+            return
     raise UserError(f"{path}: its record of settings is damaged.")
 
 
@@ -90,6 +112,7 @@ def _assemble(
     overrides: Mapping[str, Any] | None,
     recorded: Mapping[str, Mapping[str, Any]],
     bits: int | None = None,
+    unrounded: State | None = None,
 ) -> Checkpoint:
     overrides = canonical(overrides or {})
     try:
@@ -98,11 +121,13 @@ def _assemble(
         with torch.device("meta"):
             network = Network(settings)
         state = conform(state, network.state_dict())
+        beneath = conform(state | clean(unrounded), state) if unrounded else {}
     except UserError as error:
         raise UserError(f"{path}: {error}") from error
     network.load_state_dict(state, assign=True)
     weights = {key: value.numpy() for key, value in state.items() if value.is_floating_point()}
-    return Checkpoint(path, sha256, settings, sources, network.eval(), weights, bits)
+    floats = {key: value.numpy() for key, value in beneath.items() if key in (unrounded or ())}
+    return Checkpoint(path, sha256, settings, sources, network.eval(), weights, bits, floats)
 
 
 def _settle(

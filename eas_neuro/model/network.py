@@ -97,8 +97,8 @@ class Network(nn.Module):
         x = sources[0]
         match layer.kind:
             case "stem":
-                corners = [x[:, :, row::2, column::2] for column in (0, 1) for row in (0, 1)]
-                return self.get_submodule(layer.name)(torch.cat(corners, -1))
+                blocks = x.unflatten(3, (-1, 2)).unflatten(2, (-1, 2)).movedim(3, 5)
+                return self.get_submodule(layer.name)(blocks.flatten(4))
             case "conv":
                 return self.get_submodule(layer.name)(x)
             case "predict":

@@ -2,6 +2,7 @@
 
 import math
 import sys
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -23,7 +24,8 @@ def _hidden(module: str) -> Iterator[None]:
 
 
 # Where lava-dl is installed, SpikingJelly spends seconds importing it for a backend we never use.
-with _hidden("lava.lib.dl.slayer"):
+with _hidden("lava.lib.dl.slayer"), warnings.catch_warnings():
+    warnings.filterwarnings("ignore", ".*torch.jit.script")
     from spikingjelly.activation_based import neuron, surrogate
 
 
@@ -41,11 +43,8 @@ class PLIF(neuron.ParametricLIFNode):
 
     def multi_step_forward(self, current: Tensor) -> Tensor:
         """Currents [steps or 1, ...] to spikes [steps, ...]. A single current is held."""
-        return self.fire(current, 1 - self.w.sigmoid())
-
-    def fire(self, current: Tensor, decay: Tensor) -> Tensor:
         held = current.expand(self.steps, *current.shape[1:])
-        return _Window.apply(held, decay, self.surrogate_function.alpha)
+        return _Window.apply(held, 1 - self.w.sigmoid(), self.surrogate_function.alpha)
 
 
 class _Window(torch.autograd.Function):

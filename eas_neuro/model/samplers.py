@@ -30,11 +30,6 @@ class Count(nn.Module):
         return Sampled(bins.sum(0, keepdim=True))
 
 
-class Direct(Count):
-    def forward(self, bins: Tensor, with_spikes: bool = False) -> Sampled:
-        return Sampled(bins)
-
-
 class _Spiking(nn.Module):
     """What the samplers with neurons share. They compute on 2x2 patches, which is faster."""
 
@@ -153,4 +148,4 @@ class _Rectangle(torch.autograd.Function):
         return ctx.saved_tensors[0].abs().lt_(0.5).mul_(by_spikes)
 
 
-SAMPLERS = {"arsnn": ARSNN, "rsnn": RSNN, "snn": SNN, "count": Count, "direct": Direct}
+SAMPLERS = {"arsnn": ARSNN, "rsnn": RSNN, "snn": SNN, "count": Count}

@@ -1,0 +1,53 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from eas_neuro.cli import options
+from eas_neuro.cli.console import print_json, say
+
+Data = Annotated[Path, Argument(help="A data set, with train and val splits.")]
+Preset = Annotated[
+    str, Option("--model", help="tiny, s, m, gen1, 1mpx, n-caltech, or a TOML file.")
+]
+
+
+def command(
+    data: Data,
+    output: Annotated[
+        Path, Option("--output", "-o", help="The run's folder. The same command resumes it.")
+    ] = Path("run"),
+    model: Preset = "tiny",
+    assignments: options.Assignments = None,
+    init: Annotated[
+        Path | None, Option(metavar="CHECKPOINT", help="Start from these weights and settings.")
+    ] = None,
+    minutes: Annotated[float | None, Option(help="Fit the schedule to this time.")] = None,
+    steps: Annotated[int | None, Option(help="Fit the schedule to this many batches.")] = None,
+    bits: Annotated[int | None, Option(help="Train through rounding to 2 to 8 bits.")] = None,
+    spike_penalty: Annotated[
+        float | None, Option(help="Trade accuracy for fewer spikes. Try 5.")
+    ] = None,
+    seed: Annotated[int | None, Option(help="Of the weights and the batches. Default: 0.")] = None,
+    sensor: options.Sensor = None,
+    as_json: options.Json = False,
+) -> None:
+    """Train a detector, or fine-tune one for the chip.
+
+    Example: eas-neuro train shapes -o run --model tiny --minutes 10
+    """
+    from eas_neuro.settings import parse_assignments
+    from eas_neuro.training.loop import train
+    from eas_neuro.training.plan import make_plan
+
+    flags = {"minutes": minutes, "steps": steps, "bits": bits, "seed": seed}
+    flags["spike_penalty"] = spike_penalty
+    given = {key: value for key, value in flags.items() if value is not None}
+    plan = make_plan(data, model, parse_assignments(assignments or ()) | given, init, sensor)
+    if not (outcome := train(plan, output)):
+        return
+    if as_json:
+        print_json(vars(outcome) | {"checkpoint": str(outcome.checkpoint)})
+        return
+    say(f"After {outcome.steps:,} steps, the best mAP on val is {outcome.map:.3f}.")
+    say(f"Next: eas-neuro export {outcome.checkpoint}")

@@ -1,0 +1,111 @@
+"""Everything that decides a run, gathered from the data, a preset, a checkpoint and `--set`."""
+
+import hashlib
+import logging
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from eas_neuro.compiler.lowering import blank_graph
+from eas_neuro.errors import UserError
+from eas_neuro.events import Sensor, Split, open_split
+from eas_neuro.model import Checkpoint, Network, load_checkpoint
+from eas_neuro.settings import ASSUMED, Settings, resolve
+from eas_neuro.training.recipe import Recipe, make_recipe, read_preset, separate
+from eas_neuro.training.rounded import RoundedNetwork
+
+log = logging.getLogger(__name__)
+
+_FINE_TUNING_LR_RATIO = 0.2
+_LONGEST_DEFAULT_SIDE = 640
+
+
+@dataclass(frozen=True)
+class Plan:
+    train: Split
+    val: Split
+    settings: Settings
+    recipe: Recipe
+    init: Checkpoint | None
+
+    def identity(self) -> dict[str, Any]:
+        """What must be the same for one run to continue another. The data may have moved."""
+        digest = hashlib.sha256()
+        for path in (*self.train.files, *self.val.files):
+            digest.update(repr((path.name, path.stat().st_size)).encode())
+        sources = {"data": digest.hexdigest()[:12], "--init": self.init and self.init.sha256[:12]}
+        return sources | self.settings.model_dump() | self.recipe.model_dump()
+
+    def network(self) -> Network:
+        """The network before the first step."""
+        torch.manual_seed(self.recipe.seed)
+        bits = self.recipe.bits
+        network = RoundedNetwork(self.settings, bits) if bits else Network(self.settings)
+        if self.init:
+            state = network.state_dict()
+            # Only the class predictors can differ in shape, and they then start afresh.
+            for key, value in self.init.weights_to_round(lambda _: bits).items():
+                if value.shape == state[key].shape:
+                    state[key].copy_(torch.from_numpy(value))
+        return network
+
+
+def make_plan(
+    data: Path,
+    model: str = "tiny",
+    overrides: Mapping[str, Any] | None = None,
+    init: Path | None = None,
+    sensor: str | None = None,
+) -> Plan:
+    """`overrides` holds settings and recipe fields. With `init`, `model` gives only its recipe."""
+    given, given_fields = separate(overrides or {})
+    preset, fields = separate(read_preset(model))
+    recipe = make_recipe(fields | given_fields)
+    train, val = (open_split(data / name, sensor) for name in ("train", "val"))
+    classes = _classes(train, val)
+    from_data: dict[str, Any] = {"data_name": train.data_name, "num_classes": len(classes)}
+    if classes != tuple(map(str, range(len(classes)))):
+        from_data["class_names"] = classes
+
+    checkpoint = _load(init, given) if init else None
+    if checkpoint:
+        base = checkpoint.settings.model_dump()
+        if base["num_classes"] != len(classes):
+            log.info(f"{init} has other classes than {data}, so its class predictors start afresh.")
+            del base["class_names"]
+        inherited = {"lr": recipe.lr * _FINE_TUNING_LR_RATIO, "bits": checkpoint.bits}
+        recipe = make_recipe(fields | inherited | given_fields)
+    else:
+        base = {"input_size": _input_size(train.sensor)} | preset
+    settings, _ = resolve({"--set": given, "the data": from_data, str(init or model): base})
+    if settings.num_classes < len(classes):
+        raise UserError(f"{data} has {len(classes)} classes, so num_classes cannot be fewer.")
+    if settings.use_spike is False and (recipe.bits or recipe.spike_penalty):
+        raise UserError("bits and spike_penalty are for spiking layers, and use_spike is False.")
+    blank_graph(settings)  # Refuses, before the work, a network that could not be exported.
+    return Plan(train, val, settings, recipe, checkpoint)
+
+
+def _classes(train: Split, val: Split) -> tuple[str, ...]:
+    names = max(train.class_names, val.class_names, key=len)
+    if any(a != b for a, b in zip(train.class_names, val.class_names, strict=False)):
+        raise UserError("The train and val splits name their classes differently.")
+    return names
+
+
+def _load(path: Path, given: Mapping[str, Any]) -> Checkpoint:
+    own = {key: value for key, value in given.items() if key not in ("num_classes", "class_names")}
+    checkpoint = load_checkpoint(path, own)
+    if checkpoint.sources["Tm"] == ASSUMED or checkpoint.sources["input_size"] == ASSUMED:
+        assumed = ", ".join(key for key, source in checkpoint.sources.items() if source == ASSUMED)
+        log.info(f"{path} does not record these, so the paper's values are assumed: {assumed}.")
+    return checkpoint
+
+
+def _input_size(sensor: Sensor) -> tuple[int, ...]:
+    scale = min(_LONGEST_DEFAULT_SIDE / max(sensor), 1)
+    return tuple(32 * math.ceil(round(side * scale) / 32) for side in sensor[::-1])

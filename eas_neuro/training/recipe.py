@@ -1,0 +1,79 @@
+"""How to train. A preset in models/ holds a recipe's fields beside the network's settings."""
+
+import math
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, RootModel, ValidationError
+
+from eas_neuro import presets
+from eas_neuro.arithmetic import MIN_WEIGHT_BITS, WEIGHT_BITS
+from eas_neuro.errors import UserError, explain
+from eas_neuro.settings import canonical
+
+Share = Annotated[float, Field(ge=0, le=1)]
+_WARM_UP = 0.02
+
+
+class Recipe(BaseModel):
+    """The defaults are the paper's, for Gen1."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    # The budget: `minutes` or `steps`, whichever ends first, or without either `max_epoch`.
+    minutes: float | None = Field(None, gt=0)
+    steps: int | None = Field(None, ge=1)
+    max_epoch: float = Field(30, gt=0)
+    validations: int = Field(10, ge=1)
+    seed: int = Field(0, ge=0, lt=2**63)
+
+    batch_size: int = Field(64, ge=1, le=4096)
+    lr: float = Field(1e-3, gt=0)
+    scheduler: Literal["fixed", "cosine"] = "fixed"
+    ema_decay: Share = 0.9999
+    bfloat16: bool = False
+    # As in YOLOX, this last share of the budget has no mosaic, and adds an L1 loss on boxes.
+    finish: Share = 0.03
+
+    flip_prob: Share = 0.5
+    zoom_prob: Share = 0.5
+    zoom_min: float = Field(1, ge=0.1, le=1)
+    zoom_max: float = Field(1.5, ge=1, le=10)
+    mosaic_prob: Share = 0
+
+    bits: int | None = Field(None, ge=MIN_WEIGHT_BITS, le=WEIGHT_BITS)
+    spike_penalty: float = Field(0, ge=0)
+
+    def progress(self, step: int, seconds: float, windows: int) -> float:
+        """The share of the budget that is spent, on a training set of that many windows."""
+        if self.minutes is None and self.steps is None:
+            return min(step * self.batch_size / (self.max_epoch * windows), 1)
+        spent = step / (self.steps or math.inf), seconds / 60 / (self.minutes or math.inf)
+        return min(max(spent), 1)
+
+    def learning_rate(self, progress: float) -> float:
+        if self.scheduler == "fixed":
+            return self.lr
+        warmth = min(0.1 + progress / _WARM_UP, 1)
+        return self.lr * warmth * (0.01 + 0.99 * (1 + math.cos(math.pi * progress)) / 2)
+
+    def finishing(self, progress: float) -> bool:
+        return progress >= 1 - self.finish
+
+
+def read_preset(name: str) -> dict[str, Any]:
+    return presets.load("models", name, RootModel[dict[str, Any]], "model").root
+
+
+def separate(values: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Split into the network's settings and the recipe's fields."""
+    values = canonical(values, Recipe.model_fields)
+    fields = {key: values.pop(key) for key in Recipe.model_fields if key in values}
+    return values, fields
+
+
+def make_recipe(fields: Mapping[str, Any]) -> Recipe:
+    try:
+        return Recipe(**{k: v.lower() if isinstance(v, str) else v for k, v in fields.items()})
+    except ValidationError as error:
+        raise UserError(explain(error)) from error

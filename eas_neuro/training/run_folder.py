@@ -1,0 +1,65 @@
+"""The files of one run. No run writes over another's."""
+
+import csv
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from eas_neuro.errors import UserError
+from eas_neuro.files import replacing
+from eas_neuro.model import storage
+
+BEST, LATEST, CURVE = "best_ckpt.pth", "latest_ckpt.pth", "curve.csv"
+RESUME_KEY = "training"
+CURVE_COLUMNS = ("step", "seconds", "lr", "loss", "map", "map50")
+
+
+@contextmanager
+def claim(folder: Path, identity: Mapping[str, Any]) -> Iterator[dict[str, Any] | None]:
+    """Lock the folder, and yield what an earlier start of the same run saved there."""
+    if folder.exists() and not folder.is_dir():
+        raise UserError(f"{folder} is a file. A run needs a folder.")
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(folder / ".lock", timeout=0)
+    try:
+        lock.acquire()
+    except Timeout as error:
+        raise UserError(f"Another run is training in {folder}. Choose another folder.") from error
+    try:
+        yield _saved(folder, identity)
+    finally:
+        lock.release()
+
+
+def write_curve(folder: Path, rows: Sequence[Mapping[str, float]]) -> None:
+    with replacing(folder / CURVE) as draft, draft.open("w", newline="") as file:
+        writer = csv.DictWriter(file, CURVE_COLUMNS)
+        writer.writeheader()
+        writer.writerows({key: f"{value:.8g}" for key, value in row.items()} for row in rows)
+
+
+def _saved(folder: Path, identity: Mapping[str, Any]) -> dict[str, Any] | None:
+    present = [name for name in (BEST, LATEST, CURVE) if (folder / name).exists()]
+    if not present:
+        return None
+    saved = _entry(folder / LATEST, RESUME_KEY)
+    if not isinstance(saved, dict):
+        raise UserError(
+            f"{folder} already holds another run's {present[0]}. Choose another folder."
+        )
+    for key, value in identity.items():
+        if (before := saved["identity"].get(key)) != value:
+            raise UserError(
+                f"{folder} holds another run: its {key} is {before}, not {value}. Choose another "
+                f"folder, with --init {folder / BEST} if you want to build on that run."
+            )
+    # From the file itself, since a kill may have come between writing the two.
+    return saved | {"best_map": _entry(folder / BEST, "best_ap")}
+
+
+def _entry(path: Path, key: str) -> Any:
+    contents = storage.unpack(storage.read_bytes(path), path) if path.exists() else None
+    return contents.get(key) if isinstance(contents, dict) else None
