@@ -5,7 +5,7 @@ from eas_neuro.arithmetic import ONE
 from eas_neuro.compiler.folding import Weights
 from eas_neuro.compiler.lowering import ann_layers, in_graph
 from eas_neuro.compiler.onnx_integer import IntegerWriter
-from eas_neuro.compiler.onnx_writer import Writer
+from eas_neuro.compiler.onnx_layers import LayerWriter
 from eas_neuro.graph import Ann, Graph
 from eas_neuro.settings import Settings
 
@@ -18,7 +18,7 @@ def build_ann(weights: Weights, settings: Settings, graph: Graph, bits: int = 32
     remaining = [layer for layer in layers(settings) if not in_graph(layer, settings)]
     if not settings.use_spike or all(layer.kind == "predict" for layer in remaining):
         bits = 32
-    writer, given = {8: IntegerWriter, 32: Writer}[bits](weights, settings), {}
+    writer, given = {8: IntegerWriter, 32: LayerWriter}[bits](weights, settings), {}
     for name in graph.outputs:
         edge = graph.edges[name]
         x = writer.input(name, edge.shape, edge.dtype)

@@ -1,24 +1,22 @@
 """The whole float detector as one ONNX model, unrolled in time."""
 
-from collections.abc import Mapping
-
 import numpy as np
-from numpy.typing import NDArray
 from scipy.special import expit
 
 from eas_neuro.architecture import BATCH_NORM_EPS, SLICES, layers, sampler_module, sampler_stacks
-from eas_neuro.compiler.onnx_writer import Writer
+from eas_neuro.compiler.folding import Weights
+from eas_neuro.compiler.onnx_layers import LayerWriter
 from eas_neuro.settings import Settings
 
 
-def build_detector(weights: Mapping[str, NDArray], settings: Settings) -> bytes:
+def build_detector(weights: Weights, settings: Settings) -> bytes:
     """A model from `bins`, float32 [Tm, channels, rows, columns], to the `rows` of `Ann`."""
-    writer = Writer(weights, settings)
+    writer = LayerWriter(weights, settings)
     bins = writer.input("bins", (settings.Tm, settings.in_dim, *settings.input_size), np.float32)
     return writer.detect(layers(settings), {SLICES: write_slices(writer, bins)})
 
 
-def write_slices(writer: Writer, bins: str) -> str:
+def write_slices(writer: LayerWriter, bins: str) -> str:
     """The slices that the detector reads."""
     settings = writer.settings
     if settings.embedding == "count":
@@ -32,14 +30,14 @@ def write_slices(writer: Writer, bins: str) -> str:
     return writer.op("BatchNormalization", slices, *statistics, epsilon=BATCH_NORM_EPS)
 
 
-def _stack(writer: Writer, x: str, modules: list[str]) -> str:
+def _stack(writer: LayerWriter, x: str, modules: list[str]) -> str:
     for index, module in enumerate(modules):
         weight, bias = (writer.weights[f"{module}.{key}"] for key in ("weight", "bias"))
         x = writer.conv(writer.op("Relu", x) if index else x, weight, bias)
     return x
 
 
-def _sample(writer: Writer, bins: str) -> str:
+def _sample(writer: LayerWriter, bins: str) -> str:
     """The float form of `graph.Sampler`."""
     settings, op, channels = writer.settings, writer.op, writer.settings.in_dim
     input_stack, spike_stack = sampler_stacks(settings)

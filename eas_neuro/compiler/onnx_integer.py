@@ -1,13 +1,12 @@
 """The ANN part's convolutions as 8-bit matrix products, which need no data and cannot clip."""
 
-from collections.abc import Mapping
-
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from eas_neuro.architecture import Layer
-from eas_neuro.compiler.onnx_writer import Writer
+from eas_neuro.compiler.folding import Weights
+from eas_neuro.compiler.onnx_layers import LayerWriter
 from eas_neuro.settings import Settings
 
 # An x86 CPU without VNNI adds two uint8 * int8 products in int16, and saturates past 2 * 255 * 64.
@@ -16,17 +15,19 @@ WEIGHT_MAX = 64
 _CHANNELS_LAST, _CHANNELS_FIRST = [0, 2, 3, 1], [0, 3, 1, 2]
 
 
-class IntegerWriter(Writer):
+class IntegerWriter(LayerWriter):
     """Each input is scaled to uint8 by its own range in each window. The predictors stay float.
 
     ONNX Runtime cancels the transposes between layers when it loads the model.
     """
 
-    def __init__(self, weights: Mapping[str, NDArray], settings: Settings) -> None:
+    def __init__(self, weights: Weights, settings: Settings) -> None:
         super().__init__(weights, settings)
         self._known_patches: dict[tuple[str, int, int], tuple[str, str, str]] = {}
 
     def convolve(self, x: str, weight: NDArray, bias: NDArray, layer: Layer) -> str:
+        if layer.kind == "predict":
+            return self._predict(x, weight, bias)
         if (key := (x, layer.kernel, layer.stride)) not in self._known_patches:
             self._known_patches[key] = self._patches(x, layer)
         patches, scale, zero = self._known_patches[key]
@@ -37,7 +38,7 @@ class IntegerWriter(Writer):
         y = self.op("Add", self.op("Mul", y, self.op("Mul", scale, units)), bias)
         return self.op("Transpose", y, perm=_CHANNELS_FIRST)
 
-    def predict(self, x: str, weight: NDArray, bias: NDArray) -> str:
+    def _predict(self, x: str, weight: NDArray, bias: NDArray) -> str:
         y = self.op("MatMul", self.op("Transpose", x, perm=_CHANNELS_LAST), weight[:, :, 0, 0].T)
         return self.op("Transpose", self.op("Add", y, bias), perm=_CHANNELS_FIRST)
 

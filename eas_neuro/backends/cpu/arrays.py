@@ -19,7 +19,7 @@ def aligned(x: NDArray) -> NDArray:
 def pad_channels(x: NDArray) -> NDArray:
     """Add channels of zeros, up to whole vectors. The usual widths need none."""
     missing = round_up(x.shape[-1]) - x.shape[-1]
-    return np.pad(x, ((0, 0), (0, 0), (0, 0), (0, missing))) if missing else x
+    return np.pad(x, [(0, 0)] * (x.ndim - 1) + [(0, missing)]) if missing else x
 
 
 def crop_channels(x: NDArray, channels: int) -> NDArray:

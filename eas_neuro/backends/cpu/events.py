@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from eas_neuro.backends.cpu.arrays import pad_channels
-from eas_neuro.backends.cpu.simd import LANES, bits, kernel, load, store, widen
+from eas_neuro.backends.cpu.simd import LANES, bits, kernel, load, store
 
 # For each byte, the places of its set bits, and their number.
 _BITS = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1, bitorder="little")
@@ -40,7 +40,8 @@ def list_events(x: NDArray[np.uint8]) -> Events:
 
 
 @kernel
-def _survey(x: NDArray) -> tuple[int, int]:
+def _survey(x: NDArray) -> tuple[int, np.uint8]:
+    """The sum and the greatest value. Subtotals of 32 bits make the sum fast."""
     total, peak = 0, np.uint8(0)
     for start in range(0, len(x), 1 << 16):
         part, subtotal = x[start : start + (1 << 16)], np.uint32(0)

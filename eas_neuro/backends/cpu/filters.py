@@ -1,158 +1,161 @@
-"""`graph.Filter`: convolutions of real numbers, from int16 products."""
+"""`graph.Filter`: convolutions of real numbers, from pairs of int16 products.
+
+A vector holds output channels. Where a pixel has too few to fill it, as in the sampler, a group
+of neighbouring pixels counts as one pixel of a wider filter. Four groups in a row make a tile.
+Where no events fell the input is flat, so a tile that reads the same as the one above is skipped.
+"""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from eas_neuro.arithmetic import REAL_MAX, REAL_MIN, Activation, activation_table
+from eas_neuro.backends.cpu import simd
 from eas_neuro.backends.cpu.arrays import aligned
-from eas_neuro.backends.cpu.simd import (
-    LANES,
-    Vector,
-    bits,
-    dot_pair,
-    inlined,
-    kernel,
-    load,
-    look_up,
-    round_up,
-    store,
-    where,
-    widen,
-)
+from eas_neuro.backends.cpu.simd import LANES, PAIRS, Vector, inlined, kernel, load, round_up, store
 from eas_neuro.graph import Filter
 
-# Groups that are summed together, and so share each load of weights.
 _TILE = 4
-_PAIRS = 2 * LANES
-_LANE = np.arange(LANES, dtype=np.int32)
+_LANE_NUMBERS = np.arange(LANES, dtype=np.int32)
+
+
+class _Packed(NamedTuple):
+    weights: NDArray[np.int16]  # [vectors, kernel rows, pairs of a row's inputs, lanes, 2]
+    bias: NDArray[np.int32]
+    shift: int
+    floor: int
+    table: NDArray[np.int16]  # empty where `floor` is the whole activation
+    stride: int
+    padding: int
+    advance: int  # inputs from one group to the next
+    outputs: int  # of one group
+
+
+class _Scratch(NamedTuple):
+    recent: NDArray[np.int16]  # a ring of padded input rows, one more than the kernel has
+    changed: NDArray[np.int64]  # for each tile, the last row that differed from the one above
+    line: NDArray[np.int16]  # the output row. A skipped tile keeps what it holds.
 
 
 class FilterLayer:
-    """A filter and its activation, from [steps, rows, columns, channels] to the same.
-
-    A vector holds output channels. Where a pixel has too few to fill it, as in the sampler, a
-    group of neighbouring pixels counts as one pixel of a wider filter.
-    """
+    """A filter and its activation, from [steps, rows, columns, channels] to the same."""
 
     def __init__(self, layer: Filter, activation: Activation = "none") -> None:
-        self._layer = layer
-        channels, size, _, reads = layer.weights.shape
-        self._group = group = max(LANES // channels, 1)
-        weights = np.zeros(
-            (group, channels, size, size + (group - 1) * layer.stride, reads), np.int16
+        channels, _, _, reads = layer.weights.shape
+        self._layer, self._group = layer, max(LANES // channels, 1)
+        outputs = self._group * channels
+        self._packed = _Packed(
+            _pack_weights(layer, self._group),
+            np.resize(layer.bias, round_up(outputs)),
+            layer.shift,
+            0 if activation == "relu" else REAL_MIN,
+            activation_table(activation)[: 0 if activation in ("none", "relu") else None],
+            layer.stride,
+            layer.padding,
+            self._group * layer.stride * reads,
+            outputs,
         )
-        for pixel in range(group):
-            left = pixel * layer.stride
-            weights[pixel, :, :, left : left + size] = (
-                layer.weights * layer.gain[:, None, None, None]
-            )
-        weights = weights.reshape(group * channels, size, -1)
-        spare = round_up(len(weights)) - len(weights)
-        weights = np.pad(weights, ((0, spare), (0, 0), (0, weights.shape[2] % 2)))
-        by_vector = weights.reshape(-1, LANES, size, weights.shape[2] // 2, 2)
-        self._weights = aligned(np.moveaxis(by_vector, 1, 3))
-        self._bias = np.pad(np.tile(layer.bias, group), (0, spare))
-        self._floor = 0 if activation == "relu" else REAL_MIN
-        plain = activation in ("none", "relu")
-        self._table = np.empty(0, np.int16) if plain else activation_table(activation)
 
     def __call__(self, x: NDArray[np.int16]) -> NDArray[np.int16]:
-        layer = self._layer
-        channels, size, _, reads = layer.weights.shape
-        rows, columns = (
-            (side + 2 * layer.padding - size) // layer.stride + 1 for side in x.shape[1:3]
+        packed, (channels, size, _, reads) = self._packed, self._layer.weights.shape
+        rows, columns = ((n + 2 * packed.padding - size) // packed.stride + 1 for n in x.shape[1:3])
+        tiles = math.ceil(columns / (_TILE * self._group))
+        scratch = _Scratch(
+            np.zeros((size + 1, tiles * _TILE * packed.advance + size * reads + PAIRS), np.int16),
+            np.empty(tiles, np.int64),
+            np.empty(tiles * _TILE * packed.outputs + LANES, np.int16),
         )
-        tiles = math.ceil(columns / (self._group * _TILE))
-        advance, gives = self._group * layer.stride * reads, self._group * channels
-        recent = np.zeros(
-            (size + 1, (tiles * _TILE * self._group * layer.stride + size) * reads + 2 * _PAIRS),
-            np.int16,
-        )
-        line = np.empty(tiles * _TILE * gives + LANES, np.int16)
         y = np.empty((len(x), rows, columns, channels), np.int16)
-        _convolve(
-            x, self._weights, self._bias, layer.shift, self._floor, self._table, layer.stride,
-            layer.padding, advance, gives, recent, np.empty(tiles, np.int64), line, y,
-        )  # fmt: skip
+        _run(x, packed, scratch, y)
         return y
 
 
-@inlined
-def saturate(x: Vector) -> Vector:
-    return max(min(x, REAL_MAX), REAL_MIN)
-
-
-@inlined
-def _copy(source, start, target, at, count):
-    whole = count - count % _PAIRS
-    for index in range(0, whole, _PAIRS):
-        store(target, at + index, load(source, start + index, _PAIRS))
-    for index in range(whole, count):
-        store(target, at + index, load(source, start + index, 1))
+def _pack_weights(layer: Filter, group: int) -> NDArray[np.int16]:
+    channels, size, _, reads = layer.weights.shape
+    scaled = layer.weights * layer.gain[:, None, None, None]
+    wide = np.zeros((group, channels, size, size + (group - 1) * layer.stride, reads), np.int16)
+    for pixel in range(group):
+        wide[pixel, :, :, pixel * layer.stride :][:, :, :size] = scaled
+    flat = wide.reshape(group * channels, size, -1)
+    flat = np.pad(flat, ((0, -len(flat) % LANES), (0, 0), (0, flat.shape[2] % 2)))
+    return aligned(np.moveaxis(flat.reshape(len(flat) // LANES, LANES, size, -1, 2), 1, 3))
 
 
 @kernel
-def _convolve(
-    x, weights, bias, shift, floor, table, stride, padding, advance, gives, recent, changed, line, y
-):
-    steps, height, width, reads = x.shape
-    vectors, size, pairs, _, _ = weights.shape
-    slots, pitch = recent.shape
-    _, rows, columns, channels = y.shape
-    reach = (_TILE - 1) * advance + 2 * pairs
-    for step in range(steps):
+def _run(x: NDArray, packed: _Packed, scratch: _Scratch, y: NDArray) -> None:
+    size = packed.weights.shape[1]
+    for step in range(len(x)):
         loaded = 0
-        for row in range(rows):
-            top = row * stride
+        for row in range(y.shape[1]):
+            top = row * packed.stride
             while loaded < top + size:
-                slot, before = loaded % slots * pitch, (loaded + size) % slots * pitch
-                if padding <= loaded < height + padding:
-                    start = (step * height + loaded - padding) * width * reads
-                    _copy(x, start, recent, slot + padding * reads, width * reads)
-                else:
-                    recent[loaded % slots] = 0
-                for tile in range(len(changed)):
-                    differs = 0
-                    for at in range(tile * _TILE * advance, tile * _TILE * advance + reach, _PAIRS):
-                        differs |= bits(
-                            load(recent, slot + at, _PAIRS) != load(recent, before + at, _PAIRS)
-                        )
-                    changed[tile] = loaded if differs or not loaded else changed[tile]
+                _load_row(x[step], loaded, packed, scratch)
                 loaded += 1
-            first = top % slots
-            for tile in range(len(changed)):
-                if changed[tile] <= top - stride:
-                    continue
-                for vector in range(vectors):
-                    a = b = c = d = load(bias, vector * LANES, LANES)
-                    slot = first
-                    for down in range(size):
-                        at = slot * pitch + tile * _TILE * advance
-                        for pair in range(pairs):
-                            w = load(
-                                weights, ((vector * size + down) * pairs + pair) * _PAIRS, _PAIRS
-                            )
-                            a += dot_pair(recent, at + 2 * pair, w)
-                            b += dot_pair(recent, at + 2 * pair + advance, w)
-                            c += dot_pair(recent, at + 2 * pair + 2 * advance, w)
-                            d += dot_pair(recent, at + 2 * pair + 3 * advance, w)
-                        slot = slot + 1 if slot < size else 0
-                    at = tile * _TILE * gives + vector * LANES
-                    count = min(gives - vector * LANES, LANES)
-                    _finish(a, shift, floor, table, line, at, count)
-                    _finish(b, shift, floor, table, line, at + gives, count)
-                    _finish(c, shift, floor, table, line, at + 2 * gives, count)
-                    _finish(d, shift, floor, table, line, at + 3 * gives, count)
-            _copy(line, 0, y, (step * rows + row) * columns * channels, columns * channels)
+            first_slot = top % len(scratch.recent)
+            for tile in range(len(scratch.changed)):
+                if scratch.changed[tile] > top - packed.stride:
+                    _compute_tile(tile, first_slot, packed, scratch)
+            _copy(scratch.line, y[step, row], 0, y[step, row].size)
 
 
 @inlined
-def _finish(total, shift, floor, table, line, at, count):
-    y = max(min(total >> shift, REAL_MAX), floor)
-    if len(table):
-        y = widen(look_up(table, y - REAL_MIN))
-    if count < LANES:
-        y = where(load(_LANE, 0, LANES) > count - 1, widen(load(line, at, LANES)), y)
+def _load_row(x: NDArray, row: int, packed: _Packed, scratch: _Scratch) -> None:
+    """Put a row of the padded input into the ring, and note the tiles for which it is new."""
+    height, width, reads = x.shape
+    slots = len(scratch.recent)
+    new, above = scratch.recent[row % slots], scratch.recent[(row - 1) % slots]
+    if 0 <= row - packed.padding < height:
+        _copy(x[row - packed.padding], new, packed.padding * reads, width * reads)
+    else:
+        for index in range(len(new)):
+            new[index] = 0
+    reach = (_TILE - 1) * packed.advance + 2 * packed.weights.shape[2]
+    for tile in range(len(scratch.changed)):
+        start, differs = tile * _TILE * packed.advance, int(row == 0)
+        for at in range(start, start + reach, PAIRS):
+            differs |= simd.bits(load(new, at, PAIRS) != load(above, at, PAIRS))
+        scratch.changed[tile] = row if differs else scratch.changed[tile]
+
+
+@inlined
+def _compute_tile(tile: int, first_slot: int, packed: _Packed, scratch: _Scratch) -> None:
+    vectors, size, pairs, _, _ = packed.weights.shape
+    advance, outputs = packed.advance, packed.outputs
+    for vector in range(vectors):
+        a = b = c = d = load(packed.bias, vector * LANES, LANES)
+        slot = first_slot
+        for down in range(size):
+            for pair in range(pairs):
+                w = load(packed.weights, ((vector * size + down) * pairs + pair) * PAIRS, PAIRS)
+                at = slot * scratch.recent.shape[1] + tile * _TILE * advance + 2 * pair
+                a += simd.dot_pair(scratch.recent, at, w)
+                b += simd.dot_pair(scratch.recent, at + advance, w)
+                c += simd.dot_pair(scratch.recent, at + 2 * advance, w)
+                d += simd.dot_pair(scratch.recent, at + 3 * advance, w)
+            slot = slot + 1 if slot < size else 0
+        at, used = tile * _TILE * outputs + vector * LANES, outputs - vector * LANES
+        _finish(a, packed, scratch.line, at, used)
+        _finish(b, packed, scratch.line, at + outputs, used)
+        _finish(c, packed, scratch.line, at + 2 * outputs, used)
+        _finish(d, packed, scratch.line, at + 3 * outputs, used)
+
+
+@inlined
+def _finish(total: Vector, packed: _Packed, line: NDArray, at: int, used: int) -> None:
+    y = max(min(total >> packed.shift, REAL_MAX), packed.floor)
+    if len(packed.table):
+        y = simd.widen(simd.look_up(packed.table, y - REAL_MIN))
+    if used < LANES:  # The other lanes fall on the next group.
+        y = simd.where(load(_LANE_NUMBERS, 0, LANES) >= used, simd.widen(load(line, at, LANES)), y)
     store(line, at, y)
+
+
+@inlined
+def _copy(source: NDArray, target: NDArray, at: int, count: int) -> None:
+    whole = count - count % PAIRS
+    for index in range(0, whole, PAIRS):
+        store(target, at + index, load(source, index, PAIRS))
+    for index in range(whole, count):
+        store(target, at + index, load(source, index, 1))

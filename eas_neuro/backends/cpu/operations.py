@@ -23,7 +23,7 @@ def prepare(node: op.Node, graph: op.Graph) -> Callable:
     target = graph.edges[node.name]
     match node:
         case op.Input():
-            return lambda bins: _read_bins(bins, np.empty(target.shape, np.int16))
+            return _read_bins
         case op.BinSum():
             return _sum_bins
         case op.Sampler():
@@ -48,7 +48,8 @@ def prepare(node: op.Node, graph: op.Graph) -> Callable:
     raise NotImplementedError(f"The cpu backend has no {type(node).__name__}.")
 
 
-def _read_bins(bins: NDArray[np.float32], y: NDArray[np.int16]) -> NDArray[np.int16]:
+def _read_bins(bins: NDArray[np.float32]) -> NDArray[np.int16]:
+    y = np.empty(bins.transpose(0, 2, 3, 1).shape, np.int16)
     _to_fixed(bins, y)
     return y
 

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from eas_neuro.backends import Values
 from eas_neuro.backends.cpu.arrays import keep_freed_memory
-from eas_neuro.backends.cpu.operations import prepare
 from eas_neuro.backends.cpu.events import list_events
+from eas_neuro.backends.cpu.operations import prepare
 from eas_neuro.errors import UserError
 from eas_neuro.graph import Graph, Node, Sampler, SpikingConv
 

@@ -1,145 +1,141 @@
 """`graph.Sampler`: its filters, then its neurons, one bin at a time."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from eas_neuro.arithmetic import DECAY_BITS, DECAY_ONE, ONE, REAL_MIN, gate_table
-from eas_neuro.backends.cpu.filters import FilterLayer, saturate
-from eas_neuro.backends.cpu.simd import (
-    LANES,
-    bits,
-    kernel,
-    load,
-    look_up,
-    round_up,
-    store,
-    unzip,
-    where,
-    widen,
-    zeros,
-)
+from eas_neuro.arithmetic import DECAY_BITS, DECAY_ONE, ONE, REAL_MAX, REAL_MIN, gate_table
+from eas_neuro.backends.cpu import simd
+from eas_neuro.backends.cpu.filters import FilterLayer
+from eas_neuro.backends.cpu.simd import LANES, PAIRS, Vector, inlined, kernel, load, round_up, store
 from eas_neuro.graph import Edge, Filter, Sampler
 
-_PAIRS = 2 * LANES
-_SUM, _AVERAGE, _LAST = range(3)
+
+class _Rule(NamedTuple):
+    """A sampler's options, in types that one compiled kernel can take."""
+
+    gates: NDArray[np.int16]
+    gated: bool
+    leak: int
+    threshold: int
+    subtracts: bool
+    reset: int
+    reads_total: bool
+    averages: bool
+    adaptive: bool
+    floor: int
+
+
+class _State(NamedTuple):
+    """An entry for each neuron, padded to whole vectors."""
+
+    potential: NDArray[np.int16]
+    total: NDArray[np.int16]
+    pulse: NDArray[np.int16]  # the last spike, as a real number
+    cleared: NDArray[np.int16]  # the step from which `total` counts
+    written: NDArray[np.int16]
 
 
 class SamplerLayer:
     def __init__(self, node: Sampler, target: Edge) -> None:
         self._node, self._target = node, target
-        self._input_stack, self._spike_stack = (
-            _stack(stack, gated=node.leak is None) for stack in (node.input_stack, node.spike_stack)
+        self._rule = _Rule(
+            gates=gate_table(),
+            gated=node.leak is None,
+            leak=node.leak or 0,
+            threshold=node.threshold,
+            subtracts=node.reset is None,
+            reset=node.reset or 0,
+            reads_total=node.readout != "last",
+            averages=node.readout == "avg",
+            adaptive=node.adaptive,
+            floor=0 if node.rectify else REAL_MIN,
         )
-        silence = np.zeros((1, *target.shape[1:]), np.int16)
-        self._at_rest = _drive(self._spike_stack, silence) if node.spike_stack else None
+        self._input_stack = _stack(node.input_stack, self._rule.gated)
+        self._spike_stack = _stack(node.spike_stack, self._rule.gated)
+        # No spike comes before the first bin, so its feedback is the same in every window.
+        self._first_feedback = (
+            _drive(self._spike_stack, np.zeros(target.shape[1:], np.int16))
+            if node.spike_stack
+            else np.zeros(2 * round_up(target.size), np.int16)
+        )
 
     def __call__(self, bins: NDArray[np.int16]) -> tuple[NDArray[np.int16], NDArray[np.uint8]]:
-        node, size, shape = self._node, self._target.size, self._target.shape[1:]
-        potential, total, pulses = np.zeros((3, round_up(size)), np.int16)
-        since, written = np.zeros((2, round_up(size)), np.uint8)
-        slices = np.zeros((node.slices, round_up(size)), np.int16)
-        spikes = np.empty((len(bins), round_up(size)), np.uint8)
-        feedback = self._at_rest
+        node, neurons, shape = self._node, self._target.size, self._target.shape[1:]
+        state = _State(*np.zeros((len(_State._fields), round_up(neurons)), np.int16))
+        slices = np.zeros((node.slices, round_up(neurons)), np.int16)
+        spikes = np.empty((len(bins), round_up(neurons)), np.uint8)
+        feedback = self._first_feedback
         for step, x in enumerate(bins[::-1]):
-            drive = _drive(self._input_stack, x[None])
-            if feedback is None:
-                feedback = np.zeros_like(drive)
-            elif step and node.spike_stack:
-                feedback = _drive(self._spike_stack, pulses[:size].reshape(1, *shape))
-            _integrate(
-                drive,
-                feedback,
-                gate_table(),
-                -1 if node.leak is None else node.leak,
-                node.threshold,
-                node.reset is None,
-                node.reset or 0,
-                ("sum", "avg", "last").index(node.readout),
-                node.adaptive,
-                step == len(bins) - 1 and (node.flush or not node.adaptive),
-                REAL_MIN * (not node.rectify),
-                step,
-                potential,
-                total,
-                pulses,
-                since,
-                written,
-                spikes[step],
-                slices,
-            )
-        return tuple(
-            np.ascontiguousarray(y[:, :size]).reshape(-1, *shape) for y in (slices, spikes)
+            if step and self._spike_stack:
+                feedback = _drive(self._spike_stack, state.pulse[:neurons].reshape(shape))
+            all_write = step == len(bins) - 1 and (node.flush or not node.adaptive)
+            drive = _drive(self._input_stack, x)
+            _integrate(drive, feedback, self._rule, state, step, all_write, spikes[step], slices)
+        return (
+            np.ascontiguousarray(slices[:, :neurons]).reshape(-1, *shape),
+            np.ascontiguousarray(spikes[:, :neurons]).reshape(-1, *shape),
         )
 
 
-def _stack(stack: tuple[Filter, ...], gated: bool) -> list[FilterLayer]:
-    if not stack:
+def _stack(filters: tuple[Filter, ...], gated: bool) -> list[FilterLayer]:
+    if not filters:
         return []
-    last = stack[-1]
+    *hidden, last = filters
     if gated:  # Put each neuron's gate beside its current.
         order = np.arange(len(last.weights)).reshape(2, -1).T.ravel()
-        last = replace(
-            last, weights=last.weights[order], gain=last.gain[order], bias=last.bias[order]
-        )
-    return [*(FilterLayer(layer, "relu") for layer in stack[:-1]), FilterLayer(last)]
+        last = replace(last, **{k: getattr(last, k)[order] for k in ("weights", "gain", "bias")})
+    return [*(FilterLayer(layer, "relu") for layer in hidden), FilterLayer(last)]
 
 
-def _drive(stack: list[FilterLayer], x: NDArray) -> NDArray:
+def _drive(stack: list[FilterLayer], x: NDArray[np.int16]) -> NDArray[np.int16]:
+    x = x[None]
     for layer in stack:
         x = layer(x)
-    spare = -x.size % _PAIRS
-    return np.pad(x.ravel(), (0, spare)) if spare else x.ravel()
+    return np.pad(x.ravel(), (0, -x.size % PAIRS)) if x.size % PAIRS else x.ravel()
 
 
 @kernel
 def _integrate(
-    drive,
-    feedback,
-    gates,
-    leak,
-    threshold,
-    subtracts,
-    reset,
-    readout,
-    adaptive,
-    all_write,
-    floor,
-    step,
-    potentials,
-    totals,
-    pulses,
-    since,
-    written,
-    spikes,
-    slices,
-):
-    for at in range(0, len(potentials), LANES):
-        if leak < 0:
-            gate, current = unzip(
-                saturate(widen(load(drive, 2 * at, _PAIRS)) + load(feedback, 2 * at, _PAIRS))
-            )
-            gate = widen(look_up(gates, gate - REAL_MIN))
+    drive: NDArray, feedback: NDArray, rule: _Rule, state: _State,
+    step: int, all_write: bool, spikes: NDArray, slices: NDArray,
+) -> None:  # fmt: skip
+    zero = simd.zeros(np.int32, LANES)
+    for at in range(0, len(spikes), LANES):
+        if rule.gated:
+            both = simd.widen(load(drive, 2 * at, PAIRS)) + load(feedback, 2 * at, PAIRS)
+            gate, current = simd.unzip(_saturate(both))
+            gate = simd.widen(simd.look_up(rule.gates, gate - REAL_MIN))
         else:
-            gate = zeros(np.int32, LANES) + leak
-            current = saturate(widen(load(drive, at, LANES)) + load(feedback, at, LANES))
-        kept = (gate * load(potentials, at, LANES) + DECAY_ONE // 2) >> DECAY_BITS
-        potential = saturate(kept + current)
-        spike = potential > threshold
-        store(totals, at, saturate(potential + load(totals, at, LANES)))
-        after = potential - threshold if subtracts else zeros(np.int32, LANES) + reset
-        store(potentials, at, where(spike, after, potential))
+            gate = zero + rule.leak
+            current = _saturate(simd.widen(load(drive, at, LANES)) + load(feedback, at, LANES))
+        kept = (gate * load(state.potential, at, LANES) + DECAY_ONE // 2) >> DECAY_BITS
+        potential = _saturate(kept + current)
+        spike = potential > rule.threshold
+        after = potential - rule.threshold if rule.subtracts else zero + rule.reset
+        store(state.total, at, _saturate(potential + load(state.total, at, LANES)))
+        store(state.potential, at, simd.where(spike, after, potential))
+        store(state.pulse, at, simd.widen(spike) * ONE)
         store(spikes, at, spike)
-        store(pulses, at, widen(spike) * ONE)
-        if not (all_write or (adaptive and bits(spike))):
-            continue
-        for neuron in range(at, at + LANES):
-            if all_write or spikes[neuron]:
-                reading = potentials[neuron] if readout == _LAST else totals[neuron]
-                if readout == _AVERAGE:
-                    reading //= step + 1 - since[neuron]
-                if written[neuron] < len(slices):
-                    slices[written[neuron], neuron] = max(reading, floor)
-                written[neuron] += 1
-                totals[neuron], since[neuron] = 0, step + 1
+        if all_write or (rule.adaptive and simd.bits(spike)):
+            for neuron in range(at, at + LANES):
+                if all_write or spikes[neuron]:
+                    _write(neuron, rule, state, step, slices)
+
+
+@inlined
+def _write(neuron: int, rule: _Rule, state: _State, step: int, slices: NDArray) -> None:
+    reading = state.total[neuron] if rule.reads_total else state.potential[neuron]
+    if rule.averages:
+        reading //= step + 1 - state.cleared[neuron]
+    if state.written[neuron] < len(slices):
+        slices[state.written[neuron], neuron] = max(reading, rule.floor)
+    state.written[neuron] += 1
+    state.total[neuron], state.cleared[neuron] = 0, step + 1
+
+
+@inlined
+def _saturate(x: Vector) -> Vector:
+    return max(min(x, REAL_MAX), REAL_MIN)

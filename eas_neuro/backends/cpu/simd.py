@@ -2,11 +2,11 @@
 
 They are LLVM's own vector types. LLVM cuts them to the machine's width and picks the instructions,
 so nothing here names a CPU. Operators work lane by lane, keep the left side's type and wrap on
-overflow. A scalar on the right is repeated in every lane. An index counts the entries of a
-C-contiguous array, whatever its shape, and is not checked.
+overflow; `>>`, `min` and `max` are signed. A scalar on the right is repeated in every lane.
+An index counts the entries of a C-contiguous array, whatever its shape, and is not checked.
 
-Numba renews a cached kernel only when the kernel's own file changes. After editing this file,
-delete the `__pycache__` beside it.
+Numba renews a cached kernel only when the kernel's own file changes. After editing anything that
+a kernel takes from another file, delete the `__pycache__` here.
 """
 
 import operator
@@ -15,27 +15,23 @@ from typing import Any
 
 import numba
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core.typing.templates import AttributeTemplate
-from numba.extending import (
-    infer_getattr,
-    lower_getattr,
-    intrinsic,
-    lower_builtin,
-    models,
-    register_model,
-    type_callable,
-)
 
-# As int32, one AVX-512 register, two of AVX2 or four of Neon.
+# As int32, one register of AVX-512, two of AVX2 or four of Neon. As int16, PAIRS take the same.
 LANES = 16
+PAIRS = 2 * LANES
 
-_OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+# Without Numba's runtime there is no counting of references, and no allocation.
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 _INT32 = ir.IntType(32)
+
+# Calls to these are compiled as the LLVM code that they emit, with their arguments' types known.
+_intrinsic: Callable[[Callable], Callable] = extending.intrinsic(prefer_literal=True)
 
 
 def kernel(function: Callable) -> Callable:
-    """Compile at the first call. A kernel frees the GIL, starts no thread and allocates nothing."""
+    """Compile at the first call. A kernel frees the GIL and starts no thread, so forks are safe."""
     try:
         return numba.njit(function, nogil=True, cache=True, **_OPTIONS)
     except RuntimeError:  # Neither the install nor the user's cache folder can be written.
@@ -48,32 +44,36 @@ def inlined(function: Callable) -> Callable:
 
 
 def round_up(count: int, unit: int = LANES) -> int:
-    return -(-count // unit) * unit
+    return count + -count % unit
 
 
-class Vector(types.Type):
+class _VectorType(types.Type):
     def __init__(self, dtype: Any, lanes: int) -> None:
         self.dtype, self.lanes = dtype, lanes
         self.llvm = ir.VectorType(ir.IntType(getattr(dtype, "bitwidth", 1)), lanes)
         super().__init__(f"{dtype}x{lanes}")
 
 
-@register_model(Vector)
-class _InRegisters(models.PrimitiveModel):
-    def __init__(self, manager: Any, vector: Vector) -> None:
+# A vector exists only inside a kernel, so Python has no class for it. `.lanes` is a constant there.
+Vector = Any
+
+
+@extending.register_model(_VectorType)
+class _InRegisters(extending.models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: _VectorType) -> None:
         super().__init__(manager, vector, vector.llvm)
 
 
-@infer_getattr
+@extending.infer_getattr
 class _Attributes(AttributeTemplate):
-    key = Vector
+    key = _VectorType
 
-    def resolve_lanes(self, vector: Vector) -> Any:
+    def resolve_lanes(self, vector: _VectorType) -> Any:
         return types.literal(vector.lanes)
 
 
-@lower_getattr(Vector, "lanes")
-def _lanes(context: Any, _: Any, vector: Vector, __: Any) -> Any:
+@extending.lower_getattr(_VectorType, "lanes")
+def _lanes(context: Any, _: Any, vector: _VectorType, __: Any) -> Any:
     return context.get_constant(types.intp, vector.lanes)
 
 
@@ -82,8 +82,8 @@ def _pick(builder: Any, x: Any, lanes: Iterable[int]) -> Any:
     return builder.shuffle_vector(x, x, ir.Constant(ir.VectorType(_INT32, len(order)), order))
 
 
-def _convert(context: Any, builder: Any, x: Any, source: Any, target: Vector) -> Any:
-    if not isinstance(source, Vector):
+def _convert(context: Any, builder: Any, x: Any, source: Any, target: _VectorType) -> Any:
+    if not isinstance(source, _VectorType):
         x = context.cast(builder, x, source, target.dtype)
         first = builder.insert_element(target.llvm(None), x, _INT32(0))
         return _pick(builder, first, [0] * target.lanes)
@@ -100,15 +100,15 @@ def _address(context: Any, builder: Any, signature: Any, arguments: Any, target:
     return builder.bitcast(builder.gep(data, [index], inbounds=True), target.as_pointer())
 
 
-@intrinsic(prefer_literal=True)
+@_intrinsic
 def zeros(_: Any, dtype: Any, lanes: Any) -> Any:
-    result = Vector(dtype.instance_type, lanes.literal_value)
+    result = _VectorType(dtype.instance_type, lanes.literal_value)
     return result(dtype, lanes), lambda *_: result.llvm(None)
 
 
-@intrinsic(prefer_literal=True)
+@_intrinsic
 def load(_: Any, array: Any, index: Any, lanes: Any) -> Any:
-    result = Vector(array.dtype, lanes.literal_value)
+    result = _VectorType(array.dtype, lanes.literal_value)
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.load(_address(context, builder, signature, arguments, result.llvm), align=1)
@@ -116,10 +116,10 @@ def load(_: Any, array: Any, index: Any, lanes: Any) -> Any:
     return result(array, index, lanes), emit
 
 
-@intrinsic
+@_intrinsic
 def store(_: Any, array: Any, index: Any, x: Any) -> Any:
     """Write the lanes, converted to the array's type."""
-    stored = Vector(array.dtype, x.lanes)
+    stored = _VectorType(array.dtype, x.lanes)
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         address = _address(context, builder, signature, arguments, stored.llvm)
@@ -128,16 +128,16 @@ def store(_: Any, array: Any, index: Any, x: Any) -> Any:
     return types.none(array, index, x), emit
 
 
-@intrinsic
+@_intrinsic
 def widen(_: Any, x: Any) -> Any:
     """The same numbers as int32."""
-    result = Vector(types.int32, x.lanes)
+    result = _VectorType(types.int32, x.lanes)
     return result(x), lambda context, builder, _, xs: _convert(context, builder, xs[0], x, result)
 
 
-@intrinsic
+@_intrinsic
 def where(_: Any, mask: Any, chosen: Any, other: Any) -> Any:
-    result = chosen if isinstance(chosen, Vector) else other
+    result = chosen if isinstance(chosen, _VectorType) else other
 
     def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
         first = _convert(context, builder, arguments[1], chosen, result)
@@ -147,7 +147,7 @@ def where(_: Any, mask: Any, chosen: Any, other: Any) -> Any:
     return result(mask, chosen, other), emit
 
 
-@intrinsic
+@_intrinsic
 def bits(_: Any, mask: Any) -> Any:
     """An integer whose bit i is lane i of a comparison."""
 
@@ -157,10 +157,10 @@ def bits(_: Any, mask: Any) -> Any:
     return types.int64(mask), emit
 
 
-@intrinsic
+@_intrinsic
 def unzip(_: Any, x: Any) -> Any:
     """The even lanes and the odd lanes."""
-    result = types.UniTuple(Vector(x.dtype, x.lanes // 2), 2)
+    result = types.UniTuple(_VectorType(x.dtype, x.lanes // 2), 2)
 
     def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
         halves = [_pick(builder, arguments[0], range(first, x.lanes, 2)) for first in (0, 1)]
@@ -169,9 +169,9 @@ def unzip(_: Any, x: Any) -> Any:
     return result(x), emit
 
 
-@intrinsic
+@_intrinsic
 def look_up(_: Any, table: Any, indices: Any) -> Any:
-    result = Vector(table.dtype, indices.lanes)
+    result = _VectorType(table.dtype, indices.lanes)
 
     def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
         data, y = context.make_array(table)(context, builder, arguments[0]).data, result.llvm(None)
@@ -183,13 +183,16 @@ def look_up(_: Any, table: Any, indices: Any) -> Any:
     return result(table, indices), emit
 
 
-@intrinsic
+@_intrinsic
 def dot_pair(_: Any, array: Any, index: Any, weights: Any) -> Any:
-    """Lane i is array[index] * weights[2i] + array[index + 1] * weights[2i + 1], from int16 to int32.
+    """Lane i is array[index] * weights[2i] + array[index + 1] * weights[2i + 1].
 
-    On x86 this is one instruction, which does twice the work of a float multiply-add.
+    It takes int16 and gives int32. On x86 it is one instruction, worth two float multiply-adds.
     """
-    result, wide = Vector(types.int32, weights.lanes // 2), Vector(types.int32, weights.lanes)
+    result, wide = (
+        _VectorType(types.int32, weights.lanes // 2),
+        _VectorType(types.int32, weights.lanes),
+    )
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         pair = builder.load(_address(context, builder, signature, arguments, _INT32), align=1)
@@ -203,33 +206,43 @@ def dot_pair(_: Any, array: Any, index: Any, weights: Any) -> Any:
 def _define(function: Callable, emit: Callable, compares: bool = False) -> None:
     """Let `function` take a vector, and then a vector or an integer."""
 
-    @type_callable(function)
+    @extending.type_callable(function)
     def _type(_: Any) -> Callable:
-        def result(left: Any, right: Any) -> Vector | None:
-            if not isinstance(left, Vector):
+        def result(left: Any, right: Any) -> _VectorType | None:
+            if not isinstance(left, _VectorType):
                 return None
-            return Vector(types.boolean, left.lanes) if compares else left
+            return _VectorType(types.boolean, left.lanes) if compares else left
 
         return result
 
-    @lower_builtin(function, Vector, Vector)
-    @lower_builtin(function, Vector, types.Integer)
+    @extending.lower_builtin(function, _VectorType, _VectorType)
+    @extending.lower_builtin(function, _VectorType, types.Integer)
     def _lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         left, right = signature.args
-        return emit(builder, arguments[0], _convert(context, builder, arguments[1], right, left))
+        y = _convert(context, builder, arguments[1], right, left)
+        return emit(builder, arguments[0], y, left) if compares else emit(builder, arguments[0], y)
 
 
-for _function, _emit in {
-    operator.add: ir.IRBuilder.add,
-    operator.iadd: ir.IRBuilder.add,
-    operator.sub: ir.IRBuilder.sub,
-    operator.mul: ir.IRBuilder.mul,
-    operator.and_: ir.IRBuilder.and_,
-    operator.lshift: ir.IRBuilder.shl,
-    operator.rshift: ir.IRBuilder.ashr,
-}.items():
-    _define(_function, _emit)
-_define(operator.gt, lambda builder, x, y: builder.icmp_signed(">", x, y), compares=True)
-_define(operator.ne, lambda builder, x, y: builder.icmp_signed("!=", x, y), compares=True)
-_define(min, lambda builder, x, y: builder.select(builder.icmp_signed("<", x, y), x, y))
-_define(max, lambda builder, x, y: builder.select(builder.icmp_signed(">", x, y), x, y))
+def _comparison(symbol: str) -> Callable:
+    def emit(builder: Any, x: Any, y: Any, kind: _VectorType) -> Any:
+        return (builder.icmp_signed if kind.dtype.signed else builder.icmp_unsigned)(symbol, x, y)
+
+    return emit
+
+
+def _choice(symbol: str) -> Callable:
+    return lambda builder, x, y: builder.select(builder.icmp_signed(symbol, x, y), x, y)
+
+
+_define(operator.add, ir.IRBuilder.add)
+_define(operator.iadd, ir.IRBuilder.add)
+_define(operator.sub, ir.IRBuilder.sub)
+_define(operator.mul, ir.IRBuilder.mul)
+_define(operator.and_, ir.IRBuilder.and_)
+_define(operator.lshift, ir.IRBuilder.shl)
+_define(operator.rshift, ir.IRBuilder.ashr)
+_define(operator.gt, _comparison(">"), compares=True)
+_define(operator.ge, _comparison(">="), compares=True)
+_define(operator.ne, _comparison("!="), compares=True)
+_define(min, _choice("<"))
+_define(max, _choice(">"))

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from eas_neuro.backends.cpu.arrays import aligned, crop_channels
 from eas_neuro.backends.cpu.events import Events
-from eas_neuro.backends.cpu.neurons import fire, pack_neurons
+from eas_neuro.backends.cpu.neurons import PackedNeurons, fire, pack_neurons
 from eas_neuro.backends.cpu.simd import LANES, Vector, inlined, kernel, load, round_up, store, zeros
 from eas_neuro.graph import Edge, SpikingConv
 
@@ -22,7 +22,7 @@ _SAFE_SUM = 256
 class SpikingLayer:
     def __init__(self, node: SpikingConv, target: Edge) -> None:
         self._node, self._target = node, target
-        self._constants = pack_neurons(node.neurons)
+        self._neurons = pack_neurons(node.neurons)
         channels, size, _, reads = node.weights.shape
         padded = round_up(channels, 2 * _NARROW)
         words = _NARROW if padded % (2 * _WIDE) else _WIDE
@@ -35,21 +35,15 @@ class SpikingLayer:
         steps, height, width, channels = self._target.shape
         spikes = np.empty((steps, height, width, round_up(channels)), np.uint8)
         currents = np.empty((steps, 2 * self._weights.shape[-1]), np.int32)
-        decay = self._node.neurons.decay
-        _run(x, self._weights, self._node.stride, self._constants, decay, currents, spikes)
+        _run(x, self._weights, self._node.stride, self._neurons, currents, spikes)
         return crop_channels(spikes, channels)
 
 
 @kernel
 def _run(
-    x: Events,
-    weights: NDArray,
-    stride: int,
-    constants: NDArray,
-    decay: int,
-    currents: NDArray,
-    spikes: NDArray,
-) -> None:
+    x: Events, weights: NDArray, stride: int,
+    neurons: PackedNeurons, currents: NDArray, spikes: NDArray,
+) -> None:  # fmt: skip
     """`weights` is [blocks, rows, columns, in, words]. One block at a time stays in the cache."""
     blocks, size, _, _, words = weights.shape
     _, rows, columns, channels = spikes.shape
@@ -62,18 +56,9 @@ def _run(
                     _sum(x, weights[block], top, left, zeros(np.int16, _WIDE), currents)
                 else:
                     _sum(x, weights[block], top, left, zeros(np.int16, _NARROW), currents)
-                for channel in range(first, min(first + 2 * words, channels), LANES):
-                    target = (row * columns + column) * channels + channel
-                    fire(
-                        currents,
-                        channel - first,
-                        2 * words,
-                        constants,
-                        decay,
-                        channel,
-                        spikes,
-                        target,
-                    )
+                pixel = row * columns + column
+                for lane in range(0, min(2 * words, channels - first), LANES):
+                    fire(neurons, currents, lane, 2 * words, spikes, pixel, first + lane)
 
 
 @inlined
@@ -85,7 +70,8 @@ def _sum(x: Events, weights: NDArray, top: int, left: int, zero: Vector, current
         words = highs = zero
         count, flushed = 0, False
         for down in range(max(-top, 0), min(x.height - top, size)):
-            # The pixels under one row of the kernel have their events side by side.
+            # The pixels under one row of the kernel have their events side by side. An unsigned
+            # index spares Numba's test for a negative one.
             pixel = (step * x.height + top + down) * x.width
             start = x.starts[np.uint64(pixel + max(left, 0))]
             stop = x.starts[np.uint64(pixel + min(left + size, x.width))]
@@ -93,9 +79,8 @@ def _sum(x: Events, weights: NDArray, top: int, left: int, zero: Vector, current
             while True:
                 end = min(stop, start + _SAFE_SUM - count)
                 for index in range(start, end):
-                    row = load(
-                        weights, (origin + x.events[np.uint64(index)]) * zero.lanes, zero.lanes
-                    )
+                    event = x.events[np.uint64(index)]
+                    row = load(weights, (origin + event) * zero.lanes, zero.lanes)
                     words += row
                     highs += row >> 8
                 start, count = end, count + end - start
