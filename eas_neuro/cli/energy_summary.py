@@ -22,7 +22,7 @@ def print_profile(
         say(f"\n{text.NEUROBENCH_SCOPE}:")
         print_table(*text.neurobench_table(profile))
     if profile.measured:
-        say(f"{profile.measured}\n")
+        say(f"Measured on the chip: {profile.measured}\n")
     print_verdicts(profile, synthetic)
 
 

@@ -69,37 +69,46 @@ def _parts(graph: op.Graph, value: str) -> Iterator[str]:
 
 
 class _Probe:
-    """One value, and the readers that take its channels from a given place among theirs."""
+    """One value, and the readers that take its channels from a given place among theirs.
+
+    Plane 0 of its tables is for values, and plane 1 for whether they are non-zero.
+    """
 
     def __init__(self, edge: op.Edge, uses: list[tuple[Reader, int]]) -> None:
         self.readers = [reader for reader, _ in uses]
-        self.sums_spikes = edge.peak > 1
         rows, self.row_kinds = self._kinds(edge.height)
         columns, self.column_kinds = self._kinds(edge.width)
-        self.fan_out = np.zeros((len(uses), 2, len(rows), len(columns), edge.channels))
-        for fan_out, (reader, first) in zip(self.fan_out, uses, strict=True):
+        # For plain spikes, the two planes would be the same.
+        planes = 2 if edge.peak > 1 else 1
+        self.by_row = np.empty((planes, len(rows), edge.width * edge.channels), np.uint32)
+        self.by_kind = np.empty((planes, len(rows), len(columns), edge.channels))
+        # The last table is all ones, and so gives the value's own totals.
+        tables = np.ones((len(uses) + 1, 2, *self.by_kind.shape[1:]))
+        for table, (reader, first) in zip(tables, uses, strict=False):
             shape = reader.convolution
             targets = np.full((2, shape.kernel, shape.kernel, edge.channels), shape.out_channels)
             if reader.weights is not None:
                 targets[1] = np.count_nonzero(reader.weights[..., first:][..., : edge.channels], 0)
             down, across = shape.taps(edge.height)[rows], shape.taps(edge.width)[columns]
-            fan_out[:] = np.einsum("ri,cj,nijk->nrck", down, across, targets)
+            table[:] = np.einsum("ri,cj,nijk->nrck", down, across, targets)
+        self.tables = tables.reshape(len(tables), 2, -1)
+        self.reached = np.empty((len(tables), 2))
 
     def _kinds(self, side: int) -> tuple[NDArray, NDArray]:
         """One position of each kind, and the kind of each position."""
-        taps = np.hstack([np.zeros((side, 1)), *(r.convolution.taps(side) for r in self.readers)])
-        _, examples, kinds = np.unique(taps, axis=0, return_index=True, return_inverse=True)
-        return examples, kinds.ravel()
+        taps = np.hstack(
+            [np.ones((side, 1), bool), *(r.convolution.taps(side) for r in self.readers)]
+        )
+        patterns = taps.view(f"V{taps.shape[1]}").ravel()
+        return np.unique(patterns, return_index=True, return_inverse=True)[1:]
 
     def measure(self, x: NDArray, traffic: Mapping[Reader, Traffic]) -> float:
         """Add to each reader's traffic, and give the value's sum."""
-        lines = np.ascontiguousarray(x, np.uint8).reshape(
-            len(x), x.shape[1], x.shape[2] * x.shape[3]
-        )
-        total, non_zero, reached = _tally(
-            lines, self.row_kinds, self.column_kinds, self.fan_out, self.sums_spikes
-        )
-        for reader, (additions, effective) in zip(self.readers, reached.tolist(), strict=True):
+        lines = x.reshape(-1, self.by_row.shape[2])
+        scratch = self.by_row, self.by_kind, self.reached
+        _tally(lines, self.row_kinds, self.column_kinds, self.tables, *scratch)
+        *by_reader, (total, non_zero) = self.reached.tolist()
+        for reader, (additions, effective) in zip(self.readers, by_reader, strict=True):
             received = traffic[reader]
             received.additions += additions
             received.effective += effective
@@ -109,30 +118,40 @@ class _Probe:
 
 @njit(nogil=True, cache=True, fastmath=True)
 def _tally(
-    lines: NDArray, row_kinds: NDArray, column_kinds: NDArray, fan_out: NDArray, sums_spikes: bool
-) -> tuple[float, float, NDArray]:
-    """Plane 0 sums values, and plane 1 counts non-zero ones. For plain spikes they agree."""
-    readers, _, row_count, column_count, channels = fan_out.shape
-    planes = 2 if sums_spikes else 1
+    lines: NDArray,
+    row_kinds: NDArray,
+    column_kinds: NDArray,
+    tables: NDArray,
+    by_row: NDArray,
+    by_kind: NDArray,
+    reached: NDArray,
+) -> None:
+    """Sums are whole numbers below 2**53, so their order cannot change them."""
+    planes, kinds_of_row, _, channels = by_kind.shape
     # Adding whole rows keeps the vectors full, however few the channels.
-    by_row = np.zeros((planes, row_count, lines.shape[2]), np.uint32)
-    for step in range(lines.shape[0]):
-        for row, kind in enumerate(row_kinds):
-            line, sums, active = lines[step, row], by_row[0, kind], by_row[-1, kind]
+    by_row.fill(0)
+    for index in range(len(lines)):
+        line, kind = lines[index], row_kinds[index % len(row_kinds)]
+        sums, active = by_row[0, kind], by_row[-1, kind]
+        for at in range(len(line)):
+            sums[at] += line[at]
+        if planes == 2:
             for at in range(len(line)):
-                sums[at] += line[at]
-            if sums_spikes:
-                for at in range(len(line)):
-                    active[at] += line[at] != 0
+                active[at] += line[at] != 0
 
-    by_kind = np.zeros((planes, row_count, column_count, channels))
-    for plane, row in np.ndindex(planes, row_count):
-        for column, kind in enumerate(column_kinds):
-            pixel, totals = by_row[plane, row, column * channels :], by_kind[plane, row, kind]
-            for channel in range(channels):
-                totals[channel] += pixel[channel]
+    by_kind.fill(0)
+    for plane in range(planes):
+        for kind in range(kinds_of_row):
+            for column in range(len(column_kinds)):
+                pixel = by_row[plane, kind][column * channels :]
+                totals = by_kind[plane, kind, column_kinds[column]]
+                for channel in range(channels):
+                    totals[channel] += pixel[channel]
 
-    reached = np.empty((readers, 2))
-    for reader, plane in np.ndindex(readers, 2):
-        reached[reader, plane] = (fan_out[reader, plane] * by_kind[plane % planes]).sum()
-    return by_kind[0].sum(), by_kind[-1].sum(), reached
+    for plane in range(2):
+        totals = by_kind[plane % planes].ravel()
+        for reader in range(len(tables)):
+            table, product = tables[reader, plane], 0.0
+            for at in range(len(totals)):
+                product += table[at] * totals[at]
+            reached[reader, plane] = product

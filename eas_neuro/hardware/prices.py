@@ -14,7 +14,7 @@ class _Strict(BaseModel):
 
 
 class Price(_Strict):
-    pj: float = Field(ge=0, le=1e9)
+    pj: float = Field(ge=0, le=1e9, strict=True)
     source: str = Field(min_length=1)
 
 
@@ -44,7 +44,7 @@ class Prices(_Strict):
     def _check_complete(self) -> "Prices":
         if self.extends is None and not (self.ac and self.mac):
             raise ValueError('it needs [ac] and [mac], or a line such as extends = "paper"')
-        if self.extends not in (None, *names()):
+        if self.extends is not None and self.extends.lower() not in names():
             raise ValueError(f"extends must be one of {', '.join(names())}, not '{self.extends}'")
         if self.mac and not self.mac.pj:
             raise ValueError("a MAC cannot be free: the ANN would cost nothing")

@@ -132,9 +132,9 @@ def ratio(estimate: Estimate) -> str:
 def break_even(estimate: Estimate) -> str:
     rate = estimate.break_even_rate
     if rate is None:
-        return "No spike added to it."
+        return "It does not depend on firing."
     if rate == 0:
-        return "Spiking pays at no firing rate."
+        return "It costs more at any firing rate."
     if rate >= 1:
         return "Spiking pays at any firing rate."
     return f"Spiking pays below {percent(rate)} firing."

@@ -9,8 +9,7 @@ from PIL import Image
 
 from eas_neuro.arithmetic import ONE
 from eas_neuro.events import Frame, letterbox_scale
-from eas_neuro.report import CONFIDENT
-from eas_neuro.report.picture import draw
+from eas_neuro.report.picture import confident, draw
 from eas_neuro.report.sampling import SamplerTally
 from eas_neuro.runtime.detector import Detector, Result
 from eas_neuro.runtime.models import Model
@@ -76,7 +75,7 @@ def _snapshot(result: Result, model: Model) -> Snapshot:
     return Snapshot(
         frame.time,
         draw(result, model.settings.labels),
-        result.boxes[result.boxes["class_confidence"] >= CONFIDENT],
+        confident(result.boxes),
         counts=summed(frame.bins().transpose(0, 2, 3, 1)),
         sampled=summed(result.values[sampler.name]) / ONE if sampler else None,
         firings=summed(result.values[sampler.spikes_name]) if sampler else None,

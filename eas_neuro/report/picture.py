@@ -35,25 +35,36 @@ def draw(result: Result, labels: Sequence[str]) -> Image.Image:
     size = picture_size(frame.sensor)
     resampling = Image.Resampling.NEAREST if size[0] >= events.width else Image.Resampling.BOX
     image = events.convert("RGB").resize(size, resampling)
-    pen, font = ImageDraw.Draw(image), _font(max(max(size) // 42, 12))
+    _draw_boxes(image, confident(result.boxes), frame.sensor, labels)
+    pen, font = ImageDraw.Draw(image), _font(size)
+    clock = f"{frame.time / 1e6:.3f} s"
+    pen.text((6, size[1] - 4), clock, BOX, font, "ld", stroke_width=2, stroke_fill=BACKGROUND)
+    return image
 
-    def tag(
-        text: str, x: float, bottom: float, ink: tuple[int, ...], paper: tuple[int, ...]
-    ) -> None:
-        width, height = font.getlength(text) + 8, font.size + 6
-        x, y = max(min(x, image.width - width), 0), max(bottom - height, 0)
-        pen.rectangle((x, y, x + width, y + height), paper)
-        pen.text((x + 4, y + height / 2), text, ink, font, anchor="lm")
 
-    confident = result.boxes[result.boxes["class_confidence"] >= CONFIDENT]
-    for box in confident[::-1]:
+def confident(boxes: NDArray) -> NDArray:
+    return boxes[boxes["class_confidence"] >= CONFIDENT]
+
+
+def _draw_boxes(image: Image.Image, boxes: NDArray, sensor: Sensor, labels: Sequence[str]) -> None:
+    """Boxes come best first. A tag that a better box's would cover is left out."""
+    pen, font, size = ImageDraw.Draw(image), _font(image.size), np.array(image.size)
+    tags: list[tuple[NDArray, NDArray, str]] = []
+    for box in boxes:
         corners = np.array([[box["x"], box["y"]], [box["x"] + box["w"], box["y"] + box["h"]]])
-        corners = np.clip(corners * size / frame.sensor, 0, np.subtract(size, 1))
+        corners = np.clip(corners * size / sensor, 0, size - 1)
         pen.rectangle(corners.ravel().tolist(), outline=BOX, width=2)
         name = " ".join(labels[box["class_id"]].split())[:_LONGEST_LABEL]
-        tag(f"{name} · {box['class_confidence']:.0%}", *corners[0].tolist(), BACKGROUND, BOX)
-    tag(f"{frame.time / 1e6:.3f} s", 0, image.height, BOX, BACKGROUND)
-    return image
+        text = f"{name} · {box['class_confidence']:.0%}"
+        extent = np.array([font.getlength(text) + 8, font.size + 4])
+        start = np.clip(corners[0] - (0, extent[1]), 0, np.maximum(size - extent, 0))
+        if not any(
+            (start < end).all() and (other < start + extent).all() for other, end, _ in tags
+        ):
+            tags.append((start, start + extent, text))
+    for start, end, text in tags:
+        pen.rectangle((*start, *end), BOX)
+        pen.text(tuple((start + end) / 2), text, BACKGROUND, font, "mm")
 
 
 def paletted(picture: Image.Image) -> Image.Image:
@@ -89,5 +100,6 @@ def _palette() -> bytes:
 
 
 @cache
-def _font(size: int) -> ImageFont.FreeTypeFont:
-    return ImageFont.truetype(Path(matplotlib.get_data_path(), "fonts/ttf/DejaVuSans.ttf"), size)
+def _font(picture: tuple[int, int]) -> ImageFont.FreeTypeFont:
+    path = Path(matplotlib.get_data_path(), "fonts", "ttf", "DejaVuSans.ttf")
+    return ImageFont.truetype(path, max(picture) // 32)

@@ -6,6 +6,7 @@ import matplotlib
 import matplotlib.style
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.colors import Normalize, PowerNorm
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
@@ -16,7 +17,8 @@ _STYLE = {
     "axes.spines.right": False,
     "svg.hashsalt": "eas-neuro",
 }
-_INCHES = (3.7, 2.9)
+_INCHES = (3.9, 2.6)
+_FRAME = (0.15, 0.18, 0.65, 0.78)
 _BAR_COLOUR = "#0072b2"
 # A hot pixel would otherwise leave the rest of a map dark.
 _BRIGHTEST_QUANTILE = 0.99
@@ -26,18 +28,20 @@ def pixel_map(values: NDArray, unit: str, whole: bool = False) -> bytes:
     """`whole` numbers each get a colour of their own."""
     with matplotlib.style.context(["default", _STYLE]):
         figure, axes = _panel("x (input pixels)", "y (input pixels)")
-        colours, lit = matplotlib.colormaps["cividis"], values[values > 0]
+        colours, lit = matplotlib.colormaps["viridis"], values[values > 0]
         if whole:
-            levels = max(int(values.max()), 1) + 1
-            colours, low, high = colours.resampled(levels), -0.5, levels - 0.5
+            high = max(float(values.max()), 1)
+            colours, scale = colours.resampled(int(high) + 1), Normalize(-0.5, high + 0.5)
         else:
-            low, high = 0, float(np.quantile(lit, _BRIGHTEST_QUANTILE)) if len(lit) else 1
-        image = axes.imshow(values, colours, vmin=low, vmax=high, interpolation="none")
+            # The square root lets single events show beside objects.
+            high = float(np.quantile(lit, _BRIGHTEST_QUANTILE)) if len(lit) else 1
+            scale = PowerNorm(0.5, 0, high)
+        image = axes.imshow(values, colours, scale, interpolation="none")
         figure.colorbar(
             image,
             cax=axes.inset_axes((1.04, 0, 0.05, 1)),
             label=unit,
-            ticks=MaxNLocator(5, integer=whole),
+            ticks=MaxNLocator(5, integer=whole, steps=(1, 2, 5, 10)),
             extend="max" if values.max() > high else "neither",
         )
         return _svg(figure)
@@ -55,8 +59,8 @@ def histogram(counts: NDArray, label: str) -> bytes:
 
 
 def _panel(across: str, up: str) -> tuple[Figure, Axes]:
-    figure = Figure(_INCHES, layout="constrained")
-    return figure, figure.add_subplot(xlabel=across, ylabel=up)
+    figure = Figure(_INCHES)
+    return figure, figure.add_axes(_FRAME, xlabel=across, ylabel=up)
 
 
 def _svg(figure: Figure) -> bytes:

@@ -1,5 +1,6 @@
 """A clip of boxes over events, written frame by frame."""
 
+import struct
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from os import PathLike
@@ -20,6 +21,7 @@ Write = Callable[[Image.Image], object]
 # A clip plays in real time within these bounds. Browsers slow down any GIF that is faster.
 _SHORTEST_FRAME_MS, _LONGEST_FRAME_MS = 20, 1000
 _QUALITY = 22
+_BOX_HEADER = struct.Struct(">I4sQ")
 
 
 @contextmanager
@@ -63,6 +65,18 @@ def _mp4(path: Path, first: Image.Image, frame_ms: float) -> Iterator[Write]:
         yield lambda image: call(encoder.write, np.array(image.convert("RGBA")))
     finally:
         call(encoder.__exit__, None, None, None)
+    _check_whole(path)
+
+
+def _check_whole(path: Path) -> None:
+    """faery ignores a failure of its last write. An MP4 of its making ends with the `moov` box."""
+    end, kind = 0, b""
+    with path.open("rb") as file:
+        while len(header := file.read(_BOX_HEADER.size)) == _BOX_HEADER.size:
+            size, kind, long_size = _BOX_HEADER.unpack(header)
+            end = file.seek(end + max(long_size if size == 1 else size, 1))
+    if kind != b"moov" or end != path.stat().st_size:
+        raise OSError("it was cut short, as on a full disk")
 
 
 @contextmanager

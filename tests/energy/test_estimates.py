@@ -1,0 +1,180 @@
+"""Prices, the paper's table, and statistics over windows."""
+
+import json
+import tracemalloc
+
+import numpy as np
+import pytest
+from random_graphs import random_bins, random_graph
+
+from eas_neuro import export
+from eas_neuro.backends.cpu import Program
+from eas_neuro.errors import UserError
+from eas_neuro.events import open_recording
+from eas_neuro.hardware.energy import Ledger
+from eas_neuro.hardware.prices import every_set, load_prices, names
+from eas_neuro.hardware.workload import counted_layers
+from eas_neuro.runtime.profiling import profile, silent_profile, table_settings
+
+# Table 6 of the paper: GMAC of the ANN's backbone, FPN and head and of the SNN's sampler and
+# backbone; GAC of each stage; and the totals in mJ for the SNN and the ANN.
+TABLE = {
+    "s": ((5.2387, 2.6272, 5.0362, 1.6323, 0.7048), (0.02, 2.66, 1.26, 1.79), 15.91, 59.35),
+    "m": ((16.2111, 8.1917, 11.3259, 1.6323, 1.4097), (0.02, 8.49, 3.40, 3.78), 28.10, 164.35),
+}
+
+
+def with_the_papers_acs(silent, acs):
+    return silent.energy_mj + sum(acs) * load_prices("paper").ac.pj
+
+
+@pytest.mark.parametrize("preset", TABLE)
+def test_the_papers_table(preset):
+    macs, acs, energy, ann_energy = TABLE[preset]
+    silent = silent_profile(table_settings(preset, {}))
+    ann = [stage.ann_counts["mac"] / 1e9 for stage in silent.stages]
+    snn = [stage.counts["mac"].mean / 1e9 for stage in silent.stages]
+    assert [round(value, 4) for value in ann + snn] == [0, *macs, 0, 0]
+    assert silent.ann_energy_mj == pytest.approx(ann_energy, abs=0.05)
+    assert with_the_papers_acs(silent, acs) == pytest.approx(energy, abs=0.05)
+
+
+def test_an_ann_head_leaves_a_saving_of_1_58():
+    silent = silent_profile(table_settings("s", {"use_spike": "full_spike"}))
+    energy = with_the_papers_acs(silent, TABLE["s"][1][:3])
+    assert energy == pytest.approx(37.5, abs=0.05)
+    assert silent.ann_energy_mj / energy == pytest.approx(1.58, abs=0.005)
+
+
+@pytest.mark.parametrize(("rounded", "tolerance"), [(True, 0.05), (False, 0.001)])
+def test_the_reference_runs(reference_run, digits, rounded, tolerance):
+    checkpoint = reference_run / "best_ckpt.pth"
+    bundle = export(checkpoint)
+    frames = open_recording(digits / "test" / "test_000_td.dat").frames(bundle.settings, 300)
+    result = profile(bundle if rounded else checkpoint, frames, threads=1)
+    expected = json.loads((reference_run / "expected.json").read_text())["stages"]
+    assert [stage.name for stage in result.stages] == list(expected)
+    for stage in result.stages:
+        assert stage.counts["mac"].mean == expected[stage.name]["mac"]
+        assert stage.counts["ac"].mean == pytest.approx(expected[stage.name]["ac"], rel=tolerance)
+    energy = sum(0.9e-9 * each["ac"] + 4.6e-9 * each["mac"] for each in expected.values())
+    assert result.energy_mj == pytest.approx(energy, rel=0.005)
+    assert (result.neurobench["ConnectionSparsity"] > 0) == rounded
+
+
+@pytest.fixture(scope="module")
+def windows():
+    graph = random_graph(1)
+    program = Program(graph, (), list(graph.edges))
+    rates = (0.3, 0.1, 2.0, 0.6)
+    return graph, [program({"bins": random_bins(graph, 0, rate)}) for rate in rates]
+
+
+def ledger_of(graph, windows, prices="paper"):
+    ledger = Ledger(graph, counted_layers(graph, ()), every_set(prices)[1])
+    for index, values in enumerate(windows):
+        ledger.add(values, time=1000 * index)
+    return ledger
+
+
+def test_each_set_of_prices_by_hand(windows):
+    ledger = ledger_of(*windows)
+    *layers, _, _, _, _, total = ledger.rows()
+    estimates, n = ledger.estimates(), {key: f.mean for key, f in total.counts.items()}
+
+    def with_memory(rows):
+        prices = {"ac": 0.03, "mac": 0.23, "updates": 3.3, "bytes": 1.25}
+        return sum(pj * row.counts[key].mean for row in rows for key, pj in prices.items())
+
+    host = with_memory([row for row in layers if row.place == "host"])
+    chip = 24 * n["chip_weight_ops"] + 33.6 * n["chip_support_ops"]
+    chip += 72.8 * n["chip_updates"] + 69.3 * n["chip_spikes"]
+    assert {name: each.energy_mj.mean * 1e9 for name, each in estimates.items()} == pytest.approx(
+        {
+            "paper": 0.9 * n["ac"] + 4.6 * n["mac"],
+            "int8": 0.03 * n["ac"] + 0.23 * n["mac"],
+            "int8-memory": with_memory([total]),
+            "loihi": chip + host,
+        }
+    )
+    assert estimates["loihi"].chip_mj * 1e9 == pytest.approx(chip)
+    assert estimates["loihi"].host_mj * 1e9 == pytest.approx(host)
+    assert estimates["paper"].chip_mj is None
+    ann = 0.23 * total.ann_counts["mac"] + 1.25 * total.ann_counts["bytes"]
+    assert estimates["loihi"].ann_energy_mj * 1e9 == pytest.approx(ann)
+
+
+def test_mean_spread_and_worst_window(windows):
+    graph, values = windows
+    alone = [ledger_of(graph, [each]).estimates()["loihi"].energy_mj.mean for each in values]
+    together = ledger_of(graph, values).estimates()["loihi"]
+    assert together.energy_mj.std == pytest.approx(np.std(alone)) != 0
+    assert together.energy_mj.mean == pytest.approx(np.mean(alone))
+    assert together.energy_mj.worst == max(alone)
+    assert together.worst_window == np.argmax(alone) > 0
+    assert together.worst_time == 1000 * together.worst_window
+
+
+def test_windows_alike_can_be_counted_at_once(windows):
+    graph, (first, second, *_) = windows
+    one_by_one, at_once = ledger_of(graph, [first, *[second] * 3]), ledger_of(graph, [first])
+    at_once.add(second, 1000, windows=3)
+    got, expected = (each.estimates()["paper"].energy_mj for each in (at_once, one_by_one))
+    assert vars(got) == pytest.approx(vars(expected), rel=1e-9, abs=0)
+    assert at_once.neurobench.metrics() == one_by_one.neurobench.metrics()
+
+
+def test_memory_stays_flat(windows):
+    graph, values = windows
+    ledger = ledger_of(graph, values)
+    tracemalloc.start()
+    for index in range(400):
+        ledger.add(values[index % 4], index)
+    held, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert held < 50_000
+
+
+def test_at_the_break_even_rate_both_cost_the_same():
+    graph = random_graph(2, channels=24)
+    values = Program(graph, (), list(graph.edges))({"bins": random_bins(graph, 0)})
+    ledger = ledger_of(graph, [values])
+    estimate, total = ledger.estimates()["paper"], ledger.rows()[-1]
+    assert estimate.break_even_rate > 0
+    acs = total.counts["ac"].mean * estimate.break_even_rate / total.firing_rate
+    energy = 0.9e-9 * acs + 4.6e-9 * total.counts["mac"].mean
+    assert energy == pytest.approx(estimate.ann_energy_mj)
+    assert ledger.estimates()["loihi"].silent_mj > ledger.estimates()["loihi"].ann_energy_mj
+    assert ledger.estimates()["loihi"].break_even_rate == 0
+
+
+def test_the_default_comes_first():
+    assert names() == ["paper", "int8", "int8-memory", "loihi"]
+
+
+def test_own_prices_can_extend_packaged_ones(tmp_path):
+    path = tmp_path / "dram.toml"
+    path.write_text('title = "DRAM"\nextends = "INT8-memory"\nbyte = {pj = 160, source = "mine"}')
+    prices = load_prices(str(path))
+    assert (prices.title, prices.assumes) == ("DRAM", "")
+    assert prices.host_pj == [0.03, 0.23, 3.3, 0, 160]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("ac = {pj = 1, source = 'a'}", r"needs \[ac\] and \[mac\]"),
+        ("extends = 'papr'", "extends must be one of paper, int8"),
+        ("extends = 'paper'\nac = {pj = 1}", "ac.source is missing"),
+        ("extends = 'paper'\nac = {pj = -1, source = 'a'}", "ac.pj cannot be -1"),
+        ("extends = 'paper'\nac = {pj = nan, source = 'a'}", "ac.pj cannot be nan"),
+        ("extends = 'paper'\nac = {pj = true, source = 'a'}", "ac.pj cannot be True"),
+        ("extends = 'paper'\nmac = {pj = 0, source = 'a'}", "a MAC cannot be free"),
+        ("extends = 'paper'\nbytes = {pj = 1, source = 'a'}", "bytes"),
+        ("extends = 'paper'\nchip.spike = {pj = 1, source = 'a'}", "chip.weight_op is missing"),
+    ],
+)
+def test_faulty_prices_are_refused(tmp_path, text, cause):
+    (path := tmp_path / "own.toml").write_text(f"title = 'Mine'\n{text}")
+    with pytest.raises(UserError, match=cause):
+        load_prices(str(path))

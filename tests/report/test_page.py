@@ -1,0 +1,121 @@
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from playwright.sync_api import sync_playwright
+from small_networks import SENSOR, random_events
+
+from eas_neuro.compiler.lowering import blank_graph
+from eas_neuro.events import Recording
+from eas_neuro.hardware.fit import fit
+from eas_neuro.report.diagram import modules
+from eas_neuro.report.energy_text import number
+from eas_neuro.report.observing import observe
+from eas_neuro.report.page import write_report
+from eas_neuro.report.sampling import SamplerTally
+from eas_neuro.runtime.models import open_model
+from eas_neuro.settings import Settings
+
+FILE_NAME = '<img src="x">{{ 7 * 7 }}&amp;.dat'
+CLASS_NAMES = ("</td><script>document.title = 1</script>", "<b>$\\frac$</b>")
+
+
+@pytest.fixture(scope="module")
+def report(small, tmp_path_factory):
+    model = open_model(small / "model.eas.h5", {"class_names": CLASS_NAMES})
+    path = tmp_path_factory.mktemp("report") / "page.html"
+    recording = Recording.from_events(FILE_NAME, random_events(), SENSOR)
+    return path, model, write_report(path, model, recording, synthetic=True, threads=1)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (program := shutil.which("chromium")):
+        pytest.skip("needs chromium on PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(
+            executable_path=program, args=["--disable-background-networking"]
+        )
+
+
+@pytest.mark.parametrize("width", [1280, 360])
+def test_a_browser_shows_it_with_no_error_and_no_request(browser, report, width):
+    path, model, profile = report
+    page = browser.new_page(viewport={"width": width, "height": 800}, offline=True)
+    requests, errors = [], []
+    page.on("request", lambda request: requests.append(request.url))
+    page.on("console", lambda message: errors.append(message.text))
+    page.on("pageerror", errors.append)
+    page.goto(path.as_uri())
+
+    assert [url for url in requests if not url.startswith("data:")] == [path.as_uri()]
+    assert errors == []
+    assert page.locator("script").count() == 0
+    assert page.evaluate("document.documentElement.scrollWidth") <= width
+    drawn = page.evaluate("[...document.images].map(image => image.naturalWidth)")
+    assert len(drawn) == 6 + 5 and all(drawn)
+    for link in page.locator("nav a").all():
+        assert page.locator(link.get_attribute("href")).is_visible()
+
+    assert FILE_NAME in page.inner_text("h1") and FILE_NAME in page.title()
+    assert ",".join(CLASS_NAMES) in page.inner_text("#settings")
+    assert "synthetic" in page.inner_text("header")
+    assert page.locator("#settings tbody tr").count() == len(Settings.model_fields)
+    assert page.locator("#layers tbody td:first-child").count() == len(profile.layers)
+    assert f"needs {fit(model.graph).cores} cores" in page.inner_text("#fit")
+    cards = page.locator("#energy article").all()
+    for card, estimate in zip(cards, profile.estimates.values(), strict=True):
+        assert f"{number(estimate.energy_mj.mean)} mJ" in card.inner_text()
+        spiking, ann = (
+            sum(part.bounding_box()["width"] for part in bar.locator("i").all())
+            for bar in card.locator(".bar").all()
+        )
+        assert ann / spiking == pytest.approx(estimate.saving, rel=0.02)
+
+
+def test_firing_times_and_intervals():
+    by_neuron = np.array([[1, 1, 0, 1], [0, 0, 0, 1], [0, 0, 0, 0]], np.uint8)
+    tally = SamplerTally(bins=4)
+    tally.add(by_neuron.T.reshape(4, 1, 3, 1), windows=2)
+    assert tally.times.tolist() == [2, 2, 0, 4]
+    assert tally.intervals.tolist() == [4, 2, 0, 2]
+    assert (tally.silent_neurons, tally.neurons) == (2, 6)
+
+
+def test_the_diagram_marks_places_and_skips():
+    settings = Settings(width=0.125, input_size=(64, 96), use_spike="full_spike_v2")
+    column = modules(blank_graph(settings), settings)
+    by_name = {module.name: module for module in column}
+    on_host = [module.name for module in column if module.place == "host"]
+    predictors = [f"predictors {level}" for level in range(3)]
+    assert on_host == ["event bins", "sampler", "stem", "dark2.0", *predictors]
+    assert {column[row].name for row in by_name["C3_p4"].sources} == {"lateral_conv0", "dark4.1"}
+    assert [column[row].name for row in by_name["head 0"].sources] == ["C3_p3"]
+    assert by_name["predictors 2"].shape == (2, 3, 7)
+
+
+def test_snapshots_are_spread_out_and_pass_over_silence(small):
+    model, events = open_model(small / "model.eas.h5"), random_events(seconds=1.2, rate=20_000)
+
+    def snapshots(frames):
+        return observe(model, frames, len(frames), "cpu", "paper", 1).snapshots
+
+    frames = list(Recording.from_events("even", events, SENSOR).frames(model.settings))
+    assert [each.time // 1000 for each in snapshots(frames)] == [150, 350, 550, 750, 950, 1150]
+    events["t"][len(events) // 2 :] += 20_000_000
+    frames = list(Recording.from_events("gap", events, SENSOR).frames(model.settings))
+    assert all(each.counts.any() for each in snapshots(frames))
+    (only,) = snapshots([frame for frame in frames if frame.silent])
+    assert not only.counts.any()
+
+
+def test_the_command_refuses_before_it_runs(cli, small):
+    Path("notes.txt").write_text("mine")
+    for arguments, cause in (
+        (("-o", "notes.txt"), "ends in .html"),
+        (("--board", "kapoho"), "Did you mean 'kapoho-point'"),
+    ):
+        result = cli("report", "-m", small / "model.eas.h5", *arguments)
+        assert result.code == 2 and cause in result.err
+    assert [path.read_text() for path in Path().iterdir()] == ["mine"]
