@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import expit
 
-from eas_neuro.architecture import BATCH_NORM_EPS, SLICES, layers, sampler_module, sampler_stacks
+from eas_neuro.architecture import SLICES, layers, sampler_module, sampler_stacks
 from eas_neuro.compiler.folding import Weights
 from eas_neuro.compiler.onnx_layers import LayerWriter
 from eas_neuro.settings import Settings
@@ -23,11 +23,7 @@ def write_slices(writer: LayerWriter, bins: str) -> str:
         slices = writer.op("ReduceSum", bins, writer.integers(0))
     else:
         slices = _sample(writer, bins)
-    if not settings.norm:
-        return slices
-    keys = ("weight", "bias", "running_mean", "running_var")
-    statistics = (writer.weights[f"{SLICES}.1.{key}"] for key in keys)
-    return writer.op("BatchNormalization", slices, *statistics, epsilon=BATCH_NORM_EPS)
+    return writer.normalize(slices, f"{SLICES}.1") if settings.norm else slices
 
 
 def _stack(writer: LayerWriter, x: str, modules: list[str]) -> str:

@@ -5,7 +5,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from eas_neuro.architecture import Layer
-from eas_neuro.compiler.folding import Weights
+from eas_neuro.compiler.folding import Weights, fold
 from eas_neuro.compiler.onnx_layers import LayerWriter
 from eas_neuro.settings import Settings
 
@@ -25,7 +25,8 @@ class IntegerWriter(LayerWriter):
         super().__init__(weights, settings)
         self._known_patches: dict[tuple[str, int, int], tuple[str, str, str]] = {}
 
-    def convolve(self, x: str, weight: NDArray, bias: NDArray, layer: Layer) -> str:
+    def convolve(self, x: str, layer: Layer) -> str:
+        weight, bias = fold(self.weights, layer)
         if layer.kind == "predict":
             return self._predict(x, weight, bias)
         if (key := (x, layer.kernel, layer.stride)) not in self._known_patches:

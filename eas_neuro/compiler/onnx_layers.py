@@ -4,10 +4,9 @@ import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 
-from eas_neuro.architecture import PREDICTIONS, STRIDES, Layer
-from eas_neuro.compiler.folding import Weights, decay, fold
+from eas_neuro.architecture import BATCH_NORM_EPS, PREDICTIONS, STRIDES, Layer
+from eas_neuro.compiler.folding import Weights, decay
 from eas_neuro.compiler.onnx_writer import Writer
 from eas_neuro.settings import Settings
 
@@ -37,8 +36,21 @@ class LayerWriter(Writer):
         rows = self.op("Concat", *levels, axis=0)
         return self.finish(rows, "rows", (anchors, 5 + self.settings.num_classes))
 
-    def convolve(self, x: str, weight: NDArray, bias: NDArray, layer: Layer) -> str:
-        return self.conv(x, weight, bias, layer.stride)
+    def convolve(self, x: str, layer: Layer) -> str:
+        """The checkpoint's own weights, with the batch norm left for the runtime to fold."""
+        weight = self.weights[layer.weight_key]
+        if layer.kind == "predict":
+            return self.conv(x, weight, self.weights[f"{layer.name}.bias"])
+        if layer.kind == "stem":
+            # SpaceToDepth takes each block's pixels in row order, and the stem in column order.
+            x = self.op("SpaceToDepth", x, blocksize=2)
+            weight = np.concatenate([np.split(weight, 4, 1)[block] for block in (0, 2, 1, 3)], 1)
+        return self.normalize(self.conv(x, weight, stride=layer.stride), f"{layer.name}.bn")
+
+    def normalize(self, x: str, module: str) -> str:
+        keys = ("weight", "bias", "running_mean", "running_var")
+        statistics = (self.weights[f"{module}.{key}"] for key in keys)
+        return self.op("BatchNormalization", x, *statistics, epsilon=BATCH_NORM_EPS)
 
     def _layer(self, layer: Layer, inputs: list[str]) -> str:
         x = inputs[0]
@@ -55,12 +67,7 @@ class LayerWriter(Writer):
                 return self.op("Resize", x, "", np.array([1, 1, 2, 2]), **nearest)
             case "rate":
                 return self.op("ReduceMean", x, axes=[0])
-        weight, bias = fold(self.weights, layer)
-        if layer.kind == "stem":
-            # SpaceToDepth takes each block's pixels in row order, and the stem in column order.
-            x = self.op("SpaceToDepth", x, blocksize=2)
-            weight = np.concatenate([np.split(weight, 4, 1)[block] for block in (0, 2, 1, 3)], 1)
-        return self.convolve(x, weight, bias, layer)
+        return self.convolve(x, layer)
 
     def _activate(self, x: str) -> str:
         match self.settings.act:

@@ -57,10 +57,10 @@ class Writer:
     def cut(self, x: str, axis: int, start: int, stop: int) -> str:
         return self.op("Slice", x, *map(self.integers, (start, stop, axis)))
 
-    def conv(self, x: str, weight: NDArray, bias: NDArray, stride: int = 1) -> str:
+    def conv(self, x: str, weight: NDArray, *bias: NDArray, stride: int = 1) -> str:
         size = weight.shape[-1]
         shape = {"kernel_shape": [size] * 2, "pads": [size // 2] * 4, "strides": [stride] * 2}
-        return self.op("Conv", x, weight, bias, **shape)
+        return self.op("Conv", x, weight, *bias, **shape)
 
     def finish(self, x: str, name: str, shape: Sequence[int]) -> bytes:
         """The model whose one output is `x`, without what `x` does not need."""
