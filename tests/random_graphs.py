@@ -1,4 +1,4 @@
-"""Small seeded graphs that have every kind of node, and in which every layer fires."""
+"""Small seeded graphs that have every kind of node, with constants chosen to make layers fire."""
 
 import numpy as np
 

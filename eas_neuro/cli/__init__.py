@@ -1,7 +1,6 @@
 """The command line. Each command is a thin module that imports its work only when it runs."""
 
 import importlib
-import importlib.util
 import logging
 import signal
 import sys
@@ -22,8 +21,6 @@ app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_
 
 for panel, names in COMMANDS.items():
     for name in names:
-        if not importlib.util.find_spec(f"{__name__}.{name.replace('-', '_')}"):
-            continue
         module = importlib.import_module(f"{__name__}.{name.replace('-', '_')}")
         app.command(name, rich_help_panel=panel)(module.command)
 

@@ -44,9 +44,7 @@ def command(
     scores = score_demo(bundle, backend)
     inputs = Inputs(bundle, model, bundle.sample.recording(), synthetic=True)
     detect(inputs, backend, EVERY_MS, threads=None, output=None, video=clip).print()
-    say(
-        f"mAP {scores.map:.3f} and mAP50 {scores.map50:.3f} on this short simulated clip, by COCO.\n"
-    )
+    say(f"mAP {scores.map:.3f} and mAP50 {scores.map50:.3f} (COCO) on this simulated clip.\n")
 
     say("3. Estimating its energy.\n")
     profile = write_report(page, bundle, inputs.source, synthetic=True, every_ms=EVERY_MS)

@@ -31,7 +31,7 @@ def compile_checkpoint(
         moments = input_moments(settings, map(checkpoint.network.trace, bins))
         # Fine-tuning learned to live with plain rounding at its own width.
         moments = {name: m for name, m in moments.items() if widths(name) != checkpoint.bits}
-    graph = lower(weights, settings, widths, moments)
+    graph = lower(checkpoint.weights_to_round(widths), settings, widths, moments)
     ann = build_ann(weights, settings, graph, chosen.ann_bits)
     name = checkpoint.path.name
     return Bundle(graph, ann, settings, checkpoint.sources, name, checkpoint.sha256, sample)

@@ -14,6 +14,7 @@ from eas_neuro.events import open_split
 from eas_neuro.model import from_module, load_checkpoint
 from eas_neuro.runtime.ann import AnnRunner
 from eas_neuro.runtime.floating import as_graph_values
+from eas_neuro.runtime.verification import float_disagreement
 from eas_neuro.settings import Settings
 
 UNSEEN = [
@@ -38,13 +39,9 @@ def each_node_alone(graph, network, bins):
 
 
 def wrong_share(graph, network, windows):
-    layers, wrong, spikes = set(graph.spiking_layers), 0, 0
-    for bins in windows:
-        for node, exact, rounded in each_node_alone(graph, network, bins):
-            if node in layers:
-                assert exact.any(), f"{node.name} is silent"
-                wrong, spikes = wrong + (exact != rounded).sum(), spikes + exact.sum()
-    return wrong / spikes
+    layers = float_disagreement(graph, network, windows).values()
+    assert all(layer.spikes for layer in layers)
+    return sum(layer.wrong for layer in layers) / sum(layer.spikes for layer in layers)
 
 
 def test_under_one_percent_of_reference_spikes_are_wrong(reference_run, digits):
