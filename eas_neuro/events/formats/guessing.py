@@ -44,12 +44,16 @@ def _could_be(rows: NDArray) -> bool:
 
 def choose_unit(path: Path, given: str | None, column: str, times: NDArray) -> str:
     """The unit that was given, else the one in the column's name, else that of the first times."""
-    if unit := given or unit_in_name(column):
-        return unit
     if times.dtype.kind not in "iuf" or not len(times) or not np.isfinite(times).all():
         return "us"  # Reading them says what is wrong.
-    unit = _guess_unit(times)
-    log.info(f"{path.name}: times are read as {unit}. If that is wrong, give --time-unit.")
+    if not (unit := given or unit_in_name(column)):
+        unit = _guess_unit(times)
+        log.info(f"{path.name}: times are read as {unit}. If that is wrong, give --time-unit.")
+    if unit in ("us", "ns") and times.max() < 1000 and len(parts := times[times % 1 != 0]):
+        raise UserError(
+            f"A time of {parts[0]:g} {unit} is finer than any camera's. Remove any separator of "
+            "thousands, or give another --time-unit."
+        )
     return unit
 
 

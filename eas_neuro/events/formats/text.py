@@ -22,7 +22,8 @@ _LONGEST_PREAMBLE = 1000
 # The comma is last because it can also be a decimal mark. None is any run of spaces.
 _SEPARATORS = (";", "\t", "|", None, ",")
 _NUMBER = re.compile(r"[-+]?(\d+([.,]\d+)?|\d+\.|\.\d+)(e[-+]?\d+)?|true|false", re.IGNORECASE)
-_NO_EVENT = re.compile(r"""[\s,;|"]*([#%].*)?""")
+# An empty row or a comment. A spreadsheet's #N/A or #DIV/0! is neither.
+_NO_EVENT = re.compile(r"""[\s,;|"]*([#%](?!N/A|[A-Z/0]+[!?]).*)?""")
 # faery's column names, Metavision's comment, and the first line that E2VID reads.
 _SIZES = (r"x@(\d+).*y@(\d+)", r"geometry\W+(\d+)[x,](\d+)", r"^\s*(\d+)[ \t]+(\d+)\s*$")
 
@@ -68,19 +69,18 @@ class TextReader(FileReader):
     def _read_preamble(self, lines: list[str]) -> list[str]:
         """Take the sensor's size from the lines above the events, and give the columns' names."""
         names: list[str] = []
-        unused = []
         for number, line in enumerate(lines, 1):
             fields = _split(line.lstrip("#% "), self._separator)
             if self._separator is None and len(fields) != self._width:
+                # Names as in "# t, x, y, p" or "t [s] x y p".
                 fields = re.findall(r"[^\s,]+(?:\s*[(\[].*?[)\]])?", line.lstrip("#% "))
             header = len(fields) == self._width and len(find_columns(fields)) >= 2
             names = fields if header else names
             sensor = _sensor_in(line)
             self.sensor = sensor or self.sensor
-            if not (header or sensor or _NO_EVENT.fullmatch(line.rstrip("\n"))):
-                unused.append((number, line))
-        for number, line in unused:
-            if _NUMBER.fullmatch((_split(line, self._separator) or [""])[0]):
+            if header or sensor or _NO_EVENT.fullmatch(line.rstrip("\n")):
+                continue
+            if _count_numbers(fields) > len(fields) / 2:
                 raise _not_an_event(number, line)
             self.warn(f"line {number} is taken as a title: {line.strip():.60}")
         return names
@@ -141,7 +141,7 @@ class TextReader(FileReader):
         """Rewrite what spreadsheets and other programs put in a line, and NumPy does not read."""
         if _NO_EVENT.fullmatch(line):
             return ""
-        line = line.lower().replace("true", "1").replace("false", "0").replace("\u2212", "-")
+        line = line.lower().replace("true", "1").replace("false", "0")
         fields = _split(line, self._separator)
         fields += [""] * (self._width - len(fields))
         return (self._separator or " ").join(field.replace(",", ".") for field in fields)
@@ -161,12 +161,16 @@ class TextReader(FileReader):
 
 def _split(line: str, separator: str | None) -> list[str]:
     """A line's fields, without quotes and without empty ones at its end."""
-    line = line.replace("\0", "?").rstrip("\n")[:_LONGEST_LINE]
+    line = line.replace("\0", "?").replace("\u2212", "-").rstrip("\n")[:_LONGEST_LINE]
     fields = next(csv.reader([line], delimiter=separator), []) if separator else line.split()
     fields = [field.strip().strip('"') for field in fields]
     while fields and not fields[-1]:
         fields.pop()
     return fields
+
+
+def _count_numbers(fields: list[str]) -> int:
+    return sum(bool(_NUMBER.fullmatch(field)) for field in fields)
 
 
 def _find_first_event(lines: list[str]) -> tuple[int, str | None]:
@@ -177,8 +181,7 @@ def _find_first_event(lines: list[str]) -> tuple[int, str | None]:
         if _NO_EVENT.fullmatch(line.rstrip("\n")):
             continue
         for separator in _SEPARATORS:
-            fields = _split(line.replace("\u2212", "-"), separator)
-            if sum(bool(_NUMBER.fullmatch(field)) for field in fields) >= 4:
+            if _count_numbers(_split(line, separator)) >= 4:
                 return index, separator
     raise UserError("It holds no events: no line near its start has numbers for t, x, y and p.")
 
