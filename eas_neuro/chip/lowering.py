@@ -26,9 +26,9 @@ from eas_neuro.chip.parts import (
 from eas_neuro.chip.places import placement
 from eas_neuro.graph.edges import require
 
-# A core has about this much synapse memory for each neuron that it can hold. A DelaySparse shares
-# no weights between pixels, so it beats a relay only up to this many bits a source neuron.
-RELAY_BITS = 256
+# A DelaySparse shares no weights between pixels. Past this many synapses for each source neuron,
+# it takes more cores than the relay that it would save.
+DIRECT_SYNAPSES = 32
 
 
 @dataclass(frozen=True)
@@ -104,8 +104,8 @@ class _Lowering:
         """Bring a population's spikes to the layers that need them as if fired at `depth`."""
         lag = depth - source.depth
         pointwise = all(read.weights.shape[1] == read.layer.stride == 1 for read in reads)
-        bits = sum(len(read.weights) * read.layer.bits for read in reads)
-        if 0 < lag <= DELAY_MAX and pointwise and bits <= RELAY_BITS:
+        fan_out = sum(len(read.weights) for read in reads)
+        if 0 < lag <= DELAY_MAX and pointwise and fan_out <= DIRECT_SYNAPSES:
             self.connections += [
                 Synapses(
                     source.name, r.layer.name, "weights", r.weights[:, 0, 0], 0, lag, r.layer.bits

@@ -20,6 +20,7 @@ from eas_neuro.errors import BackendError
 
 _DESCRIPTORS_EACH = 4
 _SPARE_DESCRIPTORS = 64
+_REPORT_SECONDS = 0.3
 _FORK = multiprocessing.get_context("fork")
 
 
@@ -42,7 +43,7 @@ class Actors(MultiProcessing):
     def __init__(self, names: dict[Any, str], named_memory: bool) -> None:
         super().__init__()
         self._names, self._named_memory = names, named_memory
-        self._faults = _FORK.SimpleQueue()
+        self._faults, self._report = _FORK.Pipe(duplex=False)
 
     def start(self) -> None:
         if multiprocessing.current_process().daemon:
@@ -67,11 +68,12 @@ class Actors(MultiProcessing):
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         return actor
 
-    def check(self) -> None:
-        """Raise if a worker has failed or is gone."""
-        ended = wait([actor.sentinel for actor in self._actors], timeout=0)
-        if not self._faults.empty():
-            raise BackendError(self._faults.get())
+    def check(self, seconds: float = 0) -> None:
+        """Raise if a worker has failed or is gone, or does so within `seconds`."""
+        ended = wait([self._faults, *(actor.sentinel for actor in self._actors)], seconds)
+        # Lava stops the other workers after an error, and one may end before the cause arrives.
+        if ended and self._faults.poll(_REPORT_SECONDS):
+            raise BackendError(self._faults.recv())
         for actor in self._actors:
             if actor.sentinel in ended:
                 actor.join()
@@ -90,6 +92,8 @@ class Actors(MultiProcessing):
         if self._smm:
             self._smm.shutdown()
         self._faults.close()
+        self._report.close()
+        self._names.clear()
         atexit.unregister(self.stop)
 
     def _work(self, builder: Any, parent: int) -> None:
@@ -100,7 +104,7 @@ class Actors(MultiProcessing):
             builder.build().start()
         except Exception as error:
             cause = f"{type(error).__name__}: {error}"
-            self._faults.put(f"Lava's {self._names[builder]} process failed with {cause:.500}")
+            self._report.send(f"Lava's {self._names[builder]} process failed with {cause:.500}")
 
 
 def _follow(parent: int) -> None:

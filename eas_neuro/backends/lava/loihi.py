@@ -48,8 +48,8 @@ class Measurement:
 
     def __str__(self) -> str:
         return (
-            f"{self.ms_per_window:.3g} ms and {self.dynamic_mj_per_window:.3g} dynamic mJ a window, "
-            f"at {self.total_watts:.3g} W, of which {self.static_watts:.3g} W is static."
+            f"{self.ms_per_window:.3g} ms and {self.dynamic_mj_per_window:.3g} dynamic mJ a "
+            f"window, at {self.total_watts:.3g} W, of which {self.static_watts:.3g} W is static."
         )
 
 

@@ -8,6 +8,7 @@ from lava.magma.core.process.ports.ports import InPort, OutPort
 from lava.magma.core.process.process import AbstractProcess
 from lava.magma.core.run_configs import Loihi2SimCfg
 from lava.magma.core.sync.protocols.loihi_protocol import LoihiProtocol
+from lava.proc.io.source import PySendModelFloat, RingBuffer
 
 from eas_neuro import chip
 from eas_neuro.backends.lava.host import bins_message
@@ -45,8 +46,12 @@ class SpikingNetwork(AbstractProcess):
             self.depth[name] = population.depth
 
     def run_config(self) -> Loihi2SimCfg:
-        """Simulation with fixed-point models. Add to its `exception_proc_model_map` as you need."""
+        """Simulation with fixed-point models. Ask for it once everything is connected."""
         models = self.wiring.simulated(FAST_MODELS) | {self: _Parts}
+        for port in self.bins_in.get_src_ports():
+            if isinstance(port.process, RingBuffer):
+                # Resized counts are not whole numbers, and the fixed-point model would cut them.
+                models[port.process] = PySendModelFloat
         return Loihi2SimCfg(select_tag="fixed_pt", exception_proc_model_map=models)
 
 

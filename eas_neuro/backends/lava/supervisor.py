@@ -16,6 +16,7 @@ from lava.magma.core.process.ports.ports import InPort, OutPort
 from lava.magma.core.process.process import AbstractProcess, ProcessServer
 from lava.magma.core.process.variable import VarServer
 from lava.magma.core.run_configs import RunConfig
+from lava.magma.runtime.mgmt_token_enums import MGMT_RESPONSE, enum_equal
 from lava.magma.runtime.runtime import Runtime
 from numpy.typing import NDArray
 
@@ -23,6 +24,7 @@ from eas_neuro.backends.lava.actors import Actors
 from eas_neuro.errors import BackendError, UserError
 
 _CHECK_SECONDS = 0.2
+_CAUSE_SECONDS = 3
 _RELEASE_SECONDS = 20
 
 
@@ -95,8 +97,10 @@ class Supervisor(Runtime):
         """Wait for the end of a run that was started without blocking."""
         for pipe in self.service_to_runtime:
             self._await(pipe)
-        self._actors.check()
-        super().wait()
+            if not enum_equal(pipe.recv(), MGMT_RESPONSE.DONE):
+                self._actors.check(_CAUSE_SECONDS)
+                raise BackendError("Lava's runtime stopped the run, and gave no reason.")
+        self._is_running = False
 
     def close(self) -> None:
         if self._closed:

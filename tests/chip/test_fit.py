@@ -1,0 +1,103 @@
+import csv
+import json
+
+import numpy as np
+import pytest
+from tiny_graphs import residual_graph
+
+from eas_neuro import UserError
+from eas_neuro.chip import Convolution, Population
+from eas_neuro.compiler.lowering import blank_graph
+from eas_neuro.hardware.fit import fit
+from eas_neuro.hardware.fit_boards import load_board
+from eas_neuro.hardware.fit_cores import footprint
+from eas_neuro.hardware.fit_remedies import remedies
+from eas_neuro.settings import Settings
+
+_, LOIHI = load_board("oheo-gulch")
+
+
+def convolution(reads, shape, kernel, bits):
+    link = Convolution("x", "y", np.zeros((shape[2], kernel, kernel, reads), np.int8), 1, bits)
+    return footprint(Population("y", "layer", "y", shape, 1), [(link, shape)], LOIHI)
+
+
+@pytest.mark.parametrize(("network", "bits"), [("yolo-kp", 4), ("yolo-kp", 5), ("pilotnet-lif", 8)])
+def test_the_rule_is_near_intels_compiler(shared, network, bits):
+    with (shared / "notes" / "loihi_cores.csv").open() as file:
+        rows = [row for row in csv.DictReader(file) if row["network"] == network]
+    estimates = []
+    for row in rows:
+        shape = tuple(int(row[f"out_{side}"]) for side in ("width", "height", "channels"))
+        estimates.append(
+            convolution(int(row["in_channels"]), shape, int(row["kernel"]), bits).cores
+        )
+    actual = [int(row["cores"]) for row in rows]
+    assert sum(estimates) == pytest.approx(sum(actual), rel=0.25)
+    assert estimates == pytest.approx(actual, abs=1)
+
+
+def test_the_limit_that_binds_is_named():
+    wide, deep = convolution(16, (64, 64, 16), 3, 8), convolution(512, (8, 8, 512), 3, 8)
+    assert (wide.cores, wide.words, wide.limit) == (16, 144 * 3, "neurons")
+    assert (deep.tile, deep.cores, deep.limit) == ((8, 8, 16), 32, "synapse memory")
+    assert convolution(512, (8, 8, 512), 3, 4).cores == 16
+
+
+def test_relays_pools_and_the_clock_are_counted():
+    result = fit(blank_graph(Settings(input_size=(256, 320), use_spike="full_spike")), "hala-point")
+    roles = {row.population.role for row in result.populations}
+    assert roles == {"layer", "relay", "pool", "upsample", "clock"}
+    assert result.cores > result.bare_cores >= result.bare_neurons / 4096
+    assert result.fits and result.chips == -(-result.cores // 120) > 8
+
+
+def test_each_remedy_fits_and_the_next_size_up_does_not():
+    settings = Settings(input_size=(256, 256), use_spike="full_spike")
+    graph = blank_graph(settings)
+    assert not fit(graph).fits
+    found = remedies(graph, settings, "kapoho-point", blank_graph)
+    larger = {"input_size": (found["input_size"][0] + 32,) * 2, "width": found["width"] + 1 / 64}
+    for name, value in larger.items():
+        assert fit(blank_graph(settings.model_copy(update={name: found[name]}))).fits
+        assert not fit(blank_graph(settings.model_copy(update={name: value}))).fits
+
+
+def test_fewer_bits_are_offered_where_synapses_bind(tmp_path):
+    (tmp_path / "board.toml").write_text("chips = 2")
+    settings, board = Settings(width=1, input_size=(32, 32)), str(tmp_path / "board.toml")
+    assert not fit(blank_graph(settings), board).fits
+    bits = remedies(blank_graph(settings), settings, board, blank_graph)["bits"]
+    assert fit(blank_graph(settings, bits), board).fits
+
+
+def test_a_users_own_board_and_chip(tmp_path):
+    board = tmp_path / "mine.toml"
+    board.write_text('chips = 1000\nchip = "small.toml"')
+    chip = "cores = 2\nneurons_per_core = 8\nsynapse_words_per_core = {}"
+    (tmp_path / "small.toml").write_text(chip.format(1000))
+    result = fit(residual_graph(), str(board))
+    assert (result.board.title, result.cores, result.fits) == ("mine", 3 * 96 // 8 + 1, True)
+    (tmp_path / "small.toml").write_text(chip.format(30))
+    result = fit(residual_graph(), str(board))
+    assert not result.fits and [row.population.name for row in result.oversized] == ["second"]
+    board.write_text("chips = 0")
+    with pytest.raises(UserError, match="chips cannot be 0"):
+        fit(residual_graph(), str(board))
+
+
+def test_the_command(cli, small):
+    done = cli("fit", "-m", small / "model.eas.h5", "--board", "Oheo-Gulch", "--json")
+    result = json.loads(done.out)
+    assert (done.code, result["chips"], result["fits"]) == (0, 1, True)
+    assert result["cores"] == sum(row["cores"] for row in result["populations"]) > 57
+
+    done = cli("fit", "--model-preset", "s", "--set", "input_size=256x320")
+    assert done.code == 1 and "does not fit Kapoho Point" in done.out
+    assert "To fit, export with --set input_size=" in done.out
+
+    done = cli("fit", "--model-preset", "s", "--set", "use_spike=False")
+    assert done.code == 0 and "Nothing in this model runs on the chip" in done.out
+
+    done = cli("fit", "--board", "kapoho")
+    assert done.code == 2 and "Did you mean 'kapoho-point'" in done.err

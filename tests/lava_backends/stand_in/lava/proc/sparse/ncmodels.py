@@ -1,0 +1,13 @@
+"""Stand-ins for the chip's models: Lava's Python ones, which claim a neuron core."""
+
+from lava.magma.core.decorator import requires
+from lava.magma.core.resources import Loihi2NeuroCore
+from lava.proc.sparse import models
+
+
+@requires(Loihi2NeuroCore)
+class SparseOnChip(models.PySparseModelBitAcc): ...
+
+
+@requires(Loihi2NeuroCore)
+class DelaySparseOnChip(models.PyDelaySparseModelBitAcc): ...
