@@ -1,3 +1,4 @@
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -53,8 +54,7 @@ def command(
             )
         settings = profiling.table_settings(model_preset, parse_assignments(assignments or ()))
         profile, synthetic = profiling.silent_profile(settings, prices), False
-        if not as_json:
-            energy_summary.print_architecture(profile, model_preset, settings, layers)
+        show = partial(energy_summary.print_architecture, profile, model_preset, settings, layers)
     else:
         inputs = choose(
             model,
@@ -68,10 +68,11 @@ def command(
         total = source.frame_count(settings, every)
         frames = track(source.frames(settings, every), "Profiling", total)
         profile = profiling.profile(inputs.model, frames, backend, prices=prices, threads=threads)
-        if not as_json:
-            energy_summary.print_profile(profile, source, synthetic, layers)
-    if as_json:
-        print_json(energy_files.as_json(profile, synthetic))
+        show = partial(energy_summary.print_profile, profile, source, synthetic, layers)
     if output:
         energy_files.write_profile(output, profile, synthetic)
         notice(f"Wrote {output}.")
+    if as_json:
+        print_json(energy_files.as_json(profile, synthetic))
+    else:
+        show()

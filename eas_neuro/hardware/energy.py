@@ -15,7 +15,6 @@ from eas_neuro.hardware.prices import MJ_PER_PJ, Prices
 from eas_neuro.hardware.workload import CountedLayer
 
 COLUMNS = (*counts.QUANTITIES, *CHIP_QUANTITIES)
-TOTAL = "total"
 _HOST_COLUMNS = len(counts.QUANTITIES)
 
 
@@ -117,8 +116,11 @@ class Ledger:
     def rows(self) -> list[Row]:
         """Each layer, each stage, and then the total."""
         places = np.where(self._chip.on_chip, "chip", "host").tolist()
-        labels = [(x.name, x.stage, at) for x, at in zip(self._layers, places, strict=True)]
-        labels += [(stage, stage, "") for stage in STAGES] + [(TOTAL, "", "")]
+        labels: list[tuple[str, str, str]] = [
+            *((x.name, x.stage, place) for x, place in zip(self._layers, places, strict=True)),
+            *((stage, stage, "") for stage in STAGES),
+            ("total", "", ""),
+        ]
         table = np.dstack([self._mean, np.sqrt(self._squares / self.windows), self._worst])
         rows = []
         for index, label in enumerate(labels):

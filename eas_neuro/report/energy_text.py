@@ -42,7 +42,7 @@ def operations_table(profile: Profile) -> Table:
     columns = {
         "Stage": [row.name for row in rows],
         f"ANN MAC ({unit})": _column([row.ann_counts["mac"] / size for row in rows], 5),
-        "ANN mJ": _column([row.ann_energy_mj[profile.prices] for row in rows]),
+        "ANN mJ": _column([row.ann_energy_mj[profile.prices] for row in rows], 5),
     }
     spiking = _operations(rows, profile, unit, size)
     return _table(columns | {f"SNN {header}": cells for header, cells in spiking.items()})

@@ -50,7 +50,8 @@ def observe(
     watch = [*profiler.watch, *((sampler.name, sampler.spikes_name) if sampler else ())]
     tally = SamplerTally(model.graph.input.bins)
     marks = [(2 * index + 1) * count // (2 * SNAPSHOTS) for index in range(SNAPSHOTS)]
-    snapshots, seen = [], 0
+    snapshots: list[Snapshot] = []
+    seen = 0
     with Detector(model, backend, threads=threads, watch=watch) as detector:
         for result, windows in distinct(detector.process(frames)):
             profiler.add(result, windows)

@@ -95,7 +95,7 @@ def _template() -> jinja2.Template:
 def _sampler_panels(seen: Observations) -> dict[str, Any]:
     """The maps are of the snapshot with the most boxes. The histograms are of every window."""
     shown = max(seen.snapshots, key=lambda each: (len(each.confident), each.counts.sum()))
-    panels = {"time": shown.time, "tally": seen.sampler}
+    panels: dict[str, Any] = {"time": shown.time, "tally": seen.sampler}
     panels["counts"] = plots.pixel_map(shown.counts, "Binned input (events)")
     if seen.sampler and shown.sampled is not None and shown.firings is not None:
         panels |= {
@@ -108,7 +108,7 @@ def _sampler_panels(seen: Observations) -> dict[str, Any]:
 
 
 def _fit_table(chip_fit: Fit) -> energy_text.Table:
-    rows = []
+    rows: list[tuple[str, int, int, int]] = []
     for role in dict.fromkeys(row.population.role for row in chip_fit.populations):
         alike = [row for row in chip_fit.populations if row.population.role == role]
         counts = len(alike), sum(r.population.size for r in alike), sum(r.cores for r in alike)

@@ -11,6 +11,7 @@ from eas_neuro import export
 from eas_neuro.backends.cpu import Program
 from eas_neuro.errors import UserError
 from eas_neuro.events import open_recording
+from eas_neuro.hardware.counts import AC_SUM_BYTES
 from eas_neuro.hardware.energy import Ledger
 from eas_neuro.hardware.prices import every_set, load_prices, names
 from eas_neuro.hardware.workload import counted_layers
@@ -24,8 +25,12 @@ TABLE = {
 }
 
 
-def with_the_papers_acs(silent, acs):
-    return silent.energy_mj + sum(acs) * load_prices("paper").ac.pj
+def with_the_papers_acs(silent, acs, prices="paper"):
+    """In mJ, as `acs` are in G. It leaves out what follows from spike counts, which are unknown."""
+    chosen = load_prices(prices)
+    host_pj = chosen.ac.pj + (1 + AC_SUM_BYTES) * (chosen.byte.pj if chosen.byte else 0)
+    detector_pj = chosen.chip.weight_op.pj if chosen.chip else host_pj
+    return silent.estimates[prices].silent_mj + acs[0] * host_pj + sum(acs[1:]) * detector_pj
 
 
 @pytest.mark.parametrize("preset", TABLE)
@@ -39,11 +44,22 @@ def test_the_papers_table(preset):
     assert with_the_papers_acs(silent, acs) == pytest.approx(energy, abs=0.05)
 
 
-def test_an_ann_head_leaves_a_saving_of_1_58():
-    silent = silent_profile(table_settings("s", {"use_spike": "full_spike"}))
-    energy = with_the_papers_acs(silent, TABLE["s"][1][:3])
-    assert energy == pytest.approx(37.5, abs=0.05)
-    assert silent.ann_energy_mj / energy == pytest.approx(1.58, abs=0.005)
+@pytest.mark.parametrize(
+    ("preset", "use_spike", "savings"),
+    [
+        ("s", "full_spike_v2", [3.73, 4.18, 0.81, 0.22]),
+        ("s", "full_spike", [1.58, 1.64, 0.77, 0.28]),
+        ("m", "full_spike_v2", [5.85, 7.02, 0.90, 0.24]),
+        ("m", "full_spike", [2.14, 2.24, 0.84, 0.28]),
+    ],
+)
+def test_the_papers_acs_at_every_price(preset, use_spike, savings):
+    silent = silent_profile(table_settings(preset, {"use_spike": use_spike}))
+    acs = TABLE[preset][1][: 4 if use_spike == "full_spike_v2" else 3]
+    assert savings == [
+        round(estimate.ann_energy_mj / with_the_papers_acs(silent, acs, name), 2)
+        for name, estimate in silent.estimates.items()
+    ]
 
 
 @pytest.mark.parametrize(("rounded", "tolerance"), [(True, 0.05), (False, 0.001)])

@@ -1,4 +1,4 @@
-"""Against the real NeuroBench, where it is installed. It is GPL, so it is no dependency."""
+"""Against the real NeuroBench, where it is installed."""
 
 import pytest
 import torch
