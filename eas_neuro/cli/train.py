@@ -1,5 +1,5 @@
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -36,18 +36,28 @@ def command(
 
     Example: eas-neuro train shapes -o run --model tiny --minutes 10
     """
-    from eas_neuro.settings import parse_assignments
     from eas_neuro.training.loop import train
     from eas_neuro.training.plan import make_plan
+    from eas_neuro.training.team import join
 
-    flags = {"minutes": minutes, "steps": steps, "bits": bits, "seed": seed}
-    flags["spike_penalty"] = spike_penalty
-    given = {key: value for key, value in flags.items() if value is not None}
-    plan = make_plan(data, model, parse_assignments(assignments or ()) | given, init, sensor)
-    if not (outcome := train(plan, output)):
+    given = overrides(
+        assignments, minutes=minutes, steps=steps, bits=bits, spike_penalty=spike_penalty, seed=seed
+    )
+    plan = make_plan(data, model, given, init, sensor)
+    with join() as team:
+        outcome = train(plan, output, team)
+    if not team.leads:
         return
     if as_json:
         print_json(vars(outcome) | {"checkpoint": str(outcome.checkpoint)})
         return
     say(f"After {outcome.steps:,} steps, the best mAP on val is {outcome.map:.3f}.")
     say(f"Next: eas-neuro export {outcome.checkpoint}")
+
+
+def overrides(assignments: list[str] | None, **flags: Any) -> dict[str, Any]:
+    """What `--set` and the options that stand for a recipe's fields say."""
+    from eas_neuro.settings import parse_assignments
+
+    given = {key: value for key, value in flags.items() if value is not None}
+    return parse_assignments(assignments or ()) | given

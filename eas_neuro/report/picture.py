@@ -53,7 +53,7 @@ def _draw_boxes(image: Image.Image, boxes: NDArray, sensor: Sensor, labels: Sequ
     for box in boxes:
         corners = np.array([[box["x"], box["y"]], [box["x"] + box["w"], box["y"] + box["h"]]])
         corners = np.clip(corners * size / sensor, 0, size - 1)
-        pen.rectangle(corners.ravel().tolist(), outline=BOX, width=2)
+        pen.rectangle(corners.ravel().tolist(), outline=BOX, width=max(image.size) // 300)
         name = " ".join(labels[box["class_id"]].split())[:_LONGEST_LABEL]
         text = f"{name} · {box['class_confidence']:.0%}"
         extent = np.array([font.getlength(text) + 8, font.size + 4])
@@ -85,8 +85,8 @@ def _shades(frame: Frame) -> NDArray[np.uint8]:
         return shades
     shades = np.zeros((frame.sensor.height, frame.sensor.width), np.uint8)
     if len(events := frame.events):
-        since = events["t"] - events["t"][0]
-        shade = 1 + since * _SHADES // (frame.time - events["t"][0])
+        age = events["t"][-1] - events["t"]
+        shade = _SHADES - age * (_SHADES - 1) // max(age[0], 1)
         shades[events["y"], events["x"]] = shade + _SHADES * events["p"]
     return shades
 

@@ -17,7 +17,7 @@ from eas_neuro.training.batches import Batch, Batches
 from eas_neuro.training.learner import Learner
 from eas_neuro.training.plan import Plan
 from eas_neuro.training.run_folder import BEST, LATEST, RESUME_KEY
-from eas_neuro.training.team import Team, join
+from eas_neuro.training.team import Team
 from eas_neuro.training.validation import validate
 from eas_neuro.workers import DEFAULT_THREADS, Workers
 
@@ -48,12 +48,12 @@ class Outcome:
     seconds: float
 
 
-def train(plan: Plan, folder: Path) -> Outcome | None:
-    """Train, or resume the same run. Under torchrun, only the first process gets the outcome."""
-    with join() as team, ExitStack() as stack:
-        if plan.recipe.batch_size < team.size:
-            raise UserError(f"{team.size} processes need a batch_size of at least {team.size}.")
-        identity = plan.identity()
+def train(plan: Plan, folder: Path, team: Team) -> Outcome:
+    """Train, or resume the same run."""
+    if plan.recipe.batch_size < team.size:
+        raise UserError(f"{team.size} processes need a batch_size of at least {team.size}.")
+    identity = plan.identity()
+    with ExitStack() as stack:
         saved = stack.enter_context(run_folder.claim(folder, identity)) if team.leads else None
         run = _Run(plan, folder, team, identity)
         if saved := team.leaders(saved):
@@ -61,7 +61,7 @@ def train(plan: Plan, folder: Path) -> Outcome | None:
         else:
             run.save()
         run.complete()
-        return run.outcome() if team.leads else None
+        return run.outcome()
 
 
 class _Run:

@@ -21,6 +21,8 @@ from eas_neuro.training.rounded import RoundedNetwork
 log = logging.getLogger(__name__)
 
 _FINE_TUNING_LR_RATIO = 0.2
+# Fine-tuning is short, and batch norms need some hundred steps to forget the mosaics.
+_FINE_TUNING_FINISH = 0.4
 _LONGEST_DEFAULT_SIDE = 640
 
 
@@ -77,8 +79,8 @@ def make_plan(
         if base["num_classes"] != len(classes):
             log.info(f"{init} has other classes than {data}, so its class predictors start afresh.")
             del base["class_names"]
-        inherited = {"lr": recipe.lr * _FINE_TUNING_LR_RATIO, "bits": checkpoint.bits}
-        recipe = make_recipe(fields | inherited | given_fields)
+        gentler = {"lr": recipe.lr * _FINE_TUNING_LR_RATIO, "finish": _FINE_TUNING_FINISH}
+        recipe = make_recipe(fields | gentler | {"bits": checkpoint.bits} | given_fields)
     else:
         base = {"input_size": _input_size(train.sensor)} | preset
     settings, _ = resolve({"--set": given, "the data": from_data, str(init or model): base})

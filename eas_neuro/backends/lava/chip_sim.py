@@ -11,9 +11,10 @@ from eas_neuro.backends.lava.supervisor import Supervisor
 from eas_neuro.backends.lava.wiring import FAST_MODELS, LAVA_MODELS, Wiring
 from eas_neuro.errors import BackendError
 
-# Rounded up from measured runs.
-_BYTES_EACH_PROCESS = 15e6
-_BYTES_EACH_NEURON = 1000
+# Fitted to measured runs. Each fork also copies some of what describes every other process.
+_BYTES_A_PROCESS = 8e6
+_BYTES_A_PAIR = 15e3
+_BYTES_A_NEURON = 1500
 
 
 class ChipSimBackend(PipelineBackend):
@@ -21,7 +22,8 @@ class ChipSimBackend(PipelineBackend):
 
     def _open(self, values: Iterable[str]) -> None:
         processes = len(self.chip.on_chip) + len(self.chip.connections)
-        needed = _BYTES_EACH_PROCESS * processes + _BYTES_EACH_NEURON * self.chip.neurons
+        needed = processes * (_BYTES_A_PROCESS + processes * _BYTES_A_PAIR)
+        needed += self.chip.neurons * _BYTES_A_NEURON
         if needed > (there := _machine_bytes()):
             raise BackendError(
                 f"chip-sim needs about {needed / 1e9:,.1f} GB for {processes:,} processes and "

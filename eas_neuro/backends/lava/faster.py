@@ -20,9 +20,9 @@ class ConvModel(PyConvModelFixed):
         self.a_out.send(self.a_buf)
         padding = [(side, side) for side in self.padding.tolist()]
         spikes = np.pad(self.s_in.recv().astype(bool), [*padding, (0, 0)])
-        patches = sliding_window_view(spikes, self.weight.shape[1:3], (0, 1))
+        patches = sliding_window_view(spikes, self.weight.shape[1:])
         patches = patches[:: self.stride[0], :: self.stride[1]]
-        rows = self.weight[:, ::-1, ::-1].transpose(3, 1, 2, 0).reshape(-1, len(self.weight))
+        rows = self.weight[:, ::-1, ::-1].reshape(len(self.weight), -1).T
         currents = csr_matrix(patches.reshape(-1, len(rows))) @ rows
         self.a_buf: np.ndarray = self.clamp_precision(currents.reshape(self.a_buf.shape))
 

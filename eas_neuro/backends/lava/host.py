@@ -52,7 +52,8 @@ class HostProcess(AbstractProcess):
         ):
             self.proc_params[side] = {key: f"{side}_{n}" for n, key in enumerate(messages)}
             for key, attribute in self.proc_params[side].items():
-                getattr(self, side)[key] = vars(self)[attribute] = port(messages[key].shape)
+                setattr(self, attribute, port(messages[key].shape))
+                getattr(self, side)[key] = getattr(self, attribute)
                 types[attribute] = LavaPyType(port_model.VEC_DENSE, messages[key].dtype)
         self.own_model = type(behaviour.__name__, (behaviour,), types)
 

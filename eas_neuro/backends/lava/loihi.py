@@ -32,6 +32,8 @@ from eas_neuro.workers import Workers
 
 _ADAPTERS = "lava.proc.embedded_io.spike"
 _PROBES = "lava.utils.loihi2_profiler"
+_GENERATION = "N3B3"
+_HOST_BINARY = "nxcore/bin/nx_driver_server"
 # The power sensors are slow, so a few windows are replayed for this long.
 _MEASURED_STEPS = 10_000
 _REPLAYED_WINDOWS = 16
@@ -139,9 +141,9 @@ def _choose_board() -> None:
             "or else NXSDKHOST for a board on Ethernet."
         )
     try:
-        generation = loihi.ChipGeneration(os.environ.get("LOIHI_GEN", "N3B3"))
+        generation = loihi.ChipGeneration(os.environ.get("LOIHI_GEN", _GENERATION))
         if host:
-            binary = os.environ.get("HOST_BINARY", "nxcore/bin/nx_driver_server")
+            binary = os.environ.get("HOST_BINARY", _HOST_BINARY)
             loihi.use_ethernet_host(host, binary, generation)
         else:
             loihi.use_slurm_host(partition, board, generation)

@@ -42,8 +42,9 @@ class SpikingNetwork(AbstractProcess):
             if name not in lowered.populations:
                 raise unknown("spiking layer", name, lowered.populations)
             population = lowered.populations[name]
-            self.spikes_out[name] = vars(self)[f"spikes_{index}"] = OutPort(population.shape)
-            self.depth[name] = population.depth
+            self.spikes_out[name], self.depth[name] = OutPort(population.shape), population.depth
+            # Lava finds ports, and a model's parts, only among attributes.
+            setattr(self, f"spikes_{index}", self.spikes_out[name])
 
     def run_config(self) -> Loihi2SimCfg:
         """Simulation with fixed-point models. Ask for it once everything is connected."""
@@ -59,8 +60,8 @@ class SpikingNetwork(AbstractProcess):
 class _Parts(AbstractSubProcessModel):
     def __init__(self, network: SpikingNetwork) -> None:
         wiring = network.wiring
-        parts = [wiring.encoder, *wiring.on_chip]
-        vars(self).update({f"part_{index}": part for index, part in enumerate(parts)})
+        for index, part in enumerate([wiring.encoder, *wiring.on_chip]):
+            setattr(self, f"part_{index}", part)
         network.bins_in.connect(wiring.encoder.inputs["bins"])
         for name, port in network.spikes_out.items():
             wiring.spikes[name].connect(port)

@@ -9,8 +9,9 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from typing import Any
 
-from lava.magma.compiler.channels.pypychannel import CspRecvPort
+from lava.magma.compiler.channels.pypychannel import CspRecvPort, CspSendPort
 from lava.magma.core.process.message_interface_enum import ActorType
 from lava.magma.core.process.ports.ports import InPort, OutPort
 from lava.magma.core.process.process import AbstractProcess, ProcessServer
@@ -50,6 +51,10 @@ class Supervisor(Runtime):
 
     Each channel holds `slots` messages. `on_board` says that part of the graph is on a chip.
     """
+
+    _executable: Any
+    runtime_to_service: list[CspSendPort]
+    service_to_runtime: list[CspRecvPort]
 
     def __init__(
         self, process: AbstractProcess, config: RunConfig, slots: int, on_board: bool = False

@@ -5,11 +5,11 @@ import pickle
 import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from importlib.metadata import version
 from logging.handlers import BufferingHandler
 
 from eas_neuro.errors import UserError
 from eas_neuro.events import LabelledRecording
-from eas_neuro.runtime.evaluation.kept import code_hash
 from eas_neuro.runtime.evaluation.windows import Window, detect
 
 # Enough to outweigh starting a backend, and few enough that little is lost with a worker.
@@ -37,11 +37,11 @@ class Batch:
     recordings: list[LabelledRecording]
     backend: str
     threads: int
-    code: str
+    version: str
 
     def run(self, pickled_model: bytes) -> Outcome:
-        if self.code != code_hash():
-            raise UserError("A worker has another version of eas-neuro. Install the same on all.")
+        if (here := version("eas-neuro")) != self.version:
+            raise UserError(f"A worker has eas-neuro {here}. Install {self.version} on them all.")
         thread, notices = threading.get_ident(), BufferingHandler(_MOST_NOTICES)
         notices.addFilter(lambda record: record.thread == thread)
         log.setLevel(logging.INFO)
@@ -63,5 +63,5 @@ def batches(
         members.append(recording)
         windows += len(recording)
         if windows >= enough or recording is recordings[-1]:
-            yield Batch(members, backend, 1 if threads is None else threads, code_hash())
+            yield Batch(members, backend, 1 if threads is None else threads, version("eas-neuro"))
             members, windows = [], 0

@@ -4,7 +4,6 @@ import hashlib
 import logging
 import os
 from collections.abc import Sequence
-from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -25,8 +24,7 @@ def default_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "eas-neuro" / "boxes"
 
 
-@cache
-def code_hash() -> str:
+def _code_hash() -> str:
     """Tells one state of this package from another, even under one version number."""
     sources = sorted(Path(eas_neuro.__file__).parent.rglob("*.py"))
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
@@ -39,7 +37,7 @@ class KeptResults:
         self._folder, self._writable = folder, True
         settings = model.settings.model_dump_json()
         data = (split.sensor, split.paper_set, split.class_names)
-        self._run = (code_hash(), model.fingerprint, settings, backend, *data)
+        self._run = (_code_hash(), model.fingerprint, settings, backend, *data)
         # Named now, so that a file that changes during the run does not get its old boxes.
         self._paths = {recording.name: self._path(recording) for recording in split.recordings}
 
@@ -77,4 +75,5 @@ class KeptResults:
         # The change time catches a copy that keeps its size and its modification time.
         states = [(path.resolve(), path.stat()) for path in recording.files]
         files = [(str(path), s.st_size, s.st_mtime_ns, s.st_ctime_ns) for path, s in states]
-        return self._folder / f"{hashlib.sha256(repr((self._run, files)).encode()).hexdigest()}.npz"
+        identity = repr((self._run, recording.name, files)).encode()
+        return self._folder / f"{hashlib.sha256(identity).hexdigest()}.npz"

@@ -1,0 +1,180 @@
+import os
+import re
+
+import numpy as np
+import pytest
+import torch
+from small_networks import SMALL
+
+from eas_neuro.errors import UserError
+from eas_neuro.model import Network, from_module, load_checkpoint, save_checkpoint, storage
+from eas_neuro.settings import Settings
+
+WEIGHT = "backbone.backbone.dark3.0.conv.0.weight"
+SHOWN = ("width", "depth", "num_classes", "use_spike", "norm", "embedding", "in_dim")
+
+
+@pytest.fixture(scope="module")
+def network():
+    return Network(Settings(**SMALL, Tm=6))
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "best_ckpt.pth"
+
+
+@pytest.fixture
+def state(network):
+    return dict(network.state_dict())
+
+
+def table(**values):
+    rows = "\n├──┼──┤\n".join(f"│ {key:12} │ {value!r:10} │" for key, value in values.items())
+    return f"2024 | INFO - exp value:\n╒══╤══╕\n│ keys │ values │\n╞══╪══╡\n{rows}\n╘══╧══╛\n"
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"use_spike": False, "embedding": "snn", "embedding_depth": 3, "embedding_ksize": 3},
+        {"use_spike": True, "embedding": "rsnn", "norm": True, "depth": 0.67},
+        {"use_spike": "full_spike_v2", "norm": True, "num_classes": 7, "width": 0.1875},
+        {"embedding": "count", "aggregation": "voxel_cube", "depth": 0.1},
+    ],
+)
+def test_a_bare_state_dict_shows_its_architecture(path, changes):
+    saved = Network(Settings(**SMALL | changes))
+    torch.save({f"module.{key}": value for key, value in saved.state_dict().items()}, path)
+    loaded = load_checkpoint(path)
+    for name in {*SHOWN, *changes}:
+        assert getattr(loaded.settings, name) == getattr(saved.settings, name), name
+    torch.testing.assert_close(loaded.network.state_dict(), saved.state_dict())
+    assert (loaded.sources["width"], loaded.sources["Tm"]) == ("weights", "assumed")
+    assert not loaded.network.training
+
+
+def test_the_authors_scores_unused_weights_and_half_precision_load(path, state):
+    halved = {key: value.half() for key, value in state.items()}
+    halved["embedding.gate_conv_agg.weight"] = torch.ones(4, 2, 5, 5)
+    torch.save({"model": halved, "optimizer": {}, "best_ap": np.float64(0.4)}, path)
+    loaded = load_checkpoint(path)
+    np.testing.assert_array_equal(loaded.weights[WEIGHT], halved[WEIGHT].float(), strict=True)
+    assert loaded.settings.class_names == ("car", "pedestrian")
+
+
+def test_set_beats_the_logs_last_table_which_beats_the_paper(path, state):
+    torch.save(state, path)
+    last = table(Tm=8, T=5, reset=None, test_size=(96, 128), input_size=(32, 32), data_name="gen4")
+    path.with_name("train_log.txt").write_text(table(Tm=2, thresh=3) + last, newline="\r\n")
+    loaded = load_checkpoint(path, {"t": "2"})
+    found = {name: (value, loaded.sources[name]) for name, value in loaded.settings}
+    assert found["T"] == (2, "--set")
+    assert found["Tm"] == (8, "train_log.txt")
+    assert found["reset"] == (None, "train_log.txt")
+    assert found["input_size"] == ((96, 128), "train_log.txt")
+    assert found["thresh"] == (1, "assumed")
+    assert found["class_names"][0] == ()  # 1Mpx has three names, and this has two classes.
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (table(measure="timestamp"), "measure cannot be .* came from train_log.txt"),
+        (table(Tl=2), "Tl must be 1"),
+        (table(Tm=8)[:-9], "no whole table"),
+    ],
+)
+def test_a_log_that_cannot_be_followed_is_refused(path, state, text, message):
+    torch.save(state, path)
+    path.with_name("train_log.txt").write_text(text)
+    with pytest.raises(UserError, match=message):
+        load_checkpoint(path)
+
+
+def test_our_checkpoints_leave_nothing_to_assume(path, network):
+    save_checkpoint(path, network)
+    path.with_name("train_log.txt").write_text(table(Tm=2))
+    loaded = load_checkpoint(path)
+    assert loaded.settings == network.settings and loaded.bits is None
+    assert set(loaded.sources.values()) == {"weights", "checkpoint"}
+    assert torch.load(path, weights_only=True)["model"].keys() == network.state_dict().keys()
+
+
+def test_a_live_module_is_copied(network):
+    checkpoint = from_module(network)
+    assert checkpoint.settings == network.settings and network.training
+    assert not np.shares_memory(checkpoint.weights[WEIGHT], network.state_dict()[WEIGHT].numpy())
+    theirs = torch.nn.ModuleDict(dict(network.named_children()))
+    assert from_module(theirs, {"Tm": 9}).settings.Tm == 9
+
+
+def test_set_may_repeat_the_architecture_but_not_change_it(path, state):
+    torch.save(state, path)
+    load_checkpoint(path, {"depth": "0.35", "use_spike": "FULL_SPIKE", "norm": "None"})
+    with pytest.raises(UserError, match=r"have width=0\.125, so --set cannot make it 0\.5"):
+        load_checkpoint(path, {"width": "0.5"})
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "message"),
+    [
+        (WEIGHT, None, "is missing"),
+        ("backbone.C3_n4.conv3.act.w", None, "is missing"),
+        ("head.extra.weight", torch.ones(1), "is unexpected"),
+        (WEIGHT, torch.ones(3), "has shape"),
+        (WEIGHT, torch.full((32, 16, 3, 3), torch.nan), "holds NaN"),
+        (WEIGHT, torch.ones(32, 16, 3, 3, dtype=torch.int8), "holds torch.int8"),
+        ("head.stems.0.bn.running_var", -torch.ones(32), "holds a negative variance"),
+    ],
+)
+def test_a_wrong_key_is_named(path, state, key, value, message):
+    state[key] = value
+    torch.save({key: value for key, value in state.items() if value is not None}, path)
+    with pytest.raises(UserError, match=f"{re.escape(key)} {message}"):
+        load_checkpoint(path)
+
+
+@pytest.mark.parametrize(
+    ("contents", "message"),
+    [
+        (torch.nn.Linear(2, 2).state_dict(), "not an EAS-SNN checkpoint"),
+        ({"epoch": 3}, "not an EAS-SNN checkpoint"),
+        ([1, 2], "holds no state dict"),
+        (torch.nn.Linear(2, 2), "would run code"),
+        ({"model": {}, "eas_neuro": {"version": 2}}, "format 2"),
+        ({"model": {}, "eas_neuro": None}, "damaged"),
+    ],
+)
+def test_something_else_is_refused(path, contents, message):
+    torch.save(contents, path)
+    with pytest.raises(UserError, match=message):
+        load_checkpoint(path)
+
+
+@pytest.mark.parametrize("zipped", [True, False])
+def test_a_file_cut_anywhere_is_refused(path, state, zipped):
+    torch.save(state, path, _use_new_zipfile_serialization=zipped)
+    whole = path.read_bytes()
+    for length in (0, 3, 100, len(whole) // 2, len(whole) - 30):
+        path.write_bytes(whole[:length])
+        with pytest.raises(UserError, match="cut short"):
+            load_checkpoint(path)
+
+
+def test_code_in_a_checkpoint_does_not_run(path, state, tmp_path):
+    class MakesFolder:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "made"),)
+
+    torch.save({"model": state, "extra": MakesFolder()}, path)
+    with pytest.raises(UserError, match=r"would run code .*mkdir"):
+        load_checkpoint(path)
+    assert not (tmp_path / "made").exists()
+
+
+def test_a_file_past_the_limit_is_not_read(path, state, monkeypatch):
+    torch.save(state, path)
+    monkeypatch.setattr(storage, "MAX_CHECKPOINT_BYTES", 1000)
+    with pytest.raises(UserError, match="limit is 1,000"):
+        load_checkpoint(path)

@@ -1,0 +1,201 @@
+import csv
+import json
+import math
+import shutil
+import socket
+import subprocess
+import sys
+from dataclasses import replace
+from itertools import count
+
+import numpy as np
+import pytest
+import torch
+
+from eas_neuro import presets
+from eas_neuro.errors import UserError
+from eas_neuro.model import load_checkpoint
+from eas_neuro.training import loop, run_folder
+from eas_neuro.training.batches import Batches
+from eas_neuro.training.learner import Learner
+from eas_neuro.training.plan import make_plan
+from eas_neuro.training.recipe import Recipe, make_recipe, read_preset, separate
+
+
+def as_options(overrides):
+    return [part for key, value in overrides.items() for part in ("--set", f"{key}={value}")]
+
+
+def curve(folder):
+    return list(csv.DictReader((folder / "curve.csv").read_text().splitlines()))
+
+
+def saved(folder):
+    return torch.load(folder / "latest_ckpt.pth", weights_only=True)["training"]["learner"]
+
+
+def test_train_then_export(cli, shapes, quick, tmp_path):
+    result = cli("train", shapes, "-o", "run", "--json", *as_options(quick))
+    assert result.code == 0 and json.loads(result.out)["steps"] == 4
+    assert "loss" in result.err and "left" in result.err
+    assert [row["step"] for row in curve(tmp_path / "run") if row["map"]] == ["2", "4"]
+    checkpoint = load_checkpoint(tmp_path / "run/best_ckpt.pth")
+    assert checkpoint.settings.class_names == ("circle", "square", "triangle")
+    assert "assumed" not in checkpoint.sources.values()
+    assert cli("export", "run/best_ckpt.pth").code == 0
+
+
+@pytest.mark.parametrize("bfloat16", [False, True])
+def test_the_loss_falls_and_the_sampler_learns(shapes, quick, alone, bfloat16):
+    plan = make_plan(shapes, "tiny", quick | {"bfloat16": bfloat16, "lr": 0.01})
+    learner = Learner(plan.network(), plan.recipe, alone)
+    batch = Batches(plan.train, plan.settings, plan.recipe).make(0)
+    losses = [learner.step(batch, 0.1) for _ in range(40)]
+    assert losses[-1] < 0.75 * losses[0]
+    for name, before in plan.network().embedding.named_parameters():
+        assert not torch.equal(learner.network.embedding.get_parameter(name), before), name
+
+
+def test_the_average_ramps_up_to_its_decay(shapes, quick, alone):
+    plan = make_plan(shapes, "tiny", quick)
+    learner = Learner(plan.network(), plan.recipe, alone)
+    learner.steps, name = 1999, "head.obj_preds.0.weight"
+    before = learner.network.get_parameter(name).detach().clone()
+    learner.step(Batches(plan.train, plan.settings, plan.recipe).make(0), 0.1)
+    expected = learner.network.get_parameter(name).lerp(before, 0.9999 * (1 - 1 / math.e))
+    torch.testing.assert_close(learner.average().get_parameter(name), expected)
+
+
+def test_a_stopped_run_resumes_to_the_same_weights(shapes, quick, tmp_path, alone, monkeypatch):
+    plan, step = make_plan(shapes, "tiny", quick), Learner.step
+    loop.train(plan, tmp_path / "whole", alone)
+
+    def stop_at_the_fourth(learner, *arguments):
+        if learner.steps == 3:
+            raise KeyboardInterrupt
+        return step(learner, *arguments)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Learner, "step", stop_at_the_fourth)
+        loop.train(plan, tmp_path / "parts", alone)
+    assert saved(tmp_path / "parts")["steps"] == 2
+    loop.train(plan, tmp_path / "parts", alone)
+    whole, parts = saved(tmp_path / "whole"), saved(tmp_path / "parts")
+    torch.testing.assert_close(parts["average"], whole["average"], rtol=0, atol=0)
+    assert [row["step"] for row in curve(tmp_path / "parts")] == ["2", "4"]
+
+
+def test_minutes_set_the_end_and_the_schedule(shapes, quick, tmp_path, alone, monkeypatch):
+    clock, step = [0.0], Learner.step
+
+    def twelve_second_step(*arguments):
+        clock[0] += 12
+        return step(*arguments)
+
+    monkeypatch.setattr(Learner, "step", twelve_second_step)
+    monkeypatch.setattr(loop, "time", type("Clock", (), {"monotonic": lambda: clock[0]}))
+    plan = make_plan(shapes, "tiny", quick | {"steps": None, "minutes": 1})
+    outcome = loop.train(plan, tmp_path, alone)
+    assert (outcome.steps, outcome.seconds) == (5, 60)
+    assert float(curve(tmp_path)[-1]["lr"]) == pytest.approx(plan.recipe.lr / 100)
+
+
+def test_the_best_checkpoint_is_not_the_last(shapes, quick, tmp_path, alone, monkeypatch):
+    validate, scores = loop.validate, iter([0.5, 0.2])
+    monkeypatch.setattr(loop, "validate", lambda *a: replace(validate(*a), map=next(scores)))
+    outcome = loop.train(make_plan(shapes, "tiny", quick), tmp_path, alone)
+    assert outcome.map == torch.load(outcome.checkpoint)["curr_ap"] == 0.5
+
+
+def test_no_run_overwrites_another(shapes, quick, tmp_path, alone):
+    plan = make_plan(shapes, "tiny", quick)
+    best = loop.train(plan, tmp_path, alone).checkpoint
+    written = best.stat().st_ino
+    assert loop.train(plan, tmp_path, alone).steps == 4
+    with pytest.raises(UserError, match="another run: its Tm is 4, not 2"):
+        loop.train(make_plan(shapes, "tiny", quick | {"Tm": 2}), tmp_path, alone)
+    with pytest.raises(UserError, match="another run: its --init"):
+        loop.train(make_plan(shapes, "tiny", quick, init=best), tmp_path, alone)
+    with run_folder.claim(tmp_path, plan.identity()), pytest.raises(UserError, match="is training"):
+        loop.train(plan, tmp_path, alone)
+    (tmp_path / "latest_ckpt.pth").unlink()
+    with pytest.raises(UserError, match="another run's best_ckpt"):
+        loop.train(plan, tmp_path, alone)
+    assert best.stat().st_ino == written
+
+
+def test_nan_names_its_step_and_keeps_the_checkpoints(shapes, quick, tmp_path, alone, monkeypatch):
+    make, steps = Batches.make, count(1)
+
+    def spoil_the_third(*arguments):
+        batch = make(*arguments)
+        return batch._replace(bins=batch.bins * math.nan) if next(steps) == 3 else batch
+
+    monkeypatch.setattr(Batches, "make", spoil_the_third)
+    with pytest.raises(UserError, match="NaN at step 3"):
+        loop.train(make_plan(shapes, "tiny", quick), tmp_path, alone)
+    assert load_checkpoint(tmp_path / "best_ckpt.pth") and saved(tmp_path)["steps"] == 2
+
+
+def move_a_label_away(data):
+    labels = np.load(path := data / "train/train_001_bbox.npy")
+    labels["x"][0] = 500
+    np.save(path, labels)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "options", "message"),
+    [
+        (move_a_label_away, [], "train_001_bbox.npy"),
+        (lambda data: (data / "train/train_002_bbox.npy").unlink(), [], "train_002_td.dat"),
+        (lambda data: [path.unlink() for path in (data / "val").iterdir()], [], "val holds no"),
+        (None, ["--set", "flip_porb=0"], "Did you mean 'flip_prob'"),
+        (None, ["--minutes", "-1"], "minutes cannot be"),
+        (None, ["--bits", "9"], "bits cannot be"),
+        (None, ["--bits", "4", "--set", "use_spike=False"], "use_spike is False"),
+        (None, ["--model", "tinny"], "Did you mean 'tiny'"),
+        (None, ["--set", "num_classes=2", "--set", "class_names=a,b"], "has 3 classes"),
+    ],
+)
+def test_bad_input_is_named_before_any_work(cli, shapes, tmp_path, spoil, options, message):
+    data = shutil.copytree(shapes, tmp_path / "data")
+    if spoil:
+        spoil(data)
+    result = cli("train", data, "-o", "run", *options)
+    assert result.code == 2 and message in result.err
+    assert not (tmp_path / "run").exists()
+
+
+def test_presets_are_valid_and_the_papers_keep_its_rates():
+    recipes = {
+        name: make_recipe(separate(read_preset(name))[1]) for name in presets.names("models")
+    }
+    rates = {name: recipes[name].lr for name in ("gen1", "1mpx", "n-caltech")}
+    assert rates == {"gen1": 1e-3, "1mpx": 5e-4, "n-caltech": 1e-4}
+    assert recipes["s"] == recipes["m"] == recipes["gen1"] == Recipe()
+
+
+def test_two_processes_train_one_network_under_torchrun(shapes, quick, tmp_path, alone):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    launch = (
+        f"-m torch.distributed.run --nproc-per-node 2 --master-addr 127.0.0.1 --master-port {port}"
+    )
+    quick |= {"steps": 1}
+    command = "-m", "eas_neuro", "train", shapes, "-o", tmp_path, "--json", *as_options(quick)
+    done = subprocess.run(
+        [sys.executable, *launch.split(), *command], capture_output=True, text=True, timeout=300
+    )
+    assert done.returncode == 0, done.stderr
+    assert "on 2 x cpu" in done.stderr and json.loads(done.stdout)["steps"] == 1
+
+    # After one step, Adam's momentum is a tenth of the gradient: here the mean of both shares'.
+    plan, momenta = make_plan(shapes, "tiny", quick), []
+    for rank in (0, 1):
+        learner = Learner(plan.network(), plan.recipe, alone)
+        learner.step(Batches(plan.train, plan.settings, plan.recipe).make(0, True, rank, 2), 0)
+        momenta.append(learner.state()["optimizer"]["state"][0]["exp_avg"])
+    found = saved(tmp_path)["optimizer"]["state"][0]["exp_avg"]
+    assert not torch.allclose(*momenta, rtol=0.1)
+    torch.testing.assert_close(found, sum(momenta) / 2, rtol=1e-3, atol=1e-4)
