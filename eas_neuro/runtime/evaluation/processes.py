@@ -1,4 +1,8 @@
-"""Sharing the work among processes on this machine."""
+"""Sharing the work among processes on this machine.
+
+Each has a pipe of its own. ProcessPoolExecutor's workers share one, and before Python 3.11.5 it
+hangs if a worker is killed while a large task waits there.
+"""
 
 import multiprocessing
 import os
@@ -6,16 +10,18 @@ import pickle
 import signal
 import sys
 import threading
-from collections.abc import Generator, Sequence
-from concurrent.futures import ProcessPoolExecutor, as_completed
-from concurrent.futures.process import BrokenProcessPool
-from multiprocessing.connection import Connection
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from multiprocessing.connection import Connection, wait
 
 from eas_neuro.errors import BackendError
 from eas_neuro.events import LabelledRecording
-from eas_neuro.runtime.evaluation.batches import Batch, Outcome, batches
+from eas_neuro.runtime.evaluation.batches import batches
 from eas_neuro.runtime.evaluation.windows import Window
 from eas_neuro.runtime.models import Model
+
+# Not forked: ONNX Runtime's and torch's threads do not survive that.
+_SPAWN = multiprocessing.get_context("spawn")
 
 
 def detect_in_processes(
@@ -25,46 +31,69 @@ def detect_in_processes(
     threads: int | None,
     workers: int,
 ) -> Generator[Window, None, None]:
-    work, pickled = list(batches(recordings, backend, threads, workers)), pickle.dumps(model)
-    # Not forked: ONNX Runtime's and torch's threads do not survive that.
-    context = multiprocessing.get_context("spawn")
-    # Only this process holds `lifeline`, so the workers see it close even if this one is killed.
-    watched, lifeline = context.Pipe(duplex=False)
-    pool = ProcessPoolExecutor(min(workers, len(work)), context, _start_worker, (watched,))
+    work, pickled = list(batches(recordings, backend, threads, workers))[::-1], pickle.dumps(model)
+    with ExitStack() as stack:
+        busy = [stack.enter_context(_worker()) for _ in work[:workers]]
+        with _noticing_deaths():
+            for pipe in busy:
+                pipe.send((work.pop(), pickled))
+        while busy:
+            ready = wait(busy)
+            pipe = next(each for each in busy if each in ready)
+            busy.remove(pipe)
+            with _noticing_deaths():
+                outcome = pipe.recv()
+                if work:
+                    pipe.send((work.pop(), pickled))
+                    busy.append(pipe)
+            if isinstance(outcome, Exception):
+                raise outcome
+            yield from outcome.report()
+
+
+@contextmanager
+def _noticing_deaths() -> Iterator[None]:
     try:
-        for future in as_completed([pool.submit(_run, batch, pickled) for batch in work]):
-            yield from future.result().report()
-    except BrokenProcessPool as error:
+        yield
+    except (EOFError, OSError) as error:
         raise BackendError(
             "A worker was killed, perhaps for want of memory. Run the same command to resume."
         ) from error
-    finally:
-        lifeline.close()
-        pool.shutdown()
-        watched.close()
 
 
-def _start_worker(watched: Connection) -> None:
+@contextmanager
+def _worker() -> Iterator[Connection]:
+    ours, theirs = _SPAWN.Pipe()
+    process = _SPAWN.Process(target=_serve, args=(theirs,))
+    with ours:
+        with theirs:
+            process.start()
+        try:
+            yield ours
+        finally:
+            process.terminate()
+            process.join()
+
+
+def _serve(pipe: Connection) -> None:
     def stop_with_parent() -> None:
-        watched.poll(None)
+        parent = multiprocessing.parent_process()
+        assert parent
+        parent.join()
         os.kill(os.getpid(), signal.SIGTERM)
-
-    def stop(*_: object) -> None:
-        # The pool sends SIGTERM as well, and a second one would cut the backend's closing short.
-        signal.signal(signal.SIGTERM, signal.SIG_IGN)
-        sys.exit(1)
 
     # Ctrl-C reaches the parent too, which stops the workers without a traceback from each.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, stop)
+    # Unwind, so that the backend is closed.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
     # A spawned process would spawn in its turn, and Lava must fork.
     multiprocessing.set_start_method(None, force=True)
     threading.Thread(target=stop_with_parent, daemon=True).start()
-
-
-def _run(batch: Batch, pickled_model: bytes) -> Outcome:
-    try:
-        return batch.run(pickled_model)
-    except SystemExit:
-        # The backend is closed by now. The pool would take this for a result, and go on.
-        os._exit(1)
+    with suppress(EOFError, OSError):  # The parent has gone.
+        while True:
+            batch, pickled_model = pipe.recv()
+            try:
+                outcome = batch.run(pickled_model)
+            except Exception as error:
+                outcome = error
+            pipe.send(outcome)
