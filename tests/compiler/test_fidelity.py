@@ -10,6 +10,7 @@ from eas_neuro.arithmetic import ONE, REAL_MAX
 from eas_neuro.backends.cpu import Program
 from eas_neuro.compiler import lowering
 from eas_neuro.compiler.export import compile_checkpoint
+from eas_neuro.compiler.onnx_ann import build_ann
 from eas_neuro.events import open_split
 from eas_neuro.model import from_module, load_checkpoint
 from eas_neuro.runtime.ann import AnnRunner
@@ -70,7 +71,8 @@ def test_calibration_lowers_the_error_on_other_data(shared, digits):
 )
 def test_unseen_networks_keep_their_meaning(changes):
     network = lively_network(**changes)
-    bundle, bins = compile_checkpoint(from_module(network)), poisson_bins(network.settings, 1)
+    checkpoint = from_module(network)
+    bundle, bins = compile_checkpoint(checkpoint), poisson_bins(network.settings, 1)
     graph, trace = bundle.graph, network.trace(bins)
 
     last = [node.name for node in graph.nodes if node.stage == "sampler"][-1]
@@ -86,8 +88,20 @@ def test_unseen_networks_keep_their_meaning(changes):
     if graph.spiking_layers:
         assert wrong_share(graph, network, [bins]) < 0.01
 
-    rows = AnnRunner(bundle.ann)(as_graph_values(graph, bins, trace, graph.outputs))
-    assert np.abs(rows[:, 4:] - trace["output"][:, 4:]).mean() < 0.02
+    def score_error(ann):
+        rows = AnnRunner(ann)(as_graph_values(graph, bins, trace, graph.outputs))
+        return np.abs(rows[:, 4:] - trace["output"][:, 4:]).mean()
+
+    # Spike counts reach the ANN part exactly, and slices in 1/256ths.
+    limit = 1e-4 if graph.spiking_layers else 0.01
+    assert score_error(build_ann(checkpoint.weights, network.settings, graph)) < limit
+    # Deep untrained layers magnify any error, so 8 bits are held to what 2% of noise does in float.
+    rng = np.random.default_rng(0)
+    noisy = {
+        key: value * rng.normal(1, 0.02, value.shape) if value.ndim == 4 else value
+        for key, value in checkpoint.weights.items()
+    }
+    assert score_error(bundle.ann) < score_error(build_ann(noisy, network.settings, graph))
 
 
 @pytest.mark.parametrize("case", range(14))
