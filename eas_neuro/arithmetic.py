@@ -50,8 +50,8 @@ def exponent_for(magnitude: ArrayLike, mantissa_max: int) -> NDArray[np.int64]:
 
 def membrane_reach(drive: ArrayLike, reset: ArrayLike, decay: int, steps: int) -> NDArray:
     """A bound on |u| through a window and the step after it, if |x + bias| <= `drive`."""
-    kept = (decay / DECAY_ONE) ** np.arange(steps)
-    return ((np.asarray(drive, np.float64) + reset) * kept.sum() + reset) * (1 << INPUT_SHIFT)
+    kept, reset = (decay / DECAY_ONE) ** np.arange(steps), np.asarray(reset, np.float64)
+    return ((np.asarray(drive) + reset) * kept.sum() + reset) * (1 << INPUT_SHIFT)
 
 
 @cache
@@ -59,7 +59,7 @@ def activation_table(name: Activation) -> NDArray[np.int16]:
     """The activation of every real number, indexed by `x - REAL_MIN`."""
     x = _every_real()
     slope = {"none": 1.0, "relu": x > 0, "lrelu": np.where(x > 0, 1, 0.1), "silu": _sigmoid(x)}
-    return to_fixed(x * slope[name])
+    return to_fixed(x * np.asarray(slope[name]))
 
 
 @cache

@@ -41,7 +41,8 @@ def input_moments(
 def _patches(x: NDArray, size: int, stride: int, rng: np.random.Generator) -> NDArray:
     margin = (size // 2, size // 2)
     padded = np.pad(x, ((0, 0), margin, margin, (0, 0)))
-    view = sliding_window_view(padded, (size, size), axis=(1, 2))[:, ::stride, ::stride]
+    view = sliding_window_view(padded, (size, size), axis=(1, 2))  # type: ignore[call-overload]
+    view = view[:, ::stride, ::stride]
     places = view.shape[:3]
     chosen = rng.permutation(np.prod(places))[:PATCHES_A_WINDOW]
     patches = view[np.unravel_index(chosen, places)].transpose(0, 2, 3, 1)

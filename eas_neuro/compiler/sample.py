@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from eas_neuro.bundle import Sample
 from eas_neuro.events import EVENT, Recording, Sensor, Split
@@ -32,7 +33,7 @@ def sample_of(data: Recording | Split | None, settings: Settings) -> Sample:
 
 def _recorded(recording: Recording) -> Sample:
     """The recording's first second, or less where that has too many events."""
-    events = np.empty(0, EVENT)
+    events: NDArray = np.empty(0, EVENT)
     for chunk in recording.chunks():
         events = np.concatenate([events, chunk])
         early = events["t"] < events["t"][:1] + SAMPLE_US

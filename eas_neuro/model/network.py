@@ -1,7 +1,7 @@
 """The sampler and the detector in float, under the authors' module names."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import torch
@@ -18,7 +18,11 @@ from eas_neuro.settings import Settings
 SAMPLER_SPIKES = "sampler.spikes"
 _BATCH_NORM_MOMENTUM = 0.03
 _PRIOR = 0.01  # An untrained network gives objectness and every class this probability.
-_ACTIVATIONS = {"silu": nn.SiLU, "relu": nn.ReLU, "lrelu": lambda: nn.LeakyReLU(0.1)}
+_ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
+    "silu": nn.SiLU,
+    "relu": nn.ReLU,
+    "lrelu": lambda: nn.LeakyReLU(0.1),
+}
 
 
 class Block(nn.Module):

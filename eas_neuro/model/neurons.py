@@ -64,7 +64,7 @@ class _Window(torch.autograd.Function):
         return spikes
 
     @staticmethod
-    def backward(ctx: Any, by_spikes: Tensor) -> tuple[Tensor, Tensor, None]:  # type: ignore[override]
+    def backward(ctx: Any, by_spikes: Tensor) -> tuple[Tensor, Tensor, None]:
         charged, spikes, decay = ctx.saved_tensors
         # ATan's slope is alpha / 2 / (1 + (pi / 2 * alpha * (v - 1)) ** 2). This is 1 / slope.
         flatness = charged - 1

@@ -144,7 +144,7 @@ class _Rectangle(torch.autograd.Function):
         return excess.clone().gt_(0)
 
     @staticmethod
-    def backward(ctx: Any, by_spikes: Tensor) -> Tensor:  # type: ignore[override]
+    def backward(ctx: Any, by_spikes: Tensor) -> Tensor:
         return ctx.saved_tensors[0].abs().lt_(0.5).mul_(by_spikes)
 
 

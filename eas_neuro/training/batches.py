@@ -49,7 +49,7 @@ class Batches:
         indices = first, *random.integers(len(self.split), size=3)
         tiles, labels = zip(*(self._view(i, size // 2, random) for i in indices), strict=True)
         for boxes, corner in zip(labels, ((0, 0), (1, 0), (0, 1), (1, 1)), strict=True):
-            boxes[:, :4] += np.tile(corner * size // 2, 2)
+            boxes[:, :4] += np.tile(size // 2 * corner, 2)
         rows = torch.cat(tiles[:2], -1), torch.cat(tiles[2:], -1)
         return torch.cat(rows, -2), np.concatenate(labels)
 

@@ -21,10 +21,10 @@ class Objective(nn.Module):
         super().__init__()
         self.network, self.spike_penalty = network, recipe.spike_penalty
         # It is slower where it is emulated, and would blur the rounding that `bits` trains through.
-        self.bfloat16 = recipe.bfloat16 and not recipe.bits and _cpu_has_bfloat16()
+        self.halves = recipe.bfloat16 and not recipe.bits and _cpu_has_bfloat16()
 
     def forward(self, bins: Tensor, labels: Tensor, with_l1: bool = False) -> Tensor:
-        halved = self.bfloat16 and bins.is_cpu
+        halved = self.halves and bins.is_cpu
         with torch.autocast("cpu", enabled=halved):
             outputs = dict(self.network.run(bins.bfloat16() if halved else bins))
         loss = detection_loss(*self.network.predictions(outputs), labels, with_l1)

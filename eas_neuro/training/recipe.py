@@ -74,6 +74,8 @@ def separate(values: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]
 
 def make_recipe(fields: Mapping[str, Any]) -> Recipe:
     try:
-        return Recipe(**{k: v.lower() if isinstance(v, str) else v for k, v in fields.items()})
+        return Recipe.model_validate(
+            {key: v.lower() if isinstance(v, str) else v for key, v in fields.items()}
+        )
     except ValidationError as error:
         raise UserError(explain(error)) from error

@@ -11,7 +11,7 @@ _CACHE_LINE = 64
 def aligned(x: NDArray) -> NDArray:
     """A copy that begins a cache line, so that no vector of it straddles two."""
     memory = np.empty(x.nbytes + _CACHE_LINE, np.uint8)
-    copy = np.ndarray(x.shape, x.dtype, memory, offset=-memory.ctypes.data % _CACHE_LINE)
+    copy: NDArray = np.ndarray(x.shape, x.dtype, memory, offset=-memory.ctypes.data % _CACHE_LINE)
     copy[...] = x
     return copy
 

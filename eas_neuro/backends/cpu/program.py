@@ -55,7 +55,7 @@ class Program:
         for name, (shape, dtype) in self._formats.items():
             if given[name].shape != shape:  # The kernels check no index.
                 raise UserError(f"{name} must have the shape {shape}, not {given[name].shape}.")
-            values[name] = np.require(given[name], dtype, "CAW")
+            values[name] = np.require(given[name], dtype, ("C", "A", "W"))
         for step in self._steps:
             result = step.run(*[values[key] for key in step.reads])
             values.update(zip(step.gives, result if step.gives[1:] else [result], strict=True))

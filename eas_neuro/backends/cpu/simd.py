@@ -40,7 +40,8 @@ def kernel(function: Callable) -> Callable:
 
 def inlined(function: Callable) -> Callable:
     """A part of a kernel. It may take and give vectors."""
-    return numba.njit(function, forceinline=True, no_cpython_wrapper=True, **_OPTIONS)
+    options: dict[str, Any] = _OPTIONS | {"forceinline": True, "no_cpython_wrapper": True}
+    return numba.njit(function, **options)
 
 
 def round_up(count: int, unit: int = LANES) -> int:

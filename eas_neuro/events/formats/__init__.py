@@ -1,6 +1,7 @@
 """A reader for each format of recording."""
 
 import logging
+from collections.abc import Callable
 from pathlib import Path
 
 from eas_neuro.errors import UserError, unknown
@@ -17,7 +18,7 @@ from eas_neuro.events.formats.text import TextReader
 log = logging.getLogger(__name__)
 
 # Formats whose times are in microseconds by definition, and those that leave the unit open.
-_CAMERA_FORMATS = {
+_CAMERA_FORMATS: dict[str, Callable[[Path], FileReader]] = {
     ".dat": DatReader,
     ".raw": EvtReader,
     ".aedat4": AedatReader,
@@ -25,7 +26,7 @@ _CAMERA_FORMATS = {
     ".es": EventStreamReader,
     ".bin": AtisReader,
 }
-_TABLE_FORMATS = {
+_TABLE_FORMATS: dict[str, Callable[[Path, str | None], FileReader]] = {
     ".h5": Hdf5Reader,
     ".hdf5": Hdf5Reader,
     ".npy": NumpyReader,

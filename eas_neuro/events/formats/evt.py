@@ -97,7 +97,7 @@ def _decode_evt2(words: NDArray, origin: int, states: NDArray, events: NDArray) 
 def _decode_evt3(words: NDArray, origin: int, states: NDArray, events: NDArray) -> int:
     state, count = states[0], 0
     for word in words:
-        kind, value = word >> 12, np.int64(word & 0xFFF)
+        kind, value = word >> 12, word & 0xFFF
         x = p = pixels = 0
         if kind == 2:  # EVT_ADDR_X
             x, p, pixels = value & 0x7FF, value >> 11, 1

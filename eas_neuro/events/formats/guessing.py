@@ -35,8 +35,9 @@ def guess_order(rows: NDArray, known: Mapping[str, int]) -> list[int]:
 
 
 def _could_be(rows: NDArray) -> bool:
+    t, x, y, p = rows.T
     try:
-        to_events(*rows.T, unit="ns")
+        to_events(t, x, y, p, "ns")
     except UserError:
         return False
     return True
