@@ -1,0 +1,55 @@
+"""Files of format version 1, which every later release must open whole. Never remake them."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from eas_neuro import Detector, export, read_bundle
+from eas_neuro.model import load_checkpoint
+from eas_neuro.runtime.verification import float_disagreement
+
+ROOT = Path(__file__).parents[2]
+FIXTURES = ROOT / "tests" / "fixtures"
+
+
+@pytest.fixture(scope="module")
+def bundle():
+    return read_bundle(FIXTURES / "v1.eas.h5")
+
+
+def frames(bundle):
+    return bundle.sample.recording().frames(bundle.settings, 50)
+
+
+def test_the_bundle_gives_its_spikes_and_boxes(bundle):
+    expected = dict(np.load(FIXTURES / "v1_spikes.npz"))
+    assert len(expected) == len(bundle.graph.spiking_layers) == 58
+    with Detector(bundle, watch=list(expected)) as detector:
+        results = list(detector.process(frames(bundle)))
+    for name, spikes in expected.items():
+        assert spikes.any()
+        np.testing.assert_array_equal([r.values[name] for r in results], spikes, name)
+    best = np.load(FIXTURES / "v1_boxes.npy")
+    np.testing.assert_allclose(results[-1].boxes[:5].tolist(), best.tolist(), 0.02, 0.02)
+
+
+def test_the_checkpoint_is_still_the_network_of_that_bundle(bundle):
+    checkpoint = load_checkpoint(FIXTURES / "v1.pth")
+    assert checkpoint.settings == bundle.settings == export(checkpoint.path).settings
+    assert checkpoint.settings.class_names == ("disc", "bar")
+    assert set(checkpoint.sources.values()) == {"weights", "checkpoint"}
+    windows = [frame.bins() for frame in frames(bundle)]
+    layers = float_disagreement(bundle.graph, checkpoint.network, windows).values()
+    spikes, wrong = map(sum, zip(*layers, strict=True))
+    assert spikes > 10_000 and wrong < 0.01 * spikes
+
+
+def test_the_manuals_reader_needs_only_h5py():
+    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/bundle.md").read_text(), re.DOTALL)
+    command = [sys.executable, "-c", code, FIXTURES / "v1.eas.h5"]
+    lines = subprocess.run(command, check=True, capture_output=True, text=True).stdout.splitlines()
+    assert "eas_neuro" not in code and len(lines) == 57
