@@ -1,4 +1,5 @@
 import logging
+import os
 import signal
 import subprocess
 import sys
@@ -13,6 +14,14 @@ REFERENCE_RUNS = ("spiking_backbone", "spiking_fpn", "spiking_head")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    if hasattr(config, "workerinput"):
+        # Each core has a pytest worker already, and torch's threads spin while they wait for one.
+        os.environ["OMP_NUM_THREADS"] = "1"
+        # Numba does not lock its cache against a second writer.
+        os.environ["NUMBA_CACHE_DIR"] = str(Path(config.option.basetemp).with_suffix(".numba"))
 
 
 @pytest.fixture(autouse=True)

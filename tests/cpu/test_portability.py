@@ -9,7 +9,7 @@ import pytest
 
 def run_kernel_tests(*arguments, **environment):
     tests = Path(__file__).with_name("test_kernels.py")
-    command = [sys.executable, "-m", "pytest", "-qx", "-p", "no:cacheprovider", tests, *arguments]
+    command = [sys.executable, "-m", "pytest", "-qxn0", "-pno:cacheprovider", tests, *arguments]
     result = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout
 

@@ -100,7 +100,9 @@ def test_a_killed_worker_is_named(name, worker):
 def script(body):
     """A program of its own, which has used multiprocessing before it imports Lava."""
     start = (
-        "import itertools, multiprocessing, resource, sys\n"
+        "import itertools, multiprocessing, resource, signal, sys\n"
+        # A shell starts its background jobs, these tests perhaps, with Ctrl-C ignored.
+        "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
         "from tiny_graphs import residual_graph, windows_for\n"
         "from eas_neuro.backends import open_backend\n"
         "multiprocessing.get_start_method()\n"

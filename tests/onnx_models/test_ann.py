@@ -38,7 +38,11 @@ def head():
 @pytest.mark.parametrize("use_spike", [False, True, "full_spike", "full_spike_v2"])
 def test_the_float_part_gives_the_networks_rows(use_spike):
     ann, values, expected = small(32, use_spike=use_spike, embedding="count")
-    np.testing.assert_allclose(AnnRunner(ann)(values), expected, rtol=2e-3, atol=1e-3)
+    found = AnnRunner(ann)(values)
+    for rows in (found, expected):
+        # Sizes are exponentials, which an untrained network takes to 1e26.
+        rows[:, 2:4] = np.log1p(rows[:, 2:4])
+    np.testing.assert_allclose(found, expected, rtol=2e-3, atol=1e-3)
 
 
 def test_eight_bits_move_confident_boxes_by_under_a_pixel(reference_run):
