@@ -1,6 +1,7 @@
 """Quantize an EAS-SNN detector, run it in Lava or on Loihi 2, and estimate its energy."""
 
 import importlib
+import os
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -8,6 +9,9 @@ if TYPE_CHECKING:
     from eas_neuro.errors import UserError
     from eas_neuro.runtime.detector import Detector
     from eas_neuro.runtime.exporting import export
+
+# Recent releases of ONNX Runtime report their use to Microsoft, unless this is set when they load.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 __all__ = ["Bundle", "Detector", "UserError", "export", "read_bundle"]
 

@@ -50,7 +50,7 @@ class Settings(BaseModel):
     write_zero: bool = True
     abs: bool = False
     readout: Literal["sum", "avg", "last"] = "sum"
-    thresh: float = Field(1.0, gt=0, le=64)
+    thresh: float = Field(1.0, ge=1 / 256, le=64)
     reset: float | None = Field(0.0, ge=-64, le=64)
 
     # Events to input
@@ -167,3 +167,9 @@ def display(value: Any) -> str:
     if isinstance(value, tuple):
         return ",".join(value) if all(isinstance(v, str) for v in value) else "{}x{}".format(*value)
     return f"{value:g}" if isinstance(value, float) else str(value)
+
+
+def describe_architecture(settings: Settings) -> str:
+    """The settings that decide a network's size."""
+    names = ("width", "depth", "input_size", "num_classes", "use_spike", "T", "Tm", "Ts")
+    return " ".join(f"{name}={display(getattr(settings, name))}" for name in names)

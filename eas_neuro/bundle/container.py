@@ -53,6 +53,8 @@ def write_arrays(arrays: Mapping[str, NDArray], path: Path) -> None:
 
 
 def read_arrays(path: Path) -> dict[str, NDArray]:
+    if not path.is_file():
+        raise UserError(f"There is no bundle file {path}.")
     with path.open("rb") as stream:
         if (size := path.stat().st_size) > MAX_BUNDLE_BYTES:
             raise UserError(

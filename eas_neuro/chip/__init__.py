@@ -1,6 +1,5 @@
 """The graph as it goes to Loihi 2, with no Lava in it. Backends, `fit` and energy all read it."""
 
-from eas_neuro.chip.activity import Overhead, overhead
 from eas_neuro.chip.lowering import lower
 from eas_neuro.chip.parts import (
     ChipGraph,
@@ -16,11 +15,9 @@ __all__ = [
     "ChipGraph",
     "Connection",
     "Convolution",
-    "Overhead",
     "Population",
     "Synapses",
     "lower",
-    "overhead",
     "pixel_links",
     "placement",
 ]

@@ -1,6 +1,7 @@
 """The command line. Each command is a thin module that imports its work only when it runs."""
 
 import importlib
+import io
 import logging
 import signal
 import sys
@@ -55,7 +56,11 @@ def main() -> None:
     logger.setLevel(logging.INFO)
     logger.handlers, logger.propagate = [_Notices()], False
     # Unwind as for Ctrl-C, so that workers and drafts are cleaned up.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for ending in (signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
+        if signal.getsignal(ending) != signal.SIG_IGN:  # As under nohup.
+            signal.signal(ending, signal.default_int_handler)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app()
     except UserError as error:

@@ -4,9 +4,8 @@ from typing import Annotated
 
 from typer import Option
 
+from eas_neuro import defaults
 from eas_neuro.cli.console import notice, say
-
-EVERY_MS = 50
 
 
 def command(
@@ -43,12 +42,13 @@ def command(
     say(f"2. Running it on {backend}. The first run compiles the kernels.\n")
     scores = score_demo(bundle, backend)
     inputs = Inputs(bundle, model, bundle.sample.recording(), synthetic=True)
-    detect(inputs, backend, EVERY_MS, threads=None, output=None, video=clip).print()
+    detect(inputs, backend, defaults.EVERY_MS, threads=None, output=None, video=clip).print()
     say(f"mAP {scores.map:.3f} and mAP50 {scores.map50:.3f} (COCO) on this simulated clip.\n")
 
     say("3. Estimating its energy.\n")
-    profile = write_report(page, bundle, inputs.source, synthetic=True, every_ms=EVERY_MS)
+    profile = write_report(page, bundle, inputs.source, synthetic=True, every_ms=defaults.EVERY_MS)
     print_verdicts(profile, synthetic=True)
+    say("The ANN has no sampler, and in a model this narrow the sampler does most of the work.")
 
     chosen = f"-m {shlex.quote(str(model))}"
     say(f"\nOpen {page} and {clip} to see it work. Then try:")

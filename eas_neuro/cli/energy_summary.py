@@ -6,7 +6,7 @@ from eas_neuro.cli.console import print_table, say
 from eas_neuro.events import Recording, Split
 from eas_neuro.report import energy_text as text
 from eas_neuro.runtime.profiling import Profile
-from eas_neuro.settings import Settings, display
+from eas_neuro.settings import Settings, describe_architecture
 
 
 def print_profile(
@@ -27,8 +27,7 @@ def print_profile(
 
 
 def print_architecture(profile: Profile, preset: str, settings: Settings, layers: bool) -> None:
-    names = ("width", "depth", "input_size", "num_classes", "use_spike", "T", "Tm", "Ts")
-    values = " ".join(f"{name}={display(getattr(settings, name))}" for name in names)
+    values = describe_architecture(settings)
     say(f"Estimates for one window of the {preset} architecture: {values}.")
     say("ACs depend on spikes, so they need a trained model and a recording.")
     _print_tables(profile, layers)

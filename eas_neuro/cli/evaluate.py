@@ -6,6 +6,7 @@ from typer import Argument, Option
 
 from eas_neuro.cli import options
 from eas_neuro.cli.console import notice, print_json, print_table, say, track
+from eas_neuro.errors import UserError
 
 if TYPE_CHECKING:
     from eas_neuro.runtime.evaluation import Evaluation
@@ -52,6 +53,8 @@ def command(
     for path, other in ((output, coco_labels), (coco_labels, None)):
         if path:
             check_output(path, other, model_path, *split.files)
+            if path.suffix.lower() != ".json":
+                raise UserError(f"COCO's files are JSON, so {path} must end in .json.")
     notice(
         f"Data: {split.paper_set or 'labelled recordings'}, {len(split):,} windows. "
         f"Sensor: {split.sensor}, from {split.sensor_source}."

@@ -3,8 +3,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Option
 
+from eas_neuro import defaults
 from eas_neuro.cli import options
-from eas_neuro.cli.console import print_json, print_table, say
+from eas_neuro.cli.console import notice, print_json, print_table, say
 
 if TYPE_CHECKING:
     from eas_neuro.hardware.fit import Fit
@@ -15,7 +16,7 @@ def command(
     board: Annotated[
         str,
         Option(metavar="NAME", help="oheo-gulch, kapoho-point, hala-point, or your own TOML file."),
-    ] = "kapoho-point",
+    ] = defaults.BOARD,
     model_preset: Annotated[
         str | None, Option(metavar="s|m", help="Size an architecture at 8 bits, with no model.")
     ] = None,
@@ -32,14 +33,16 @@ def command(
     from eas_neuro.hardware.fit import fit
     from eas_neuro.hardware.fit_boards import load_board
     from eas_neuro.hardware.fit_remedies import remedies
-    from eas_neuro.runtime.profiling import table_settings
-    from eas_neuro.settings import parse_assignments
+    from eas_neuro.settings import describe_architecture, parse_assignments, resolve
+    from eas_neuro.training.recipe import read_preset, separate
 
     load_board(board)
     if model_preset and model:
         raise UserError("--model-preset sizes an architecture, so it takes no model.")
     if model_preset:
-        settings = table_settings(model_preset, parse_assignments(assignments or ()))
+        preset, _ = separate(read_preset(model_preset))
+        settings, _ = resolve({"--set": parse_assignments(assignments or ()), model_preset: preset})
+        notice(f"Architecture: {describe_architecture(settings)}.")
         graph = blank_graph(settings)
     else:
         chosen, _ = choose_model(model, assignments)

@@ -5,6 +5,7 @@ from typer import Argument
 
 from eas_neuro.cli import options
 from eas_neuro.cli.console import print_json, say
+from eas_neuro.errors import UserError
 
 CHECKPOINT_SUFFIXES = (".pth", ".pt", ".ckpt", ".tar")
 
@@ -24,6 +25,8 @@ def command(
 
     if file.suffix.lower() in CHECKPOINT_SUFFIXES or is_bundle(file):
         _describe_model(file, assignments or [], as_json)
+    elif assignments:
+        raise UserError(f"--set is for a model, and {file} is none.")
     else:
         _describe_recording(file, sensor, time_unit, as_json)
 

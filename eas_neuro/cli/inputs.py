@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from eas_neuro.bundle import SUFFIX
+from eas_neuro.bundle import SUFFIX, is_bundle
 from eas_neuro.cli.console import notice
 from eas_neuro.errors import UserError
 from eas_neuro.events import Recording, Split, open_source
@@ -77,6 +77,11 @@ def open_events(
         if sensor or time_unit:
             raise UserError("--sensor and --time-unit describe a recording, and none was given.")
         return None
+    if is_bundle(path):
+        # The HDF5 reader would find its sample, and another model would run on that.
+        raise UserError(f"{path} is a bundle, not a recording. A model goes after -m.")
     source = open_source(path, sensor, time_unit)
+    if time_unit and isinstance(source, Split):
+        raise UserError("--time-unit is for a recording. A data set is always in microseconds.")
     notice(f"Sensor: {source.sensor}, from {source.sensor_source}.")
     return source

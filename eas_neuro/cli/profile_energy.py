@@ -4,6 +4,7 @@ from typing import Annotated
 
 from typer import Option
 
+from eas_neuro import defaults
 from eas_neuro.cli import options
 from eas_neuro.cli.console import notice, print_json, track
 
@@ -15,7 +16,7 @@ Prices = Annotated[
 def command(
     events: options.Events = None,
     model: options.Model = None,
-    prices: Prices = "paper",
+    prices: Prices = defaults.PRICES,
     layers: Annotated[bool, Option("--layers", help="Print a row for every layer too.")] = False,
     output: Annotated[
         Path | None, Option("--output", "-o", help="Write every figure to a .csv or .json file.")
@@ -25,7 +26,7 @@ def command(
         Option(metavar="s|m", help="Count what an architecture alone decides, with no model."),
     ] = None,
     backend: options.Backend = "cpu",
-    every: options.Every = 50,
+    every: options.Every = defaults.EVERY_MS,
     threads: options.Threads = None,
     assignments: options.Assignments = None,
     sensor: options.Sensor = None,

@@ -3,6 +3,7 @@ from typing import Annotated
 
 from typer import Option
 
+from eas_neuro import defaults
 from eas_neuro.cli import options
 from eas_neuro.cli.console import say, track
 from eas_neuro.cli.profile_energy import Prices
@@ -12,10 +13,10 @@ def command(
     events: options.Events = None,
     model: options.Model = None,
     output: Annotated[Path, Option("--output", "-o", help="The page.")] = Path("report.html"),
-    prices: Prices = "paper",
-    board: Annotated[str, Option(metavar="NAME", help="A board, as for fit.")] = "kapoho-point",
+    prices: Prices = defaults.PRICES,
+    board: Annotated[str, Option(metavar="NAME", help="A board, as for fit.")] = defaults.BOARD,
     backend: options.Backend = "cpu",
-    every: options.Every = 50,
+    every: options.Every = defaults.EVERY_MS,
     threads: options.Threads = None,
     assignments: options.Assignments = None,
     sensor: options.Sensor = None,

@@ -3,6 +3,7 @@ from typing import Annotated
 
 from typer import Option
 
+from eas_neuro import defaults
 from eas_neuro.cli import options
 from eas_neuro.cli.console import print_json, say
 
@@ -15,7 +16,7 @@ def command(
         Path | None, Option("--output", "-o", help="Where the boxes go: .npy, .csv or .json.")
     ] = None,
     video: Annotated[Path | None, Option(help="Draw boxes over the events: .mp4 or .gif.")] = None,
-    every: options.Every = 50,
+    every: options.Every = defaults.EVERY_MS,
     threads: options.Threads = None,
     assignments: options.Assignments = None,
     sensor: options.Sensor = None,

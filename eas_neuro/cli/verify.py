@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Option
 
+from eas_neuro import defaults
 from eas_neuro.cli import options
 from eas_neuro.cli.console import print_json, print_table, say, track
 from eas_neuro.limits import MAX_WINDOWS
@@ -23,7 +24,7 @@ def command(
     checkpoint: Annotated[
         Path | None, Option(help="Also compare each layer with this float model.")
     ] = None,
-    every: options.Every = 50,
+    every: options.Every = defaults.EVERY_MS,
     assignments: options.Assignments = None,
     sensor: options.Sensor = None,
     time_unit: options.TimeUnit = None,

@@ -39,6 +39,6 @@ def load_recipe(name: str, bits: int | None = None) -> Recipe:
     recipe = presets.load("export", name, Recipe, "recipe")
     if bits is None:
         return recipe
-    if not MIN_WEIGHT_BITS <= bits <= WEIGHT_BITS:
+    if bits not in range(MIN_WEIGHT_BITS, WEIGHT_BITS + 1):
         raise UserError(f"bits must be from {MIN_WEIGHT_BITS} to {WEIGHT_BITS}, not {bits}.")
-    return recipe.model_copy(update={"bits": bits})
+    return recipe.model_copy(update={"bits": int(bits)})

@@ -1,10 +1,10 @@
 """Choosing boxes among the network's rows."""
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
 from eas_neuro.events import BOX, Sensor, letterbox_scale
+from eas_neuro.jit import compiled
 from eas_neuro.settings import Settings
 
 # A side is an exponential, which a flash of events can overflow.
@@ -32,7 +32,7 @@ def to_boxes(rows: NDArray, time: int, sensor: Sensor, settings: Settings) -> ND
     return boxes
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _suppress(edges: NDArray, classes: NDArray, overlap: float) -> NDArray:
     """Keep each box unless an earlier kept one of its class overlaps it by more than `overlap`."""
     kept = np.ones(len(edges), np.bool_)

@@ -6,13 +6,13 @@ Sums are of integers and no library function rounds, so every machine gives the 
 from functools import cache
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
 from eas_neuro.errors import UserError
 from eas_neuro.events.arrays import Sensor
 from eas_neuro.events.columns import LATEST_TIME
 from eas_neuro.events.timeline import between
+from eas_neuro.jit import compiled
 from eas_neuro.limits import MAX_BIN_VALUES
 from eas_neuro.settings import Settings
 
@@ -69,13 +69,13 @@ def bin_events(events: NDArray, end: int, sensor: Sensor, settings: Settings) ->
     return bins
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _count(events: NDArray, counts: NDArray, off_channel: int, on_channel: int) -> None:
     for event in events:
         counts[off_channel + (on_channel - off_channel) * event.p, event.y, event.x] += 1
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _share(events: NDArray, first: int, span: int, shares: NDArray) -> None:
     """Split each event's sign between its two nearest bins, in parts of 1 / span."""
     count = len(shares)
@@ -96,7 +96,7 @@ def _decay_tables(tau: int) -> tuple[NDArray, NDArray]:
     return np.cumprod([1.0] + [fine[-1]] * (87 * tau // _DECAY_STRIDE)), fine
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _fade(
     events: NDArray, end: int, latest: NDArray, coarse: NDArray, fine: NDArray, surface: NDArray
 ) -> None:

@@ -7,10 +7,10 @@ from functools import lru_cache
 from typing import Literal
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
 from eas_neuro.events.arrays import Sensor
+from eas_neuro.jit import compiled
 from eas_neuro.settings import Settings
 
 Method = Literal["nearest", "linear", "cubic"]
@@ -69,7 +69,7 @@ def _keys(distance: NDArray, a: float = -0.75) -> NDArray:
     return np.where(distance <= 1, near, far)
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _resize(
     planes: NDArray,
     rows: Taps,

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
+from eas_neuro import defaults
 from eas_neuro.errors import UserError
 from eas_neuro.events.arrays import Sensor, parse_sensor
 from eas_neuro.events.formats import open_reader
@@ -107,13 +108,13 @@ class Recording:
                 timeline.forget(before=settled)
         yield timeline.events
 
-    def frame_count(self, settings: Settings, every_ms: float = 50) -> int:
+    def frame_count(self, settings: Settings, every_ms: float = defaults.EVERY_MS) -> int:
         tally, period = self.tally, period_us(every_ms)
         with reading(self.name):
             check_length(tally, settings)
             return len(window_ends(tally.first, tally.last, period))
 
-    def frames(self, settings: Settings, every_ms: float = 50) -> Iterator[Frame]:
+    def frames(self, settings: Settings, every_ms: float = defaults.EVERY_MS) -> Iterator[Frame]:
         """A frame at each multiple of `every_ms`, from the first event until past the last."""
         self.frame_count(settings, every_ms)
         stream = Stream(self.sensor, settings, every_ms, self.tally.lateness)

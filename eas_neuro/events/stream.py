@@ -5,6 +5,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from eas_neuro import defaults
 from eas_neuro.errors import UserError
 from eas_neuro.events.arrays import Sensor, parse_sensor
 from eas_neuro.events.binning import window_start
@@ -55,7 +56,7 @@ class Stream:
         self,
         sensor: Sensor,
         settings: Settings,
-        every_ms: float = 50,
+        every_ms: float = defaults.EVERY_MS,
         lateness_us: int = USUAL_LATENESS_US,
     ) -> None:
         self.sensor = parse_sensor(sensor)

@@ -1,11 +1,11 @@
 """One look at every event: undo the clock's wrapping, and take the measure of the rest."""
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
 from eas_neuro.errors import UserError
 from eas_neuro.events.arrays import Sensor
+from eas_neuro.jit import compiled
 
 CLOCK_PERIOD = 2**32
 # Just after a wrap, a step forward this close to a whole period is a straggler from before it.
@@ -42,7 +42,7 @@ class Tally:
                 raise UserError(f"An event at {axis} = {reach - 1} is outside the {sensor} sensor.")
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _add(events: NDArray, states: NDArray) -> None:
     state = states[0]
     if state.events == 0:

@@ -2,7 +2,12 @@
 
 from dataclasses import dataclass
 
+from eas_neuro.errors import UserError
 from eas_neuro.graph.nodes import Stage
+
+# ONNX Runtime reads a tensor from outside the model only if the tensor has an entry with this key,
+# and protobuf stores strings as they are. So a model without these bytes can open no file.
+_EXTERNAL_DATA_KEY = b"location"
 
 
 @dataclass(frozen=True)
@@ -34,3 +39,7 @@ class Ann:
     onnx: bytes
     layers: tuple[AnnLayer, ...]
     bits: int = 32
+
+    def __post_init__(self) -> None:
+        if _EXTERNAL_DATA_KEY in self.onnx:
+            raise UserError("The ANN part points to data outside the bundle, which is never read.")

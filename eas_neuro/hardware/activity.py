@@ -8,13 +8,14 @@ and each reader's counts are then a small dot product.
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
 from eas_neuro import graph as op
 from eas_neuro.hardware.workload import Reader
+from eas_neuro.jit import compiled
 
 
 @dataclass
@@ -116,7 +117,7 @@ class _Probe:
         return total
 
 
-@njit(nogil=True, cache=True, fastmath=True)
+@partial(compiled, fastmath=True)
 def _tally(
     lines: NDArray,
     row_kinds: NDArray,

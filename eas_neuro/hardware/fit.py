@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 
+from eas_neuro import defaults
 from eas_neuro.chip import ChipGraph, Convolution, lower
 from eas_neuro.graph import Graph, SpikingConv
 from eas_neuro.hardware.fit_boards import Board, Chip, load_board
@@ -45,7 +46,7 @@ class Fit:
         return self.chips <= self.board.chips and not self.oversized
 
 
-def fit(graph: Graph, board_name: str = "kapoho-point") -> Fit:
+def fit(graph: Graph, board_name: str = defaults.BOARD) -> Fit:
     """`board_name` is a packaged board, or the path of a TOML file."""
     board, chip = load_board(board_name)
     lowered = lower(graph)

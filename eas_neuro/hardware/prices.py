@@ -2,10 +2,9 @@
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from eas_neuro import presets
+from eas_neuro import defaults, presets
 
 FOLDER = "hardware/prices"
-DEFAULT = "paper"
 MJ_PER_PJ = 1e-9
 
 
@@ -64,7 +63,7 @@ class Prices(_Strict):
 
 
 def names() -> list[str]:
-    return sorted(presets.names(FOLDER), key=lambda name: name != DEFAULT)
+    return sorted(presets.names(FOLDER), key=lambda name: name != defaults.PRICES)
 
 
 def load_prices(name: str) -> Prices:

@@ -1,7 +1,8 @@
 """Checkpoints: the authors', and ours, which have the same keys and carry their settings."""
 
 import hashlib
-from collections.abc import Callable, Mapping
+import logging
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,8 @@ from eas_neuro.model import storage, train_log
 from eas_neuro.model.network import Network
 from eas_neuro.model.state import State, architecture_of, clean, conform
 from eas_neuro.settings import ASSUMED, Settings, canonical, display, resolve
+
+log = logging.getLogger(__name__)
 
 VERSION = 1
 _OURS = "eas_neuro"
@@ -52,8 +55,8 @@ def load_checkpoint(path: Path | str, overrides: Mapping[str, Any] | None = None
     if is_run and _OURS in contents:
         _check_ours(ours := contents[_OURS], path)
         recorded["checkpoint"], bits, unrounded = ours["settings"], ours["bits"], ours["unrounded"]
-    elif (log := path.with_name(train_log.NAME)).is_file():
-        recorded[log.name] = train_log.read_settings(log)
+    elif (table := train_log.beside(path)).is_file():
+        recorded[table.name] = train_log.read_settings(table)
     state = contents["model"] if is_run else contents
     sha256 = hashlib.sha256(data).hexdigest()
     return _assemble(path, sha256, state, overrides, recorded, bits, unrounded)
@@ -134,21 +137,32 @@ def _settle(
     shown: dict[str, Any], overrides: dict[str, Any], recorded: Mapping[str, Mapping[str, Any]]
 ) -> tuple[Settings, dict[str, str]]:
     # Of the samplers without weights, the authors have only `count`.
-    weaker = {"--set": overrides, **recorded, ASSUMED: {"embedding": "count"}}
+    weaker = {"--set": overrides, **recorded, "no weights": {"embedding": "count"}}
     settings, sources = resolve({"weights": shown, **weaker})
-    for key in shown.keys() & overrides.keys():
-        wanted = getattr(resolve({"--set": {key: overrides[key]}})[0], key)
-        # Depth only sets a whole number of units.
-        agree = (
-            round(3 * wanted) == round(3 * shown[key]) if key == "depth" else wanted == shown[key]
+    for key, wanted in _contradictions(shown, "--set", overrides):
+        raise UserError(
+            f"its weights have {key}={display(shown[key])}, so --set cannot make it {wanted}."
         )
-        if not agree:
-            raise UserError(
-                f"its weights have {key}={display(shown[key])}, "
-                f"so --set cannot make it {display(wanted)}."
+    for source, values in recorded.items():
+        sizes = {key: values[key] for key in ("width", "num_classes") if key in values}
+        for key, wanted in _contradictions(shown, source, sizes):
+            log.warning(
+                f"The weights have {key}={display(shown[key])}, and {source} has {wanted}. "
+                "If it is another run's, its other settings are wrong too: move it away."
             )
     names = events.CLASS_NAMES[settings.data_name]
     if sources["class_names"] == ASSUMED and len(names) == settings.num_classes:
         settings = settings.model_copy(update={"class_names": tuple(names)})
         sources["class_names"] = sources["data_name"]
     return settings, sources
+
+
+def _contradictions(
+    shown: Mapping[str, Any], source: str, values: Mapping[str, Any]
+) -> Iterator[tuple[str, str]]:
+    """Each setting that `values` has otherwise than the weights show, with that value."""
+    for key in sorted(shown.keys() & values.keys()):
+        wanted = getattr(resolve({source: {key: values[key]}})[0], key)
+        # Depth only sets a whole number of units.
+        if round(3 * wanted) != round(3 * shown[key]) if key == "depth" else wanted != shown[key]:
+            yield key, display(wanted)

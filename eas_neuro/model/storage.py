@@ -3,6 +3,7 @@
 import io
 import re
 import warnings
+import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +37,7 @@ def read_bytes(path: Path) -> bytes:
 
 def unpack(data: bytes, path: Path) -> Any:
     try:
+        _check_sums(io.BytesIO(data))
         with warnings.catch_warnings(), torch.serialization.safe_globals(_NUMPY_SCALARS):
             warnings.simplefilter("ignore")
             return torch.load(io.BytesIO(data), map_location="cpu", weights_only=True)
@@ -45,7 +47,19 @@ def unpack(data: bytes, path: Path) -> Any:
                 f"{path} would run code when loaded ({called[1]}), so it is refused. "
                 "Save the model's state_dict() alone."
             ) from error
-        raise UserError(f"{path} is cut short, damaged, or not a PyTorch checkpoint.") from error
+        raise UserError(
+            f"{path} is cut short, damaged, or not a PyTorch checkpoint as torch.save writes "
+            "them by default."
+        ) from error
+
+
+def _check_sums(file: io.BytesIO) -> None:
+    """torch.load never looks at them. A sum of 0 means that torch.save was told to skip it."""
+    if zipfile.is_zipfile(file):
+        with zipfile.ZipFile(file) as archive:
+            for member in archive.infolist():
+                if member.CRC:
+                    archive.read(member)
 
 
 def write(path: Path, contents: dict[str, Any]) -> None:

@@ -6,9 +6,12 @@ from pathlib import Path
 from eas_neuro.errors import UserError
 from eas_neuro.settings import Settings
 
-NAME = "train_log.txt"
 _HEADING = "exp value:"
 _ROW = re.compile(r"^\s*│\s*(\w+)\s*│\s*(.*?)\s*│\s*$", re.MULTILINE)
+
+
+def beside(checkpoint: Path) -> Path:
+    return checkpoint.parent / "train_log.txt"
 
 
 def read_settings(path: Path) -> dict[str, str]:

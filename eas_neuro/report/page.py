@@ -12,10 +12,10 @@ from typing import Any
 import jinja2
 from PIL import Image
 
+from eas_neuro import defaults
 from eas_neuro.events import Frame, Recording, Split
 from eas_neuro.files import check_output, replacing
 from eas_neuro.hardware.fit import Fit, fit
-from eas_neuro.hardware.prices import DEFAULT
 from eas_neuro.hardware.stages import stage_parts
 from eas_neuro.hardware.workload import counted_layers
 from eas_neuro.report import CONFIDENT, energy_text, plots
@@ -34,10 +34,10 @@ def write_report(
     source: Recording | Split,
     *,
     synthetic: bool = False,
-    every_ms: float = 50,
+    every_ms: float = defaults.EVERY_MS,
     backend: str = "cpu",
-    prices: str = DEFAULT,
-    board: str = "kapoho-point",
+    prices: str = defaults.PRICES,
+    board: str = defaults.BOARD,
     threads: int | None = None,
     track: Callable[[Iterable[Frame], int], Iterable[Frame]] = lambda frames, count: frames,
 ) -> Profile:

@@ -8,9 +8,6 @@ from numpy.typing import NDArray
 from eas_neuro.errors import UserError
 from eas_neuro.graph import Ann
 
-# ONNX Runtime reads a tensor from outside the model only if the tensor has an entry with this key,
-# and protobuf stores strings as they are. So a model without these bytes can open no file.
-_EXTERNAL_DATA_KEY = b"location"
 _FATAL = 4
 
 
@@ -18,8 +15,6 @@ class AnnRunner:
     """Turns the graph's outputs into rows. Each call uses one thread, and calls may overlap."""
 
     def __init__(self, ann: Ann) -> None:
-        if _EXTERNAL_DATA_KEY in ann.onnx:
-            raise UserError("The ANN part points to data outside the bundle, which is never read.")
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = options.inter_op_num_threads = 1
         options.log_severity_level = _FATAL

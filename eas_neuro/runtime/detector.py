@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from eas_neuro import defaults
 from eas_neuro.backends import Values
 from eas_neuro.detection import BOX, to_boxes
 from eas_neuro.errors import UserError
@@ -41,7 +42,7 @@ class Detector:
         backend: str = "cpu",
         *,
         sensor: tuple[int, int] | None = None,
-        every_ms: float = 50,
+        every_ms: float = defaults.EVERY_MS,
         threads: int | None = None,
         watch: Sequence[str] = (),
         settings: Mapping[str, Any] | None = None,

@@ -34,16 +34,17 @@ def export(
     if path and is_bundle(path):
         raise UserError(f"{path} is a bundle already. Export takes a checkpoint.")
     data = open_source(calibrate) if isinstance(calibrate, str | PathLike) else calibrate
-    taken = [Path(recipe), *(data.files if data else ())]
-    taken += [path, path.with_name("train_log.txt")] if path else []
-    for written in map(Path, filter(None, (output, onnx))):
-        check_output(written, *taken)
-        taken.append(written)
 
     # These import torch and onnx, which running a bundle does not need.
     from eas_neuro.compiler.export import compile_checkpoint
     from eas_neuro.compiler.onnx_float import build_detector
-    from eas_neuro.model import from_module, load_checkpoint
+    from eas_neuro.model import from_module, load_checkpoint, train_log
+
+    taken = [Path(recipe), *(data.files if data else ())]
+    taken += [path, train_log.beside(path)] if path else []
+    for written in map(Path, filter(None, (output, onnx))):
+        check_output(written, *taken)
+        taken.append(written)
 
     if isinstance(checkpoint, str | PathLike):
         loaded = load_checkpoint(Path(checkpoint), settings)

@@ -9,14 +9,14 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from eas_neuro import presets
+from eas_neuro import defaults, presets
 from eas_neuro.architecture import layers as architecture_layers
 from eas_neuro.compiler.lowering import ann_layers, blank_graph
 from eas_neuro.errors import UserError
 from eas_neuro.events import Frame
 from eas_neuro.graph import STAGES
 from eas_neuro.hardware.energy import Estimate, Ledger, Row
-from eas_neuro.hardware.prices import DEFAULT, every_set
+from eas_neuro.hardware.prices import every_set
 from eas_neuro.hardware.workload import CountedLayer, counted_layers
 from eas_neuro.runtime.detector import Detector, Result
 from eas_neuro.runtime.floating import FloatModel
@@ -59,7 +59,7 @@ class Profile:
 class Profiler:
     """Give `watch` to a Detector, and each of its results to `add`."""
 
-    def __init__(self, model: Model, prices: str = DEFAULT) -> None:
+    def __init__(self, model: Model, prices: str = defaults.PRICES) -> None:
         self._prices, price_sets = every_set(prices)
         layers = counted_layers(model.graph, model.ann.layers)
         if isinstance(model, FloatModel):
@@ -82,7 +82,7 @@ def profile(
     frames: Iterable[Frame],
     backend: str = "cpu",
     *,
-    prices: str = DEFAULT,
+    prices: str = defaults.PRICES,
     threads: int | None = None,
 ) -> Profile:
     """Run the frames. `prices` is a packaged set's name, or the path of a TOML file."""
@@ -100,7 +100,7 @@ def distinct(results: Iterable[Result]) -> Iterator[tuple[Result, int]]:
         yield next(alike), 1 + sum(1 for _ in alike)
 
 
-def silent_profile(settings: Settings, prices: str = DEFAULT) -> Profile:
+def silent_profile(settings: Settings, prices: str = defaults.PRICES) -> Profile:
     """What the architecture alone decides: the work of a window in which nothing fires."""
     graph, (chosen, price_sets) = blank_graph(settings), every_set(prices)
     ledger = Ledger(graph, counted_layers(graph, ann_layers(settings)), price_sets)

@@ -37,6 +37,8 @@ def write_data_set(
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise UserError(f"{folder} is already there. Choose a new folder.")
     folder = folder.resolve()
+    if folder == Path.cwd():
+        raise UserError("The data set would replace the current folder. Name a new one inside it.")
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(".draft", ".", folder.parent) as scratch:
         draft = Path(scratch, folder.name)

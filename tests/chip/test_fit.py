@@ -94,6 +94,7 @@ def test_the_command(cli, small):
 
     done = cli("fit", "--model-preset", "s", "--set", "input_size=256x320")
     assert done.code == 1 and "does not fit Kapoho Point" in done.out
+    assert "use_spike=full_spike " in done.err and "head" not in done.out
     assert "To fit, export with --set input_size=" in done.out
 
     done = cli("fit", "--model-preset", "s", "--set", "use_spike=False")

@@ -2,9 +2,8 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-import scalar_rules
-from random_graphs import random_bins, random_graph
-from tiny_graphs import residual_graph, with_node
+from random_graphs import random_graph
+from tiny_graphs import residual_graph
 
 from eas_neuro import chip
 from eas_neuro import graph as op
@@ -77,19 +76,3 @@ def test_a_constant_too_wide_for_its_field_is_named(change, message):
         lowered = replace(lowered, populations={"first": replace(layer, **change)})
     with pytest.raises(op.GraphError, match=f"first needs {message}"):
         check_fields(lowered)
-
-
-def test_overhead_counts_resets_clocks_pools_and_upsampling():
-    graph = random_graph(1, steps=3)
-    bias = np.array([0] + [32] * (graph.edges["main"].channels - 1), np.int32)
-    graph = with_node(graph, "main", neurons=replace(graph["main"].neurons, bias=bias))
-    values = scalar_rules.evaluate(graph, random_bins(graph, 0))
-    rows = {row.population.name: row for row in chip.overhead(chip.lower(graph), values)}
-    main, fired = graph.edges["main"], values["main"].sum()
-    biased = main.size - main.height * main.width
-    assert fired and (rows["main"].spikes, rows["main"].neuron_updates) == (fired, 4 * main.size)
-    assert rows["main"].synaptic_operations == fired + 3 * biased + main.size
-    assert rows["up"].synaptic_operations == 4 * values["lateral"].sum() > 0
-    # On 2 by 3 pixels, a 3x3 pool takes a spike to both rows, and to two or three columns.
-    assert rows["pool"].synaptic_operations == 2 * values["down"].sum((0, 1, 3)) @ [2, 3, 2] > 0
-    assert rows["clock"].spikes == 4

@@ -27,6 +27,12 @@ def contents():
     ("command", "cause"),
     [
         ("export missing.pt", "missing.pt"),
+        ("export .", "no checkpoint file ."),
+        ("export checkpoint.pt -o train_log.txt", "would replace"),
+        ("export checkpoint.pt --set thresh=0.001", "thresh cannot be"),
+        ("verify model.eas.h5", "goes after -m"),
+        ("run model.eas.h5", "goes after -m"),
+        ("info clip_td.dat --set Tm=8", "--set is for a model"),
         ("export cut.pt", "cut short"),
         ("export model.eas.h5", "a bundle already"),
         ("export checkpoint.pt -o checkpoint.pt", "would replace"),

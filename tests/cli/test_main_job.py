@@ -102,6 +102,26 @@ def test_running_a_bundle_needs_no_torch(small):
     assert "onnxruntime" in modules and not modules & {"torch", "lava", "onnx", "matplotlib"}
 
 
+def test_onnx_runtime_is_told_to_send_no_reports(monkeypatch):
+    monkeypatch.delenv("ORT_DISABLE_TELEMETRY")
+    code = "import eas_neuro, os; print(os.environ['ORT_DISABLE_TELEMETRY'])"
+    assert subprocess.check_output([sys.executable, "-c", code]) == b"1\n"
+
+
+def test_a_name_that_the_terminal_cannot_show_is_escaped(small, monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    command = [
+        sys.executable,
+        "-m",
+        "eas_neuro",
+        "info",
+        "model.eas.h5",
+        "--set",
+        "class_names=é,b",
+    ]
+    assert rb"\xe9,b" in subprocess.check_output(command, cwd=small)
+
+
 def test_help_imports_nothing_slow():
     modules = imported_by("--help")
     assert "typer" in modules and not modules & {"numpy", "pydantic"}

@@ -49,3 +49,10 @@ def test_an_unwritable_folder_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr("os.access", lambda *_: False)  # Permissions do not bind root.
     with pytest.raises(UserError, match="not writable"):
         check_output(tmp_path / "boxes.csv")
+
+
+def test_a_link_that_leads_to_itself_is_replaced(tmp_path):
+    (loop := tmp_path / "loop.csv").symlink_to("loop.csv")
+    with replacing(loop) as draft:
+        draft.write_text("new")
+    assert loop.read_text() == "new"

@@ -1,3 +1,4 @@
+import json
 import os
 import platform
 import subprocess
@@ -7,9 +8,9 @@ from pathlib import Path
 import pytest
 
 
-def run_kernel_tests(*arguments, **environment):
+def run_kernel_tests(**environment):
     tests = Path(__file__).with_name("test_kernels.py")
-    command = [sys.executable, "-m", "pytest", "-qxn0", "-pno:cacheprovider", tests, *arguments]
+    command = [sys.executable, "-m", "pytest", "-qxn0", "-pno:cacheprovider", tests]
     result = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout
 
@@ -23,9 +24,12 @@ def test_kernels_are_exact_on_narrower_vectors(cpu, tmp_path):
     run_kernel_tests(NUMBA_CPU_NAME=cpu, NUMBA_CPU_FEATURES="", NUMBA_CACHE_DIR=str(tmp_path))
 
 
-def test_kernels_run_where_no_cache_can_be_written():
+def test_a_command_runs_where_no_cache_can_be_written(small):
     only_a_folder_that_is_not_given = {
         "NUMBA_CACHE_LOCATOR_CLASSES": "UserProvidedCacheLocator",
         "NUMBA_CACHE_DIR": "",
     }
-    run_kernel_tests("-k", "decay_exactly", **only_a_folder_that_is_not_given)
+    command = [sys.executable, "-m", "eas_neuro", "profile-energy", "clip_td.dat", "--json"]
+    environment = os.environ | only_a_folder_that_is_not_given
+    printed = subprocess.check_output(command, cwd=small, env=environment)
+    assert json.loads(printed)["stages"]["fpn"]["ac"] > 0

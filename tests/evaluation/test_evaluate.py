@@ -134,3 +134,9 @@ def test_rvt_is_scored(tmp_path):
     result = evaluate(model, split)
     assert (result.windows, result.scores.scored_windows) == (2, 1)
     assert result.scores.classes["car"].labels == 1
+
+
+def test_coco_files_must_be_named_as_json(cli, small, scenes):
+    result = cli("evaluate", scenes, "-m", small / "checkpoint.pt", "-o", small / "train_log.txt")
+    assert result.code == 2 and "must end in .json" in result.err
+    assert not (small / "train_log.txt").exists()

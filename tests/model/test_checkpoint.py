@@ -162,6 +162,32 @@ def test_a_file_cut_anywhere_is_refused(path, state, zipped):
             load_checkpoint(path)
 
 
+def test_a_changed_weight_is_refused(path, state):
+    torch.save(state, path)
+    data, weights = path.read_bytes(), max(state.values(), key=torch.numel).numpy().tobytes()
+    at = data.index(weights)
+    path.write_bytes(data[:at] + bytes([data[at] ^ 1]) + data[at + 1 :])
+    with pytest.raises(UserError, match="damaged"):
+        load_checkpoint(path)
+
+
+def test_a_file_saved_without_checksums_loads(path, state):
+    torch.serialization.set_crc32_options(False)
+    try:
+        torch.save(state, path)
+    finally:
+        torch.serialization.set_crc32_options(True)
+    assert load_checkpoint(path).settings.width == 0.125
+
+
+@pytest.mark.parametrize(("width", "warned"), [(0.125, False), (0.5, True)])
+def test_the_log_of_another_run_is_pointed_out(path, state, caplog, width, warned):
+    torch.save(state, path)
+    path.with_name("train_log.txt").write_text(table(width=width, num_classes=2))
+    assert load_checkpoint(path).settings.width == 0.125
+    assert ("train_log.txt has 0.5" in caplog.text) == warned
+
+
 def test_code_in_a_checkpoint_does_not_run(path, state, tmp_path):
     class MakesFolder:
         def __reduce__(self):

@@ -42,3 +42,8 @@ def test_a_seed_fixes_the_scenes_and_no_folder_is_overwritten(cli, shapes, tmp_p
 def test_an_impossible_length_is_refused(cli, seconds):
     result = cli("simulate", "new", "--seconds", seconds)
     assert result.code == 2 and "seconds must be" in result.err
+
+
+def test_the_current_folder_is_never_replaced(cli):
+    result = cli("simulate", ".")
+    assert result.code == 2 and "current folder" in result.err

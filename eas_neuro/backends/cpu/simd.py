@@ -18,6 +18,8 @@ from llvmlite import ir
 from numba import extending, types
 from numba.core.typing.templates import AttributeTemplate
 
+from eas_neuro.jit import compiled
+
 # As int32, one register of AVX-512, two of AVX2 or four of Neon. As int16, PAIRS take the same.
 LANES = 16
 PAIRS = 2 * LANES
@@ -31,11 +33,7 @@ _intrinsic: Callable[[Callable], Callable] = extending.intrinsic(prefer_literal=
 
 
 def kernel(function: Callable) -> Callable:
-    """Compile at the first call. A kernel frees the GIL and starts no thread, so forks are safe."""
-    try:
-        return numba.njit(function, nogil=True, cache=True, **_OPTIONS)
-    except RuntimeError:  # Neither the install nor the user's cache folder can be written.
-        return numba.njit(function, nogil=True, **_OPTIONS)
+    return compiled(function, **_OPTIONS)
 
 
 def inlined(function: Callable) -> Callable:

@@ -6,7 +6,6 @@ from os import PathLike
 from pathlib import Path
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
 from eas_neuro.errors import UserError
@@ -17,6 +16,7 @@ from eas_neuro.events.formats.reader import FileReader, Records
 from eas_neuro.events.tally import CLOCK_PERIOD, Tally
 from eas_neuro.events.timeline import between, in_order
 from eas_neuro.files import replacing
+from eas_neuro.jit import compiled
 
 _RECORD = np.dtype([("t", "<u4"), ("address", "<u4")])
 _CHANGE_TYPES = (0, 12)
@@ -96,7 +96,7 @@ def write_dat(path: str | PathLike[str], events: NDArray, sensor: tuple[int, int
         file.write(records.data)
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _unpack(records: NDArray, origin: int, events: NDArray) -> int:
     """Fill `events`, and give the bits that any polarity had."""
     polarities = 0

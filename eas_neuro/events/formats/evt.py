@@ -9,13 +9,13 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
 from eas_neuro.errors import UserError
 from eas_neuro.events.arrays import EVENT, GEN4_SENSOR, Sensor
 from eas_neuro.events.formats.header import read_header
 from eas_neuro.events.formats.reader import CHUNK_EVENTS, FileReader, Records
+from eas_neuro.jit import compiled
 
 _SENSOR_OF_PLUGIN = {
     "gen3": Sensor(640, 480),
@@ -67,14 +67,14 @@ class EvtReader(FileReader):
             self.warn(f"{state['reserved']} words of an unknown type are left out.")
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _advance(high: int, stamp: int, period: int) -> int:
     """The time's upper part, after a word that gives it modulo `period`."""
     step = stamp - max(high, 0) % period
     return max(high, 0) + (step + period if step < -period // 2 else step)
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _decode_evt2(words: NDArray, origin: int, states: NDArray, events: NDArray) -> int:
     state, count = states[0], 0
     for word in words:
@@ -93,7 +93,7 @@ def _decode_evt2(words: NDArray, origin: int, states: NDArray, events: NDArray) 
     return count
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _decode_evt3(words: NDArray, origin: int, states: NDArray, events: NDArray) -> int:
     state, count = states[0], 0
     for word in words:
