@@ -46,11 +46,8 @@ def main() -> None:
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
     arguments = parser.parse_args()
     test = open_split(arguments.data / "test")
-    print(
-        "| Bits | Fine-tuned | mAP | mAP50 | AC (M) | "
-        + " | ".join(f"mJ, `{p}`" for p in PRICES)
-        + " |"
-    )
+    columns = ["Bits", "Fine-tuned", "mAP", "mAP50", "AC (M)", *(f"mJ, `{p}`" for p in PRICES)]
+    print(f"| {' | '.join(columns)} |\n|{' --- |' * len(columns)}")
     for bits, tuning, bundle in bundles(arguments):
         scores, used = evaluate(bundle, test), profile(bundle, test.frames(bundle.settings))
         energies = " | ".join(f"{used.estimates[name].energy_mj.mean:.3f}" for name in PRICES)

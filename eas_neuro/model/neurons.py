@@ -26,6 +26,7 @@ def _hidden(module: str) -> Iterator[None]:
 # Where lava-dl is installed, SpikingJelly spends seconds importing it for a backend we never use.
 with _hidden("lava.lib.dl.slayer"), warnings.catch_warnings():
     warnings.filterwarnings("ignore", ".*torch.jit.script")
+    warnings.filterwarnings("ignore", ".*invalid escape sequence")
     from spikingjelly.activation_based import neuron, surrogate
 
 
