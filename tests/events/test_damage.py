@@ -1,4 +1,8 @@
-"""Damaged files are read soundly or refused. EAS_NEURO_FUZZ=100000 makes this a long fuzz."""
+"""Damaged files are read soundly or refused. EAS_NEURO_FUZZ=100000 makes this a long fuzz.
+
+That fails on AEDAT: faery panics on a packet that unpacks to nothing. The file is refused all the
+same, but Rust prints its own lines first.
+"""
 
 import os
 import random

@@ -159,6 +159,19 @@ def test_an_aedat_file_cut_short_keeps_its_whole_packets(tmp_path, notices):
     assert "cut short" in notices.text
 
 
+def test_a_whole_aedat_file_gets_no_notice_and_a_damaged_length_does(tmp_path, notices):
+    events = make_events(10_000)
+    write_with_faery(path := tmp_path / "a.aedat4", events)
+    assert len(read(path)) == 10_000 and not notices.text
+    data = bytearray(path.read_bytes())
+    first = 18 + int.from_bytes(data[14:18], "little")
+    second = first + 8 + int.from_bytes(data[first + 4 : first + 8], "little")
+    data[second + 4 : second + 8] = b"\xff" * 4
+    path.write_bytes(data)
+    assert_array_equal(read(path), events[:4096])
+    assert "damaged. The 4,096 events before" in notices.text
+
+
 @pytest.mark.parametrize("name", ["a.dat", "evt2.raw", "evt3.raw", "a.bin", "dsec.h5", "a.txt"])
 def test_events_out_of_order_give_the_frames_of_the_sorted_file(name, tmp_path):
     jumbled, settings = EVENTS.copy(), Settings(input_size=(64, 96))

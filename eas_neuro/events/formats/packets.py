@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -14,56 +15,76 @@ from eas_neuro.events.formats.reader import FileReader, decoding
 
 _AEDAT_SIGNATURE = b"#!AER-DAT"
 _MAX_HEADER_BYTES = 1 << 24
-# How Rust words the end of a file where more was expected.
-_CUT_SHORT = "failed to fill whole buffer"
+# A packet starts with its stream's number and its length.
+_PACKET_START = struct.Struct("<II")
 
 
-class _FaeryReader(FileReader):
-    faery_type: str
+class EventStreamReader(FileReader):
+    format = "Event Stream"
 
     def __init__(self, path: Path) -> None:
         import faery
 
         super().__init__(path)
         with decoding(self.format):
-            self._stream = faery.events_stream_from_file(path, file_type=self.faery_type)
+            self._stream = faery.events_stream_from_file(path, file_type="es")
         self.sensor = parse_sensor(self._stream.dimensions())
 
     def chunks(self) -> Iterator[NDArray]:
-        count = 0
         with decoding(self.format):
-            try:
-                for packet in self._stream:
-                    if len(packet):
-                        count += len(packet)
-                        yield copy_events(packet)
-            except RuntimeError as error:
-                if str(error) != _CUT_SHORT:
-                    raise
-                self.warn(f"it is cut short. The {count:,} events before the cut are used.")
+            yield from map(copy_events, filter(len, self._stream))
 
 
-class EventStreamReader(_FaeryReader):
-    format, faery_type = "Event Stream", "es"
-
-
-class AedatReader(_FaeryReader):
-    format, faery_type = "AEDAT 4", "aedat"
+class AedatReader(FileReader):
+    format = "AEDAT 4"
 
     def __init__(self, path: Path) -> None:
         from faery.extension import aedat
 
-        with path.open("rb") as file, decoding(self.format):
-            _check_aedat_header(file)
         super().__init__(path)
-        with aedat.Decoder(path) as decoder:
-            tracks = [track.id for track in decoder.tracks() if track.data_type == "events"]
+        with decoding(self.format), path.open("rb") as file:
+            index_position = _read_aedat_header(file)
+            self._packets, self._cut = _count_packets(file, index_position, path.stat().st_size)
+            with aedat.Decoder(path) as decoder:
+                tracks = [track for track in decoder.tracks() if track.data_type == "events"]
+        if not tracks:
+            raise UserError("It has no stream of events.")
+        self._track, self.sensor = tracks[0].id, parse_sensor(tracks[0].dimensions or (0, 0))
         if len(tracks) > 1:
-            self.warn(f"of its {len(tracks)} streams of events, number {tracks[0]} alone is used.")
+            self.warn(
+                f"of its {len(tracks)} streams of events, number {self._track} alone is used."
+            )
+
+    def chunks(self) -> Iterator[NDArray]:
+        from faery.extension import aedat
+
+        count = 0
+        with decoding(self.format), aedat.Decoder(self.path) as decoder:
+            packets: Iterator[tuple[Any, Any]] = islice(decoder, self._packets)
+            for track, packet in packets:
+                if track.id == self._track and len(packet):
+                    count += len(packet)
+                    yield copy_events(packet)
+        if self._cut:
+            self.warn(f"it is cut short or damaged. The {count:,} events before that are used.")
 
 
-def _check_aedat_header(file: BinaryIO) -> None:
-    """Walk the header's FlatBuffer, which faery reads unchecked, and panics on if it is damaged."""
+def _count_packets(file: BinaryIO, index_position: int, size: int) -> tuple[int, bool]:
+    """How many packets are whole, and whether anything is missing after them.
+
+    faery would allocate whatever length a damaged packet claims, up to 4 GB.
+    """
+    count, position = 0, file.tell()
+    while position != index_position and position + _PACKET_START.size <= size:
+        file.seek(position)
+        position += _PACKET_START.size + _PACKET_START.unpack(file.read(_PACKET_START.size))[1]
+        count += position <= size
+    # A file that was never closed has no index.
+    return count, position > size or position != (size if index_position < 0 else index_position)
+
+
+def _read_aedat_header(file: BinaryIO) -> int:
+    """Check the FlatBuffer, on which faery panics if it is damaged. Give the index's position."""
     version = file.readline(32).removeprefix(_AEDAT_SIGNATURE).strip()
     if version in (b"1.0", b"2.0", b"3.0", b"3.1"):
         empty = all(line.startswith(b"#") for line in iter(lambda: file.readline(4096), b""))
@@ -80,8 +101,10 @@ def _check_aedat_header(file: BinaryIO) -> None:
 
     table = read("I", 0)
     offsets = table - read("i", table)
-    # The compression, the position of the index, and the description of the streams.
-    for slot, layout in ((4, "i"), (6, "q"), (8, "I")):
-        field = table + read("H", offsets + slot)
-        value = read(layout, field)
-    read(f"{read('I', field + value)}s", field + value + 4).decode()
+    slots = [read("H", offsets + slot) for slot in (4, 6, 8)]
+    compression, index, description = (table + slot for slot in slots)
+    read("i", compression)
+    text = description + read("I", description)
+    read(f"{read('I', text)}s", text + 4).decode()
+    # A FlatBuffer leaves out a field that has its default value.
+    return read("q", index) if index != table else -1
