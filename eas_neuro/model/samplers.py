@@ -30,7 +30,7 @@ class Count(nn.Module):
         return Sampled(bins.sum(0, keepdim=True))
 
 
-class _Spiking(nn.Module):
+class Spiking(nn.Module):
     """What the samplers with neurons share. They compute on 2x2 patches, which is faster."""
 
     def __init__(self, settings: Settings) -> None:
@@ -41,6 +41,33 @@ class _Spiking(nn.Module):
         steps = list(self.integrate(to_patches(bins.flip(0))))
         spikes = from_patches(torch.stack([s.spikes for s in steps])) if with_spikes else None
         return Sampled(from_patches(self.read_out(steps)), spikes)
+
+    @property
+    def inputs(self) -> nn.Module:
+        """The convolutions that read the bins. Their last `in_dim` outputs are the currents."""
+        raise NotImplementedError
+
+    @torch.no_grad()
+    def wake(self, bins: Tensor) -> None:
+        """Scale new weights so that, in each channel, these events drive about one threshold.
+
+        Random ones often leave a channel silent. With RPD it then has no gradient, and stays so.
+        """
+        *_, last = (m for m in self.inputs.modules() if isinstance(m, nn.Conv2d))
+        assert last.bias is not None
+        channels = slice(-self.settings.in_dim, None)
+
+        def currents(x: Tensor) -> Tensor:
+            outputs = from_patches(convolve_patches(self.inputs, to_patches(x)))
+            return outputs[:, :, channels].movedim(2, -1)
+
+        resting = currents(torch.zeros_like(bins[:1, :1]))
+        driven = (currents(bins) - resting)[bins.any(2)]
+        if not driven.any(0).all():
+            return
+        gain = self.settings.thresh * driven.mean(0).sign() / driven.square().mean(0).sqrt()
+        last.weight[channels] *= gain.view(-1, 1, 1, 1)
+        last.bias[channels] = gain * (last.bias[channels] - resting.mean((0, 1, 2, 3)))
 
     def integrate(self, bins: Tensor) -> Iterator[_Step]:
         raise NotImplementedError
@@ -69,30 +96,38 @@ class _Spiking(nn.Module):
         return nn.Sequential(*modules[:-1])
 
 
-class SNN(_Spiking):
+class SNN(Spiking):
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
         self.embedding_conv = nn.ModuleDict({"layer": self.stack(settings.in_dim)})
         self.cell = nn.ParameterDict({"decay": nn.Parameter(torch.zeros(()))})
 
+    @property
+    def inputs(self) -> nn.Module:
+        return self.embedding_conv
+
     def integrate(self, bins: Tensor) -> Iterator[_Step]:
         decay, kept = self.cell["decay"].sigmoid(), bins.new_zeros(())
-        for current in convolve_patches(self.embedding_conv["layer"], bins):
+        for current in convolve_patches(self.inputs, bins):
             step = self.fire(decay * kept + current)
             kept = step.kept
             yield step
 
 
-class RSNN(_Spiking):
+class RSNN(Spiking):
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
         self.gate_conv = self.stack(2 * settings.in_dim, recurrent=True)
         self.input_conv: nn.Module = nn.ModuleDict({"layer": self.stack(2 * settings.in_dim)})
 
+    @property
+    def inputs(self) -> nn.Module:
+        return self.input_conv
+
     def integrate(self, bins: Tensor) -> Iterator[_Step]:
         # Before the first step all is silent, so one sample stands for the batch.
         spikes, kept = torch.zeros_like(bins[0, :1]), bins.new_zeros(())
-        for drive in convolve_patches(self.input_conv, bins):
+        for drive in convolve_patches(self.inputs, bins):
             gate, current = (drive + convolve_patches(self.gate_conv, spikes)).chunk(2, dim=-1)
             step = self.fire(torch.addcmul(current, gate.contiguous().sigmoid(), kept))
             _, spikes, kept = step

@@ -8,12 +8,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from eas_neuro.compiler.lowering import blank_graph
 from eas_neuro.errors import UserError
 from eas_neuro.events import Sensor, Split, open_split
 from eas_neuro.model import Checkpoint, Network, load_checkpoint
+from eas_neuro.model.samplers import Spiking
 from eas_neuro.settings import ASSUMED, Settings, resolve
 from eas_neuro.training.recipe import Recipe, make_recipe, read_preset, separate
 from eas_neuro.training.rounded import RoundedNetwork
@@ -24,6 +26,7 @@ _FINE_TUNING_LR_RATIO = 0.2
 # Fine-tuning is short, and batch norms need some hundred steps to forget the mosaics.
 _FINE_TUNING_FINISH = 0.4
 _LONGEST_DEFAULT_SIDE = 640
+_WAKING_WINDOWS = 8
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,11 @@ class Plan:
             for key, value in self.init.weights_to_round(lambda _: bits).items():
                 if value.shape == state[key].shape:
                     state[key].copy_(torch.from_numpy(value))
+            return network
+        for sampler in (m for m in network.modules() if isinstance(m, Spiking)):
+            spread = np.linspace(0, len(self.train) - 1, _WAKING_WINDOWS, dtype=int)
+            windows = [self.train.frame(int(index), self.settings).bins() for index in spread]
+            sampler.wake(torch.from_numpy(np.stack(windows, 1)))
         return network
 
 

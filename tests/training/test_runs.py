@@ -199,3 +199,13 @@ def test_two_processes_train_one_network_under_torchrun(shapes, quick, tmp_path,
     found = saved(tmp_path)["optimizer"]["state"][0]["exp_avg"]
     assert not torch.allclose(*momenta, rtol=0.1)
     torch.testing.assert_close(found, sum(momenta) / 2, rtol=1e-3, atol=1e-4)
+
+
+@pytest.mark.parametrize("embedding", ["arsnn", "rsnn", "snn"])
+def test_every_channel_of_a_new_sampler_fires(shapes, quick, embedding):
+    for seed in range(4):
+        plan = make_plan(shapes, "tiny", quick | {"embedding": embedding, "seed": seed})
+        bins = torch.from_numpy(plan.val.frame(3, plan.settings).bins())[:, None]
+        spikes = plan.network().embedding(bins, with_spikes=True).spikes
+        rates = spikes.mean((0, 1, 3, 4))
+        assert ((rates > 0.005) & (rates < 0.3)).all(), seed
