@@ -92,14 +92,15 @@ def main() -> None:
         write_data_set(Path(scratch, "data"), {"train": 4, "val": 1}, seconds=0.5, seed=0)
         plan = make_plan(Path(scratch, "data"), "tiny", {"input_size": "128x160"})
         batch = Batches(plan.train, plan.settings, plan.recipe).make(0)
+        network = plan.network()
 
     def our_step(bfloat16: bool) -> Callable[[Batch], float]:
         recipe = plan.recipe.model_copy(update={"bfloat16": bfloat16})
-        learner = Learner(plan.network(), recipe, Team(torch.device("cpu")))
+        learner = Learner(copy.deepcopy(network), recipe, Team(torch.device("cpu")))
         return lambda batch: learner.step(batch, progress=0.5)
 
     steps = {
-        "plain SpikingJelly": plain_step(plan.network(), plan.recipe.learning_rate(0.5)),
+        "plain SpikingJelly": plain_step(copy.deepcopy(network), plan.recipe.learning_rate(0.5)),
         "ours, float32": our_step(bfloat16=False),
         "ours, as `tiny` trains": our_step(bfloat16=True),
     }

@@ -1,17 +1,18 @@
 """AEDAT 4 and Event Stream files, which faery decodes."""
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import Path
 from typing import Any, BinaryIO
 
+import numpy as np
 from numpy.typing import NDArray
 
 from eas_neuro.errors import UserError
-from eas_neuro.events.arrays import parse_sensor
-from eas_neuro.events.columns import copy_events
-from eas_neuro.events.formats.reader import FileReader, decoding
+from eas_neuro.events.arrays import EVENT, parse_sensor
+from eas_neuro.events.columns import LATEST_TIME
+from eas_neuro.events.formats.reader import CHUNK_EVENTS, FileReader, decoding
 
 _AEDAT_SIGNATURE = b"#!AER-DAT"
 _MAX_HEADER_BYTES = 1 << 24
@@ -32,7 +33,7 @@ class EventStreamReader(FileReader):
 
     def chunks(self) -> Iterator[NDArray]:
         with decoding(self.format):
-            yield from map(copy_events, filter(len, self._stream))
+            yield from _joined(self._stream)
 
 
 class AedatReader(FileReader):
@@ -61,12 +62,27 @@ class AedatReader(FileReader):
         count = 0
         with decoding(self.format), aedat.Decoder(self.path) as decoder:
             packets: Iterator[tuple[Any, Any]] = islice(decoder, self._packets)
-            for track, packet in packets:
-                if track.id == self._track and len(packet):
-                    count += len(packet)
-                    yield copy_events(packet)
+            for events in _joined(packet for track, packet in packets if track.id == self._track):
+                count += len(events)
+                yield events
         if self._cut:
             self.warn(f"it is cut short or damaged. The {count:,} events before that are used.")
+
+
+def _joined(packets: Iterable[NDArray]) -> Iterator[NDArray]:
+    """faery's small packets as chunks. Its layout is ours, but for the sign of `t`."""
+    packets = iter(packets)
+    for packet in packets:
+        held = bytearray(packet.view(np.uint8).data)
+        while (
+            len(held) < CHUNK_EVENTS * EVENT.itemsize and (more := next(packets, None)) is not None
+        ):
+            held += more.view(np.uint8).data
+        if held:
+            events = np.frombuffer(held, EVENT)
+            if (latest := events["t"].view(np.uint64).max()) > LATEST_TIME:
+                raise ValueError(f"it has a time of {latest} microseconds")
+            yield events
 
 
 def _count_packets(file: BinaryIO, index_position: int, size: int) -> tuple[int, bool]:
