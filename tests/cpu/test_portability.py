@@ -10,7 +10,7 @@ import pytest
 
 def run_kernel_tests(**environment):
     tests = Path(__file__).with_name("test_kernels.py")
-    command = [sys.executable, "-m", "pytest", "-qxn0", "-pno:cacheprovider", tests]
+    command = [sys.executable, "-m", "pytest", "-qx", "-n0", "-pno:cacheprovider", tests]
     result = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout
 
