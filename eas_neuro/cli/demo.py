@@ -46,7 +46,7 @@ def command(
     say(f"mAP {scores.map:.3f} and mAP50 {scores.map50:.3f} (COCO) on this simulated clip.\n")
 
     say("3. Estimating its energy.\n")
-    profile = write_report(page, bundle, inputs.source, synthetic=True, every_ms=defaults.EVERY_MS)
+    profile = write_report(page, bundle, inputs.source, synthetic=True)
     print_verdicts(profile, synthetic=True)
     say("The ANN has no sampler, and in a model this narrow the sampler does most of the work.")
 

@@ -164,5 +164,6 @@ def _contradictions(
     for key in sorted(shown.keys() & values.keys()):
         wanted = getattr(resolve({source: {key: values[key]}})[0], key)
         # Depth only sets a whole number of units.
-        if round(3 * wanted) != round(3 * shown[key]) if key == "depth" else wanted != shown[key]:
+        same_units = key == "depth" and round(3 * wanted) == round(3 * shown[key])
+        if wanted != shown[key] and not same_units:
             yield key, display(wanted)

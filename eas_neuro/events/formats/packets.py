@@ -70,19 +70,23 @@ class AedatReader(FileReader):
 
 
 def _joined(packets: Iterable[NDArray]) -> Iterator[NDArray]:
-    """faery's small packets as chunks. Its layout is ours, but for the sign of `t`."""
-    packets = iter(packets)
+    """faery's small packets as chunks."""
+    held = bytearray()
     for packet in packets:
-        held = bytearray(packet.view(np.uint8).data)
-        while (
-            len(held) < CHUNK_EVENTS * EVENT.itemsize and (more := next(packets, None)) is not None
-        ):
-            held += more.view(np.uint8).data
-        if held:
-            events = np.frombuffer(held, EVENT)
-            if (latest := events["t"].view(np.uint64).max()) > LATEST_TIME:
-                raise ValueError(f"it has a time of {latest} microseconds")
-            yield events
+        held += packet.view(np.uint8).data
+        if len(held) >= CHUNK_EVENTS * EVENT.itemsize:
+            yield _as_events(held)
+            held = bytearray()
+    if held:
+        yield _as_events(held)
+
+
+def _as_events(data: bytearray) -> NDArray:
+    """faery's layout is ours, but for the sign of `t`."""
+    events = np.frombuffer(data, EVENT)
+    if (latest := events["t"].view(np.uint64).max()) > LATEST_TIME:
+        raise ValueError(f"it has a time of {latest} microseconds")
+    return events
 
 
 def _count_packets(file: BinaryIO, index_position: int, size: int) -> tuple[int, bool]:

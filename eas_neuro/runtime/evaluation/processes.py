@@ -10,6 +10,7 @@ import pickle
 import signal
 import sys
 import threading
+from collections import deque
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from multiprocessing.connection import Connection, wait
@@ -31,12 +32,12 @@ def detect_in_processes(
     threads: int | None,
     workers: int,
 ) -> Generator[Window, None, None]:
-    work, pickled = list(batches(recordings, backend, threads, workers))[::-1], pickle.dumps(model)
+    work, pickled = deque(batches(recordings, backend, threads, workers)), pickle.dumps(model)
     with ExitStack() as stack:
-        busy = [stack.enter_context(_worker()) for _ in work[:workers]]
+        busy = [stack.enter_context(_worker()) for _ in range(min(workers, len(work)))]
         with _noticing_deaths():
             for pipe in busy:
-                pipe.send((work.pop(), pickled))
+                pipe.send((work.popleft(), pickled))
         while busy:
             ready = wait(busy)
             pipe = next(each for each in busy if each in ready)
@@ -44,7 +45,7 @@ def detect_in_processes(
             with _noticing_deaths():
                 outcome = pipe.recv()
                 if work:
-                    pipe.send((work.pop(), pickled))
+                    pipe.send((work.popleft(), pickled))
                     busy.append(pipe)
             if isinstance(outcome, Exception):
                 raise outcome
