@@ -12,6 +12,7 @@ from scipy import ndimage
 
 from eas_neuro.errors import UserError
 from eas_neuro.events import BOX, CLASSES_FILE, EVENT, Sensor, write_dat
+from eas_neuro.files import real_path
 
 SENSOR = Sensor(128, 96)
 CORNERS_OF_CLASS = {"circle": 24, "square": 4, "triangle": 3}
@@ -36,7 +37,7 @@ def write_data_set(
         raise UserError(f"seconds must be from {LABEL_US / 1e6} to {MAX_SECONDS}, not {seconds}.")
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise UserError(f"{folder} is already there. Choose a new folder.")
-    folder = folder.resolve()
+    folder = real_path(folder)
     if folder == Path.cwd():
         raise UserError("The data set would replace the current folder. Name a new one inside it.")
     folder.parent.mkdir(parents=True, exist_ok=True)

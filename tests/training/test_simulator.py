@@ -47,3 +47,9 @@ def test_an_impossible_length_is_refused(cli, seconds):
 def test_the_current_folder_is_never_replaced(cli):
     result = cli("simulate", ".")
     assert result.code == 2 and "current folder" in result.err
+
+
+def test_a_loop_of_links_gets_a_message(cli, tmp_path):
+    (tmp_path / "loop").symlink_to("loop")
+    result = cli("simulate", "loop", "--train", 1, "--val", 0, "--test", 0, "--seconds", 0.1)
+    assert result.code == 2 and "Not a directory" in result.err
