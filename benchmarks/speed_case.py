@@ -11,7 +11,7 @@ import torch
 
 from eas_neuro import Bundle, export, read_bundle
 from eas_neuro.events import open_recording, write_dat
-from eas_neuro.model import Checkpoint, Network, load_checkpoint
+from eas_neuro.frontends.eas_snn.model import Checkpoint, Network, load_checkpoint
 
 SIZE = (256, 320)
 M_DEPTH = 0.67

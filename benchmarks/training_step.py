@@ -18,9 +18,9 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from eas_neuro.model import Network
-from eas_neuro.model.neurons import PLIF, neuron
-from eas_neuro.model.samplers import Sampled
+from eas_neuro.frontends.eas_snn.model import Network
+from eas_neuro.frontends.eas_snn.model.neurons import PLIF, neuron
+from eas_neuro.frontends.eas_snn.model.samplers import Sampled
 from eas_neuro.training.batches import Batch, Batches
 from eas_neuro.training.learner import Learner
 from eas_neuro.training.loss import detection_loss

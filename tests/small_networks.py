@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 from eas_neuro.events import EVENT, Sensor
-from eas_neuro.model import Network
+from eas_neuro.frontends.eas_snn.model import Network
 from eas_neuro.settings import Settings
 
 SMALL = {"width": 0.125, "input_size": (64, 96), "use_spike": "full_spike"}

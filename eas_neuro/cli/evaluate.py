@@ -9,7 +9,7 @@ from eas_neuro.cli.console import notice, print_json, print_table, say, track
 from eas_neuro.errors import UserError
 
 if TYPE_CHECKING:
-    from eas_neuro.runtime.evaluation import Evaluation
+    from eas_neuro.evaluation import Evaluation
 
 
 def command(
@@ -44,9 +44,9 @@ def command(
     Example: eas-neuro evaluate gen1/test -m best_ckpt.eas.h5 --workers 4
     """
     from eas_neuro.cli.inputs import choose_model
+    from eas_neuro.evaluation import default_folder, evaluate
     from eas_neuro.events import open_split
     from eas_neuro.files import check_output
-    from eas_neuro.runtime.evaluation import default_folder, evaluate
 
     split = open_split(folder, sensor)
     chosen, model_path = choose_model(model, assignments)

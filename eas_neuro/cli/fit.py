@@ -8,7 +8,7 @@ from eas_neuro.cli import options
 from eas_neuro.cli.console import notice, print_json, print_table, say
 
 if TYPE_CHECKING:
-    from eas_neuro.hardware.fit import Fit
+    from eas_neuro.targets.loihi2.fit import Fit
 
 
 def command(
@@ -30,10 +30,10 @@ def command(
     from eas_neuro.cli.inputs import choose_model
     from eas_neuro.compiler.lowering import blank_graph
     from eas_neuro.errors import UserError
-    from eas_neuro.hardware.fit import fit
-    from eas_neuro.hardware.fit_boards import load_board
-    from eas_neuro.hardware.fit_remedies import remedies
     from eas_neuro.settings import describe_architecture, parse_assignments, resolve
+    from eas_neuro.targets.loihi2.boards import load_board
+    from eas_neuro.targets.loihi2.fit import fit
+    from eas_neuro.targets.loihi2.remedies import remedies
     from eas_neuro.training.recipe import read_preset, separate
 
     load_board(board)

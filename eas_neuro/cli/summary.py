@@ -4,7 +4,7 @@ from dataclasses import asdict
 from typing import Any
 
 from eas_neuro.cli.console import print_table, say
-from eas_neuro.hardware.stages import stage_parts
+from eas_neuro.energy.stages import stage_parts
 from eas_neuro.runtime.models import Model
 from eas_neuro.settings import ASSUMED, display
 

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from eas_neuro.architecture import layers
 from eas_neuro.events import Recording, Split
+from eas_neuro.frontends.eas_snn.architecture import layers
 from eas_neuro.settings import Settings
 
 PATCHES_A_WINDOW = 1024

@@ -2,7 +2,6 @@
 
 from typing import TYPE_CHECKING
 
-from eas_neuro.architecture import layers
 from eas_neuro.arithmetic import WEIGHT_BITS
 from eas_neuro.bundle import Bundle
 from eas_neuro.compiler.calibration import input_moments, spread_bins
@@ -11,9 +10,10 @@ from eas_neuro.compiler.onnx_ann import build_ann
 from eas_neuro.compiler.recipe import load_recipe
 from eas_neuro.compiler.sample import sample_of
 from eas_neuro.events import Recording, Split
+from eas_neuro.frontends.eas_snn.architecture import layers
 
 if TYPE_CHECKING:
-    from eas_neuro.model import Checkpoint
+    from eas_neuro.frontends.eas_snn.model import Checkpoint
 
 
 def compile_checkpoint(

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import expit
 
-from eas_neuro.architecture import BATCH_NORM_EPS, Layer
+from eas_neuro.frontends.eas_snn.architecture import BATCH_NORM_EPS, Layer
 
 Weights = Mapping[str, NDArray]
 

@@ -8,10 +8,16 @@ from numpy.typing import NDArray
 from scipy.special import expit
 
 from eas_neuro import graph as op
-from eas_neuro.architecture import SLICES, Layer, layers, sampler_module, sampler_stacks
 from eas_neuro.arithmetic import DECAY_ONE, WEIGHT_BITS, to_fixed
 from eas_neuro.compiler.folding import Weights, batch_norm, decay, fold, unfocus
 from eas_neuro.compiler.rounding import round_encoder, round_filter, round_spiking
+from eas_neuro.frontends.eas_snn.architecture import (
+    SLICES,
+    Layer,
+    layers,
+    sampler_module,
+    sampler_stacks,
+)
 from eas_neuro.graph.edges import infer_edges
 from eas_neuro.settings import Settings
 

@@ -1,11 +1,11 @@
 """The ANN part as an ONNX model, from the graph's outputs to decoded rows."""
 
-from eas_neuro.architecture import SLICES, layers
 from eas_neuro.arithmetic import ONE
 from eas_neuro.compiler.folding import Weights
 from eas_neuro.compiler.lowering import ann_layers, in_graph
 from eas_neuro.compiler.onnx_integer import IntegerWriter
 from eas_neuro.compiler.onnx_layers import LayerWriter
+from eas_neuro.frontends.eas_snn.architecture import SLICES, layers
 from eas_neuro.graph import Ann, Graph
 from eas_neuro.settings import Settings
 

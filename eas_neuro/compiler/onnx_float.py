@@ -3,9 +3,9 @@
 import numpy as np
 from scipy.special import expit
 
-from eas_neuro.architecture import SLICES, layers, sampler_module, sampler_stacks
 from eas_neuro.compiler.folding import Weights
 from eas_neuro.compiler.onnx_layers import LayerWriter
+from eas_neuro.frontends.eas_snn.architecture import SLICES, layers, sampler_module, sampler_stacks
 from eas_neuro.settings import Settings
 
 

@@ -4,9 +4,9 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from eas_neuro.architecture import Layer
 from eas_neuro.compiler.folding import Weights, fold
 from eas_neuro.compiler.onnx_layers import LayerWriter
+from eas_neuro.frontends.eas_snn.architecture import Layer
 from eas_neuro.settings import Settings
 
 # An x86 CPU without VNNI adds two uint8 * int8 products in int16, and saturates past 2 * 255 * 64.

@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from eas_neuro.architecture import BATCH_NORM_EPS, PREDICTIONS, STRIDES, Layer
 from eas_neuro.compiler.folding import Weights, decay
 from eas_neuro.compiler.onnx_writer import Writer
+from eas_neuro.frontends.eas_snn.architecture import BATCH_NORM_EPS, PREDICTIONS, STRIDES, Layer
 from eas_neuro.settings import Settings
 
 

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass, field
 
-from eas_neuro.architecture import SLICES, Layer, layers
-from eas_neuro.chip import placement
+from eas_neuro.frontends.eas_snn.architecture import SLICES, Layer, layers
 from eas_neuro.graph import Graph
 from eas_neuro.report.energy_text import short_name
 from eas_neuro.settings import Settings
+from eas_neuro.targets.loihi2 import placement
 
 
 @dataclass

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from eas_neuro.detection import spreadsheet_text
+from eas_neuro.energy.ledger import Estimate, Figure, Row
 from eas_neuro.errors import UserError
 from eas_neuro.files import replacing
-from eas_neuro.hardware.energy import Estimate, Figure, Row
 from eas_neuro.runtime.profiling import Profile
 
 # With no window these are unknown, which is not the same as zero.

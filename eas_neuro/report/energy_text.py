@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from eas_neuro.hardware.energy import Estimate, Row
+from eas_neuro.energy.ledger import Estimate, Row
 from eas_neuro.runtime.profiling import Profile
 
 SYNTHETIC = "The events are synthetic. Give a recording for figures that describe your own scenes."

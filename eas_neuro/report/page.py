@@ -13,11 +13,10 @@ import jinja2
 from PIL import Image
 
 from eas_neuro import defaults
+from eas_neuro.energy.stages import stage_parts
+from eas_neuro.energy.workload import counted_layers
 from eas_neuro.events import Frame, Recording, Split
 from eas_neuro.files import check_output, replacing
-from eas_neuro.hardware.fit import Fit, fit
-from eas_neuro.hardware.stages import stage_parts
-from eas_neuro.hardware.workload import counted_layers
 from eas_neuro.report import CONFIDENT, energy_text, plots
 from eas_neuro.report.diagram import modules
 from eas_neuro.report.observing import Observations, observe
@@ -26,6 +25,7 @@ from eas_neuro.runtime.floating import FloatModel
 from eas_neuro.runtime.models import Model
 from eas_neuro.runtime.profiling import Profile
 from eas_neuro.settings import ASSUMED, display
+from eas_neuro.targets.loihi2.fit import Fit, fit
 
 
 def write_report(

@@ -38,7 +38,7 @@ def export(
     # These import torch and onnx, which running a bundle does not need.
     from eas_neuro.compiler.export import compile_checkpoint
     from eas_neuro.compiler.onnx_float import build_detector
-    from eas_neuro.model import from_module, load_checkpoint, train_log
+    from eas_neuro.frontends.eas_snn.model import from_module, load_checkpoint, train_log
 
     taken = [Path(recipe), *(data.files if data else ())]
     taken += [path, train_log.beside(path)] if path else []

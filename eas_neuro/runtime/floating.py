@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from eas_neuro.architecture import SLICES
 from eas_neuro.arithmetic import to_fixed
 from eas_neuro.backends import Backend, Values
 from eas_neuro.bundle import Bundle, Sample
+from eas_neuro.frontends.eas_snn.architecture import SLICES
 from eas_neuro.graph import Ann, Count, Graph, Input
 from eas_neuro.workers import Workers
 
 if TYPE_CHECKING:
-    from eas_neuro.model import Checkpoint
+    from eas_neuro.frontends.eas_snn.model import Checkpoint
 
 ROWS = "output"
 

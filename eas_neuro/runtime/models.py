@@ -38,7 +38,9 @@ def open_model(
         raise UserError(f"There is no file {path}. A model is a bundle or a checkpoint.")
     if is_bundle(path):
         return open_model(read_bundle(path), overrides)
-    from eas_neuro.model import load_checkpoint  # Running a bundle must not import torch.
+    from eas_neuro.frontends.eas_snn.model import (
+        load_checkpoint,  # Running a bundle must not import torch.
+    )
 
     return FloatModel(load_checkpoint(path, overrides or {}))
 

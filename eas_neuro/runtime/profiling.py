@@ -10,14 +10,14 @@ from typing import Any
 from pydantic import BaseModel
 
 from eas_neuro import defaults, presets
-from eas_neuro.architecture import layers as architecture_layers
 from eas_neuro.compiler.lowering import ann_layers, blank_graph
+from eas_neuro.energy.ledger import Estimate, Ledger, Row
+from eas_neuro.energy.prices import every_set
+from eas_neuro.energy.workload import CountedLayer, counted_layers
 from eas_neuro.errors import UserError
 from eas_neuro.events import Frame
+from eas_neuro.frontends.eas_snn.architecture import layers as architecture_layers
 from eas_neuro.graph import STAGES
-from eas_neuro.hardware.energy import Estimate, Ledger, Row
-from eas_neuro.hardware.prices import every_set
-from eas_neuro.hardware.workload import CountedLayer, counted_layers
 from eas_neuro.runtime.detector import Detector, Result
 from eas_neuro.runtime.floating import FloatModel
 from eas_neuro.runtime.models import Model, open_model

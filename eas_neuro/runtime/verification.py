@@ -18,7 +18,7 @@ from eas_neuro.graph import Add, Concat, Graph, Input
 from eas_neuro.runtime.floating import as_graph_values
 
 if TYPE_CHECKING:
-    from eas_neuro.model import Network
+    from eas_neuro.frontends.eas_snn.model import Network
 
 
 class Disagreement(NamedTuple):
@@ -99,7 +99,9 @@ def verify(graph: Graph, windows: Iterable[NDArray], backend: str) -> Verificati
 
 def source_network(bundle: Bundle, path: Path) -> "Network":
     """The float network that the bundle was exported from, under the bundle's settings."""
-    from eas_neuro.model import load_checkpoint  # Running a bundle must not import torch.
+    from eas_neuro.frontends.eas_snn.model import (
+        load_checkpoint,  # Running a bundle must not import torch.
+    )
 
     if hashlib.sha256(path.read_bytes()).hexdigest() != bundle.checkpoint_sha256:
         raise UserError(

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from eas_neuro.model import Network, save_checkpoint
+from eas_neuro.frontends.eas_snn.model import Network, save_checkpoint
 from eas_neuro.training.batches import Batch
 from eas_neuro.training.loss import Objective
 from eas_neuro.training.recipe import Recipe

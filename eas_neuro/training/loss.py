@@ -4,8 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from eas_neuro.model import Network
-from eas_neuro.model.network import decode
+from eas_neuro.frontends.eas_snn.model import Network
+from eas_neuro.frontends.eas_snn.model.network import decode
 from eas_neuro.training.assignment import assign, overlap
 from eas_neuro.training.recipe import Recipe
 

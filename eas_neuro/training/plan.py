@@ -14,8 +14,8 @@ import torch
 from eas_neuro.compiler.lowering import blank_graph
 from eas_neuro.errors import UserError
 from eas_neuro.events import Sensor, Split, open_split
-from eas_neuro.model import Checkpoint, Network, load_checkpoint
-from eas_neuro.model.samplers import Spiking
+from eas_neuro.frontends.eas_snn.model import Checkpoint, Network, load_checkpoint
+from eas_neuro.frontends.eas_snn.model.samplers import Spiking
 from eas_neuro.settings import ASSUMED, Settings, resolve
 from eas_neuro.training.recipe import Recipe, make_recipe, read_preset, separate
 from eas_neuro.training.rounded import RoundedNetwork

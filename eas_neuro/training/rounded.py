@@ -5,13 +5,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from eas_neuro.architecture import Layer
 from eas_neuro.compiler import folding
 from eas_neuro.compiler.lowering import blank_graph
 from eas_neuro.compiler.rounding import round_spiking
+from eas_neuro.frontends.eas_snn.architecture import Layer
+from eas_neuro.frontends.eas_snn.model import Network
+from eas_neuro.frontends.eas_snn.model.network import Block, as_images, as_steps
 from eas_neuro.graph import SpikingConv
-from eas_neuro.model import Network
-from eas_neuro.model.network import Block, as_images, as_steps
 from eas_neuro.settings import Settings
 
 

@@ -6,7 +6,7 @@ import torch
 from eas_neuro.detection import score, to_boxes
 from eas_neuro.detection.scoring import Scores
 from eas_neuro.events import Split
-from eas_neuro.model import Network
+from eas_neuro.frontends.eas_snn.model import Network
 from eas_neuro.training.team import Team
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from eas_neuro import Detector, export, read_bundle
-from eas_neuro.model import load_checkpoint
+from eas_neuro.frontends.eas_snn.model import load_checkpoint
 from eas_neuro.runtime.verification import float_disagreement
 
 ROOT = Path(__file__).parents[2]

@@ -6,13 +6,13 @@ import pytest
 from tiny_graphs import residual_graph
 
 from eas_neuro import UserError
-from eas_neuro.chip import Convolution, Population
 from eas_neuro.compiler.lowering import blank_graph
-from eas_neuro.hardware.fit import fit
-from eas_neuro.hardware.fit_boards import load_board
-from eas_neuro.hardware.fit_cores import footprint
-from eas_neuro.hardware.fit_remedies import remedies
 from eas_neuro.settings import Settings
+from eas_neuro.targets.loihi2 import Convolution, Population
+from eas_neuro.targets.loihi2.boards import load_board
+from eas_neuro.targets.loihi2.cores import footprint
+from eas_neuro.targets.loihi2.fit import fit
+from eas_neuro.targets.loihi2.remedies import remedies
 
 _, LOIHI = load_board("oheo-gulch")
 

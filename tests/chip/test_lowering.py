@@ -5,11 +5,11 @@ import pytest
 from random_graphs import random_graph
 from tiny_graphs import residual_graph
 
-from eas_neuro import chip
 from eas_neuro import graph as op
-from eas_neuro.chip.fields import check_fields
 from eas_neuro.compiler.lowering import blank_graph
 from eas_neuro.settings import Settings
+from eas_neuro.targets import loihi2 as chip
+from eas_neuro.targets.loihi2.fields import check_fields
 
 
 def test_only_what_reads_real_numbers_or_counts_stays_on_the_host():

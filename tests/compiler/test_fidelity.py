@@ -12,7 +12,7 @@ from eas_neuro.compiler import lowering
 from eas_neuro.compiler.export import compile_checkpoint
 from eas_neuro.compiler.onnx_ann import build_ann
 from eas_neuro.events import open_split
-from eas_neuro.model import from_module, load_checkpoint
+from eas_neuro.frontends.eas_snn.model import from_module, load_checkpoint
 from eas_neuro.runtime.ann import AnnRunner
 from eas_neuro.runtime.floating import as_graph_values
 from eas_neuro.runtime.verification import float_disagreement

@@ -8,13 +8,13 @@ import numpy as np
 import pytest
 from random_graphs import random_bins, random_graph
 
-from eas_neuro import chip
 from eas_neuro import graph as op
 from eas_neuro.backends.cpu import Program
-from eas_neuro.hardware.activity import Meter
-from eas_neuro.hardware.energy import Ledger
-from eas_neuro.hardware.prices import every_set
-from eas_neuro.hardware.workload import Convolution, Reader, counted_layers
+from eas_neuro.energy.activity import Meter
+from eas_neuro.energy.ledger import Ledger
+from eas_neuro.energy.prices import every_set
+from eas_neuro.energy.workload import Convolution, Reader, counted_layers
+from eas_neuro.targets import loihi2 as chip
 
 # Those in which every layer and the sampler fire, with three kinds of feedback among them.
 SEEDS = (0, 1, 4, 6, 9)

@@ -9,12 +9,12 @@ from random_graphs import random_bins, random_graph
 
 from eas_neuro import export
 from eas_neuro.backends.cpu import Program
+from eas_neuro.energy.counts import AC_SUM_BYTES
+from eas_neuro.energy.ledger import Ledger
+from eas_neuro.energy.prices import every_set, load_prices, names
+from eas_neuro.energy.workload import counted_layers
 from eas_neuro.errors import UserError
 from eas_neuro.events import open_recording
-from eas_neuro.hardware.counts import AC_SUM_BYTES
-from eas_neuro.hardware.energy import Ledger
-from eas_neuro.hardware.prices import every_set, load_prices, names
-from eas_neuro.hardware.workload import counted_layers
 from eas_neuro.runtime.profiling import profile, silent_profile, table_settings
 
 # Table 6 of the paper: GMAC of the ANN's backbone, FPN and head and of the SNN's sampler and

@@ -5,9 +5,9 @@ import torch
 from random_graphs import random_bins, random_graph
 
 from eas_neuro.backends.cpu import Program
-from eas_neuro.hardware.energy import Ledger
-from eas_neuro.hardware.prices import every_set
-from eas_neuro.hardware.workload import counted_layers
+from eas_neuro.energy.ledger import Ledger
+from eas_neuro.energy.prices import every_set
+from eas_neuro.energy.workload import counted_layers
 
 pytest.importorskip("neurobench", reason="an optional cross-check: see docs/energy.md")
 

@@ -10,8 +10,8 @@ from small_networks import SENSOR, lively_network, random_events
 from eas_neuro import Detector, export
 from eas_neuro.backends.cpu import CpuBackend
 from eas_neuro.events import BOX, Recording, write_dat
+from eas_neuro.frontends.eas_snn.model import save_checkpoint
 from eas_neuro.graph import STAGES
-from eas_neuro.model import save_checkpoint
 from eas_neuro.runtime.models import open_model
 from eas_neuro.runtime.profiling import Profiler, profile
 

@@ -8,7 +8,7 @@ import pytest
 from event_files import make_boxes, make_events, write_caltech, write_gen1, write_rvt
 
 from eas_neuro.errors import UserError
-from eas_neuro.runtime.evaluation import evaluate
+from eas_neuro.evaluation import evaluate
 from eas_neuro.runtime.models import open_model
 
 

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from eas_neuro import export
-from eas_neuro.runtime.evaluation import evaluate
+from eas_neuro.evaluation import evaluate
 
 
 def test_float_and_quantized_map(reference_run, digits):

@@ -9,7 +9,7 @@ import pytest
 
 from eas_neuro.backends import lava_installed
 from eas_neuro.errors import UserError
-from eas_neuro.runtime.evaluation import evaluate
+from eas_neuro.evaluation import evaluate
 
 
 def boxes_of(result):

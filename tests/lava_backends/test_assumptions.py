@@ -10,8 +10,8 @@ import scalar_rules
 from tiny_graphs import need_lava
 
 from eas_neuro import arithmetic as rule
-from eas_neuro.chip import fields, parts
-from eas_neuro.hardware.fit_boards import load_board
+from eas_neuro.targets.loihi2 import fields, parts
+from eas_neuro.targets.loihi2.boards import load_board
 
 need_lava()
 

@@ -11,11 +11,11 @@ from tiny_graphs import (
     with_node,
 )
 
-from eas_neuro import chip
 from eas_neuro import graph as op
 from eas_neuro.backends import open_backend
 from eas_neuro.errors import BackendError
 from eas_neuro.runtime.verification import verify
+from eas_neuro.targets import loihi2 as chip
 from eas_neuro.workers import Workers
 
 need_lava()
@@ -35,8 +35,8 @@ def test_every_kind_of_node_with_skips_through_delayed_synapses():
 
 
 def test_every_kind_of_node_with_skips_through_chains_of_relays(monkeypatch):
-    monkeypatch.setattr("eas_neuro.chip.lowering.DIRECT_SYNAPSES", 0)
-    monkeypatch.setattr("eas_neuro.chip.lowering.DELAY_MAX", 3)
+    monkeypatch.setattr("eas_neuro.targets.loihi2.lowering.DIRECT_SYNAPSES", 0)
+    monkeypatch.setattr("eas_neuro.targets.loihi2.lowering.DELAY_MAX", 3)
     lowered = run_and_check(random_graph(2, steps=2))
     assert {"encoder+3", "main+1", "main+2", "fine+4", "fine+6"} <= lowered.populations.keys()
 

@@ -10,7 +10,8 @@ import scalar_rules
 from random_graphs import random_graph
 from tiny_graphs import need_lava, residual_graph, windows_for
 
-from eas_neuro import UserError, chip
+from eas_neuro import UserError
+from eas_neuro.targets import loihi2 as chip
 
 need_lava()
 

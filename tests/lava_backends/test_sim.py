@@ -11,7 +11,7 @@ from tiny_graphs import assert_follows_the_rules, need_lava, windows_for
 from eas_neuro import UserError, export
 from eas_neuro.backends import open_backend
 from eas_neuro.compiler.export import compile_checkpoint
-from eas_neuro.model import from_module
+from eas_neuro.frontends.eas_snn.model import from_module
 from eas_neuro.runtime.verification import verify
 
 need_lava()

@@ -7,7 +7,13 @@ import torch
 from small_networks import SMALL
 
 from eas_neuro.errors import UserError
-from eas_neuro.model import Network, from_module, load_checkpoint, save_checkpoint, storage
+from eas_neuro.frontends.eas_snn.model import (
+    Network,
+    from_module,
+    load_checkpoint,
+    save_checkpoint,
+    storage,
+)
 from eas_neuro.settings import Settings
 
 WEIGHT = "backbone.backbone.dark3.0.conv.0.weight"

@@ -7,8 +7,8 @@ import torch
 from small_networks import lively_network, poisson_bins
 from torch import nn
 
-from eas_neuro.model.neurons import PLIF, neuron, surrogate
-from eas_neuro.model.patches import convolve_patches, from_patches, to_patches
+from eas_neuro.frontends.eas_snn.model.neurons import PLIF, neuron, surrogate
+from eas_neuro.frontends.eas_snn.model.patches import convolve_patches, from_patches, to_patches
 
 
 @pytest.mark.parametrize(("steps", "given", "alpha"), [(3, 3, 2.0), (5, 1, 1.5), (1, 1, 2.0)])
@@ -59,6 +59,6 @@ def test_the_trace_is_channels_last_with_spikes_as_bytes():
 
 
 def test_importing_the_model_is_silent_and_leaves_lava_alone():
-    code = "import sys, eas_neuro.model; assert not [m for m in sys.modules if 'lava' in m]"
+    code = "import sys, eas_neuro.frontends.eas_snn.model; assert not [m for m in sys.modules if 'lava' in m]"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")

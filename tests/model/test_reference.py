@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 import torch
 
-from eas_neuro.model import Network, load_checkpoint
-from eas_neuro.model.samplers import SAMPLERS
-from eas_neuro.model.state import architecture_of
+from eas_neuro.frontends.eas_snn.model import Network, load_checkpoint
+from eas_neuro.frontends.eas_snn.model.samplers import SAMPLERS
+from eas_neuro.frontends.eas_snn.model.state import architecture_of
 from eas_neuro.settings import Settings
 
 

@@ -9,7 +9,7 @@ from small_networks import lively_network, poisson_bins
 from eas_neuro.compiler.lowering import lower
 from eas_neuro.compiler.onnx_ann import build_ann
 from eas_neuro.errors import UserError
-from eas_neuro.model import from_module, load_checkpoint
+from eas_neuro.frontends.eas_snn.model import from_module, load_checkpoint
 from eas_neuro.runtime.ann import AnnRunner
 from eas_neuro.runtime.floating import as_graph_values
 

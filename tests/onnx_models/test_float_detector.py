@@ -8,7 +8,7 @@ from small_networks import lively_network, poisson_bins
 
 from eas_neuro.compiler.onnx_float import build_detector, write_slices
 from eas_neuro.compiler.onnx_layers import LayerWriter
-from eas_neuro.model import from_module, load_checkpoint
+from eas_neuro.frontends.eas_snn.model import from_module, load_checkpoint
 from eas_neuro.settings import Settings
 
 

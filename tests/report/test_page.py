@@ -8,7 +8,6 @@ from small_networks import SENSOR, random_events
 
 from eas_neuro.compiler.lowering import blank_graph
 from eas_neuro.events import Recording
-from eas_neuro.hardware.fit import fit
 from eas_neuro.report.diagram import modules
 from eas_neuro.report.energy_text import number
 from eas_neuro.report.observing import observe
@@ -16,6 +15,7 @@ from eas_neuro.report.page import write_report
 from eas_neuro.report.sampling import SamplerTally
 from eas_neuro.runtime.models import open_model
 from eas_neuro.settings import Settings
+from eas_neuro.targets.loihi2.fit import fit
 
 FILE_NAME = '<img src="x">{{ 7 * 7 }}&amp;.dat'
 CLASS_NAMES = ("</td><script>document.title = 1</script>", "<b>$\\frac$</b>")

@@ -6,8 +6,8 @@ from small_networks import lively_network, poisson_bins
 from eas_neuro import export
 from eas_neuro.backends.cpu import Program
 from eas_neuro.compiler import folding
+from eas_neuro.frontends.eas_snn.model import load_checkpoint, save_checkpoint
 from eas_neuro.graph import SpikingConv
-from eas_neuro.model import load_checkpoint, save_checkpoint
 from eas_neuro.training.loop import train
 from eas_neuro.training.plan import make_plan
 

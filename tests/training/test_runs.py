@@ -14,7 +14,7 @@ import torch
 
 from eas_neuro import presets
 from eas_neuro.errors import UserError
-from eas_neuro.model import load_checkpoint
+from eas_neuro.frontends.eas_snn.model import load_checkpoint
 from eas_neuro.training import loop, run_folder
 from eas_neuro.training.batches import Batches
 from eas_neuro.training.learner import Learner

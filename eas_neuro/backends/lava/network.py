@@ -10,12 +10,12 @@ from lava.magma.core.run_configs import Loihi2SimCfg
 from lava.magma.core.sync.protocols.loihi_protocol import LoihiProtocol
 from lava.proc.io.source import PySendModelFloat, RingBuffer
 
-from eas_neuro import chip
 from eas_neuro.backends.lava.host import bins_message
 from eas_neuro.backends.lava.wiring import FAST_MODELS, Wiring
 from eas_neuro.bundle import Bundle
 from eas_neuro.errors import unknown
 from eas_neuro.graph import Graph
+from eas_neuro.targets import loihi2 as chip
 
 
 class SpikingNetwork(AbstractProcess):

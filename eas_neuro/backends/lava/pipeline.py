@@ -11,13 +11,13 @@ from lava.magma.core.run_conditions import RunSteps
 from lava.magma.core.sync.protocols.loihi_protocol import LoihiProtocol
 from numpy.typing import NDArray
 
-from eas_neuro import chip
 from eas_neuro.backends import Backend, Values
 from eas_neuro.backends.cpu import Program
 from eas_neuro.backends.lava.host import HostProcess, Message, bins_message, ports
 from eas_neuro.backends.lava.supervisor import Supervisor, unregistered
 from eas_neuro.backends.lava.wiring import Wiring
 from eas_neuro.graph import Add, Concat, Count, Graph
+from eas_neuro.targets import loihi2 as chip
 from eas_neuro.workers import Workers
 
 SLOTS = 2

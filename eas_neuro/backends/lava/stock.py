@@ -8,7 +8,7 @@ from lava.proc.sparse.process import DelaySparse, Sparse
 from lava.utils.weightutils import determine_sign_mode, optimize_weight_bits
 from scipy import sparse
 
-from eas_neuro.chip import Connection, Convolution, Population, Synapses, pixel_links
+from eas_neuro.targets.loihi2 import Connection, Convolution, Population, Synapses, pixel_links
 
 
 def neurons(population: Population, period: int) -> LIF:

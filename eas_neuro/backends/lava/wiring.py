@@ -20,9 +20,9 @@ from eas_neuro.backends.cpu import Program
 from eas_neuro.backends.lava import faster, stock
 from eas_neuro.backends.lava.host import HostProcess, Message, bins_message, ports, value_message
 from eas_neuro.backends.lava.supervisor import allow_recursion
-from eas_neuro.chip import ChipGraph, Population
 from eas_neuro.errors import BackendError
 from eas_neuro.graph import Graph
+from eas_neuro.targets.loihi2 import ChipGraph, Population
 
 Models = dict[type[AbstractProcess], type[PyLoihiProcessModel]]
 

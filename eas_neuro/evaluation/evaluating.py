@@ -15,13 +15,13 @@ from numpy.typing import NDArray
 from eas_neuro.detection import Protocol, Scores, choose_protocol, score
 from eas_neuro.detection.scoring import coco_data_set, coco_results
 from eas_neuro.errors import UserError
+from eas_neuro.evaluation.cluster import detect_on_cluster
+from eas_neuro.evaluation.kept import KeptResults
+from eas_neuro.evaluation.processes import detect_in_processes
+from eas_neuro.evaluation.windows import Window, detect
 from eas_neuro.events import LabelledRecording, Split, open_split
 from eas_neuro.files import replacing
 from eas_neuro.limits import MAX_THREADS
-from eas_neuro.runtime.evaluation.cluster import detect_on_cluster
-from eas_neuro.runtime.evaluation.kept import KeptResults
-from eas_neuro.runtime.evaluation.processes import detect_in_processes
-from eas_neuro.runtime.evaluation.windows import Window, detect
 from eas_neuro.runtime.models import Model, open_model
 from eas_neuro.settings import Settings
 

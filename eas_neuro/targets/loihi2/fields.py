@@ -6,8 +6,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from eas_neuro import arithmetic as rule
-from eas_neuro.chip.parts import DELAY_MAX, FORGET, ChipGraph, Connection, Population, Synapses
 from eas_neuro.graph import GraphError
+from eas_neuro.targets.loihi2.parts import (
+    DELAY_MAX,
+    FORGET,
+    ChipGraph,
+    Connection,
+    Population,
+    Synapses,
+)
 
 VTH_MAX = (1 << 17) - 1
 STATE_MAX = (1 << 23) - 1

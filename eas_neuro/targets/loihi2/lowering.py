@@ -12,9 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from eas_neuro import graph as op
-from eas_neuro.chip import neurons
-from eas_neuro.chip.fields import check_fields
-from eas_neuro.chip.parts import (
+from eas_neuro.graph.edges import require
+from eas_neuro.targets.loihi2 import neurons
+from eas_neuro.targets.loihi2.fields import check_fields
+from eas_neuro.targets.loihi2.parts import (
     DELAY_MAX,
     ChipGraph,
     Connection,
@@ -23,8 +24,7 @@ from eas_neuro.chip.parts import (
     Role,
     Synapses,
 )
-from eas_neuro.chip.places import placement
-from eas_neuro.graph.edges import require
+from eas_neuro.targets.loihi2.places import placement
 
 # A DelaySparse shares no weights between pixels. Past this many synapses for each source neuron,
 # it takes more cores than the relay that it would save.

@@ -12,8 +12,8 @@ from functools import cache
 
 import numpy as np
 
-from eas_neuro.chip import Connection, Convolution, Population, pixel_links
-from eas_neuro.hardware.fit_boards import Chip
+from eas_neuro.targets.loihi2 import Connection, Convolution, Population, pixel_links
+from eas_neuro.targets.loihi2.boards import Chip
 
 Shape = tuple[int, int, int]
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from eas_neuro.model.patches import convolve_patches, from_patches, to_patches
+from eas_neuro.frontends.eas_snn.model.patches import convolve_patches, from_patches, to_patches
 from eas_neuro.settings import Settings
 
 

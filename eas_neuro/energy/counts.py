@@ -9,9 +9,9 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from eas_neuro.energy.activity import Activity
+from eas_neuro.energy.workload import CountedLayer
 from eas_neuro.graph import Graph
-from eas_neuro.hardware.activity import Activity
-from eas_neuro.hardware.workload import CountedLayer
 
 QUANTITIES = ("ac", "mac", "updates", "spikes", "bytes")
 AC, MAC, UPDATES, SPIKES, BYTES = range(len(QUANTITIES))

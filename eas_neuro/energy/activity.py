@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from eas_neuro import graph as op
-from eas_neuro.hardware.workload import Reader
+from eas_neuro.energy.workload import Reader
 from eas_neuro.jit import compiled
 
 

@@ -6,8 +6,8 @@ import numpy as np
 
 from eas_neuro import graph as op
 from eas_neuro.arithmetic import WEIGHT_BITS
-from eas_neuro.chip import placement
-from eas_neuro.hardware.workload import Convolution, CountedLayer, counted_layers
+from eas_neuro.energy.workload import Convolution, CountedLayer, counted_layers
+from eas_neuro.targets.loihi2 import placement
 
 ANN_REASON = "the ANN part: it computes in real numbers"
 

@@ -10,10 +10,10 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from eas_neuro import chip
+from eas_neuro.energy.activity import Activity
+from eas_neuro.energy.workload import Convolution, CountedLayer, Reader
 from eas_neuro.graph import Graph
-from eas_neuro.hardware.activity import Activity
-from eas_neuro.hardware.workload import Convolution, CountedLayer, Reader
+from eas_neuro.targets import loihi2 as chip
 
 CHIP_QUANTITIES = ("chip_weight_ops", "chip_support_ops", "chip_updates", "chip_spikes")
 WEIGHT_OPS, SUPPORT_OPS, UPDATES, SPIKES = range(len(CHIP_QUANTITIES))

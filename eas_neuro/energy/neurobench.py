@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from eas_neuro.hardware.activity import Activity
-from eas_neuro.hardware.workload import CountedLayer
+from eas_neuro.energy.activity import Activity
+from eas_neuro.energy.workload import CountedLayer
 
 
 class NeuroBench:

@@ -16,9 +16,9 @@ from contextlib import ExitStack, contextmanager, suppress
 from multiprocessing.connection import Connection, wait
 
 from eas_neuro.errors import BackendError
+from eas_neuro.evaluation.batches import batches
+from eas_neuro.evaluation.windows import Window
 from eas_neuro.events import LabelledRecording
-from eas_neuro.runtime.evaluation.batches import batches
-from eas_neuro.runtime.evaluation.windows import Window
 from eas_neuro.runtime.models import Model
 
 # Not forked: ONNX Runtime's and torch's threads do not survive that.

@@ -6,8 +6,8 @@ from typing import Any
 
 from eas_neuro.arithmetic import MIN_WEIGHT_BITS
 from eas_neuro.graph import Graph, SpikingConv
-from eas_neuro.hardware.fit import fit
 from eas_neuro.settings import Settings
+from eas_neuro.targets.loihi2.fit import fit
 
 _SIDE_STEP = 32
 _WIDTH_STEPS = 64

@@ -14,9 +14,9 @@ from torch import Tensor, nn
 from eas_neuro import events
 from eas_neuro.arithmetic import MIN_WEIGHT_BITS, WEIGHT_BITS
 from eas_neuro.errors import UserError
-from eas_neuro.model import storage, train_log
-from eas_neuro.model.network import Network
-from eas_neuro.model.state import State, architecture_of, clean, conform
+from eas_neuro.frontends.eas_snn.model import storage, train_log
+from eas_neuro.frontends.eas_snn.model.network import Network
+from eas_neuro.frontends.eas_snn.model.state import State, architecture_of, clean, conform
 from eas_neuro.settings import ASSUMED, Settings, canonical, display, resolve
 
 log = logging.getLogger(__name__)

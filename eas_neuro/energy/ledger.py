@@ -6,13 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from eas_neuro.energy import counts
+from eas_neuro.energy.activity import Meter
+from eas_neuro.energy.chip_counts import CHIP_QUANTITIES, ChipCounts
+from eas_neuro.energy.neurobench import NeuroBench
+from eas_neuro.energy.prices import MJ_PER_PJ, Prices
+from eas_neuro.energy.workload import CountedLayer
 from eas_neuro.graph import STAGES, Graph
-from eas_neuro.hardware import counts
-from eas_neuro.hardware.activity import Meter
-from eas_neuro.hardware.chip_counts import CHIP_QUANTITIES, ChipCounts
-from eas_neuro.hardware.neurobench import NeuroBench
-from eas_neuro.hardware.prices import MJ_PER_PJ, Prices
-from eas_neuro.hardware.workload import CountedLayer
 
 COLUMNS = (*counts.QUANTITIES, *CHIP_QUANTITIES)
 _HOST_COLUMNS = len(counts.QUANTITIES)

@@ -7,9 +7,9 @@ from collections.abc import Generator, Sequence
 from concurrent.futures import CancelledError
 
 from eas_neuro.errors import BackendError, UserError
+from eas_neuro.evaluation.batches import Batch, batches
+from eas_neuro.evaluation.windows import Window
 from eas_neuro.events import LabelledRecording
-from eas_neuro.runtime.evaluation.batches import Batch, batches
-from eas_neuro.runtime.evaluation.windows import Window
 from eas_neuro.runtime.models import Model
 
 log = logging.getLogger(__name__)

@@ -4,10 +4,10 @@ import math
 from dataclasses import dataclass
 
 from eas_neuro import defaults
-from eas_neuro.chip import ChipGraph, Convolution, lower
 from eas_neuro.graph import Graph, SpikingConv
-from eas_neuro.hardware.fit_boards import Board, Chip, load_board
-from eas_neuro.hardware.fit_cores import Footprint, footprint
+from eas_neuro.targets.loihi2 import ChipGraph, Convolution, lower
+from eas_neuro.targets.loihi2.boards import Board, Chip, load_board
+from eas_neuro.targets.loihi2.cores import Footprint, footprint
 
 
 @dataclass(frozen=True)

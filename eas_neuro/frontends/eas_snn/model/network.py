@@ -9,10 +9,10 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from eas_neuro import architecture
-from eas_neuro.architecture import BATCH_NORM_EPS, SLICES, STRIDES, Layer
-from eas_neuro.model.neurons import PLIF
-from eas_neuro.model.samplers import SAMPLERS
+from eas_neuro.frontends.eas_snn import architecture
+from eas_neuro.frontends.eas_snn.architecture import BATCH_NORM_EPS, SLICES, STRIDES, Layer
+from eas_neuro.frontends.eas_snn.model.neurons import PLIF
+from eas_neuro.frontends.eas_snn.model.samplers import SAMPLERS
 from eas_neuro.settings import Settings
 
 SAMPLER_SPIKES = "sampler.spikes"

@@ -9,8 +9,8 @@ from importlib.metadata import version
 from logging.handlers import BufferingHandler
 
 from eas_neuro.errors import UserError
+from eas_neuro.evaluation.windows import Window, detect
 from eas_neuro.events import LabelledRecording
-from eas_neuro.runtime.evaluation.windows import Window, detect
 
 # Enough to outweigh starting a backend, and few enough that little is lost with a worker.
 _BATCH_WINDOWS = 256

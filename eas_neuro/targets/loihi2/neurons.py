@@ -11,8 +11,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from eas_neuro import arithmetic as rule
-from eas_neuro.chip.parts import FORGET, Population, Synapses
 from eas_neuro.graph import SpikingConv
+from eas_neuro.targets.loihi2.parts import FORGET, Population, Synapses
 
 CLOCK = "clock"
 

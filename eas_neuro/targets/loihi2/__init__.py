@@ -1,7 +1,7 @@
 """The graph as it goes to Loihi 2, with no Lava in it. Backends, `fit` and energy all read it."""
 
-from eas_neuro.chip.lowering import lower
-from eas_neuro.chip.parts import (
+from eas_neuro.targets.loihi2.lowering import lower
+from eas_neuro.targets.loihi2.parts import (
     ChipGraph,
     Connection,
     Convolution,
@@ -9,7 +9,7 @@ from eas_neuro.chip.parts import (
     Synapses,
     pixel_links,
 )
-from eas_neuro.chip.places import placement
+from eas_neuro.targets.loihi2.places import placement
 
 __all__ = [
     "ChipGraph",

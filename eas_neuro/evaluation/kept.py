@@ -10,10 +10,10 @@ import numpy as np
 
 import eas_neuro
 from eas_neuro.errors import UserError
+from eas_neuro.evaluation.windows import Window
 from eas_neuro.events import LabelledRecording, Split
 from eas_neuro.events.formats.npy import load_array
 from eas_neuro.files import replacing
-from eas_neuro.runtime.evaluation.windows import Window
 from eas_neuro.runtime.models import Model
 
 log = logging.getLogger(__name__)

@@ -1,0 +1,1 @@
+"""Operation counts, and the energy that they are estimated to cost."""

@@ -1,6 +1,0 @@
-"""Scoring a model on a split."""
-
-from eas_neuro.runtime.evaluation.evaluating import Evaluation, evaluate
-from eas_neuro.runtime.evaluation.kept import default_folder
-
-__all__ = ["Evaluation", "default_folder", "evaluate"]

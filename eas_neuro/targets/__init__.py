@@ -1,0 +1,1 @@
+"""The chips that a graph can be compiled for."""
