@@ -1,6 +1,5 @@
 """Everything that decides a run, gathered from the data, a preset, a checkpoint and `--set`."""
 
-import hashlib
 import logging
 import math
 from collections.abc import Mapping
@@ -17,6 +16,7 @@ from eas_neuro.events import Sensor, Split, open_split
 from eas_neuro.frontends.eas_snn.model import Checkpoint, Network, load_checkpoint
 from eas_neuro.frontends.eas_snn.model.samplers import Spiking
 from eas_neuro.settings import ASSUMED, Settings, resolve
+from eas_neuro.training import identity
 from eas_neuro.training.recipe import Recipe, make_recipe, read_preset, separate
 from eas_neuro.training.rounded import RoundedNetwork
 
@@ -39,11 +39,8 @@ class Plan:
 
     def identity(self) -> dict[str, Any]:
         """What must be the same for one run to continue another. The data may have moved."""
-        digest = hashlib.sha256()
-        for path in (*self.train.files, *self.val.files):
-            digest.update(repr((path.name, path.stat().st_size)).encode())
-        sources = {"data": digest.hexdigest()[:12], "--init": self.init and self.init.sha256[:12]}
-        return sources | self.settings.model_dump() | self.recipe.model_dump()
+        init = self.init.sha256 if self.init else None
+        return identity.of_run((self.train, self.val), init, self.settings, self.recipe)
 
     def network(self) -> Network:
         """The network before the first step."""

@@ -11,6 +11,7 @@ from filelock import FileLock, Timeout
 from eas_neuro.errors import UserError
 from eas_neuro.files import replacing
 from eas_neuro.frontends.eas_snn.model import storage
+from eas_neuro.training.identity import difference
 
 BEST, LATEST, CURVE = "best_ckpt.pth", "latest_ckpt.pth", "curve.csv"
 RESUME_KEY = "training"
@@ -50,12 +51,11 @@ def _saved(folder: Path, identity: Mapping[str, Any]) -> dict[str, Any] | None:
         raise UserError(
             f"{folder} already holds another run's {present[0]}. Choose another folder."
         )
-    for key, value in identity.items():
-        if (before := saved["identity"].get(key)) != value:
-            raise UserError(
-                f"{folder} holds another run: its {key} is {before}, not {value}. Choose another "
-                f"folder, with --init {folder / BEST} if you want to build on that run."
-            )
+    if cause := difference(saved["identity"], identity):
+        raise UserError(
+            f"{folder} holds another run: {cause}. Choose another folder, with "
+            f"--init {folder / BEST} if you want to build on that run."
+        )
     # From the file itself, since a kill may have come between writing the two.
     return saved | {"best_map": _entry(folder / BEST, "best_ap")}
 

@@ -1,4 +1,5 @@
 import csv
+import hashlib
 import json
 import math
 import shutil
@@ -122,6 +123,42 @@ def test_no_run_overwrites_another(shapes, quick, tmp_path, alone):
     with pytest.raises(UserError, match="another run's best_ckpt"):
         loop.train(plan, tmp_path, alone)
     assert best.stat().st_ino == written
+
+
+@pytest.mark.parametrize("name", ["train/train_001_bbox.npy", "val/val_000_td.dat"])
+def test_data_corrected_in_place_is_another_run(shapes, quick, tmp_path, alone, name):
+    def train(data):
+        return loop.train(make_plan(data, "tiny", quick | {"steps": 1}), tmp_path / "run", alone)
+
+    train(shapes)
+    moved = shutil.copytree(shapes, tmp_path / "moved")
+    assert train(moved).steps == 1
+    contents = bytearray((moved / name).read_bytes())
+    contents[-4] ^= 1  # The lowest bit of the last label's confidence, or of the last event's x.
+    (moved / name).write_bytes(contents)
+    with pytest.raises(UserError, match="another run: its labels or events have changed"):
+        train(moved)
+
+
+def test_a_run_of_the_first_release_resumes(shapes, quick, tmp_path, alone, caplog):
+    plan = make_plan(shapes, "tiny", quick | {"steps": 1})
+    loop.train(plan, tmp_path, alone)
+    latest = torch.load(tmp_path / "latest_ckpt.pth", weights_only=True)
+    recorded = latest["training"]["identity"]
+    del recorded["contents"], recorded["spiking_stem"], recorded["spike_penalty"]
+    files = [shapes / "classes.txt", *sorted(shapes.glob("train/*_td.dat"))]
+    files += [shapes / "classes.txt", *sorted(shapes.glob("val/*_td.dat"))]
+    listing = ""
+    for path in files:
+        names = dict.fromkeys([path.name, path.name.replace("_td.dat", "_bbox.npy")])
+        listing += "".join(repr((name, path.with_name(name).stat().st_size)) for name in names)
+    recorded["data"] = hashlib.sha256(listing.encode()).hexdigest()[:12]
+    torch.save(latest, tmp_path / "latest_ckpt.pth")
+    assert loop.train(plan, tmp_path, alone).steps == 1
+    assert "only the names and sizes" in caplog.text
+    penalized = make_plan(shapes, "tiny", quick | {"steps": 1, "spike_penalty": 1})
+    with pytest.raises(UserError, match="its spike_penalty is 0, not 1"):
+        loop.train(penalized, tmp_path, alone)
 
 
 def test_nan_names_its_step_and_keeps_the_checkpoints(shapes, quick, tmp_path, alone, monkeypatch):

@@ -1,0 +1,67 @@
+"""What must be the same for one training run to continue another. The data may have moved."""
+
+import hashlib
+import logging
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from eas_neuro.events import Split
+from eas_neuro.settings import Settings
+from eas_neuro.training.recipe import Recipe
+
+log = logging.getLogger(__name__)
+
+# Events can fill a terabyte, so evenly spread blocks stand for them. Labels are read whole.
+_EVENT_SUFFIXES = (".dat", ".bin", ".h5")
+_BLOCKS, _BLOCK_BYTES = 16, 4096
+_DIGITS = 12
+_CAUSES = {
+    "data": "its data has other files, or files of other sizes",
+    "contents": "its labels or events have changed since",
+}
+
+
+def of_run(
+    splits: Sequence[Split], init_sha256: str | None, settings: Settings, recipe: Recipe
+) -> dict[str, Any]:
+    listing, contents = hashlib.sha256(), hashlib.sha256()
+    for split in splits:
+        contents.update(repr((len(split.recordings), *split.sensor)).encode())
+        for path in split.files:
+            listing.update(repr((path.name, path.stat().st_size)).encode())
+            contents.update(_contents(path))
+    sources = {
+        "data": listing.hexdigest()[:_DIGITS],
+        "contents": contents.hexdigest()[:_DIGITS],
+        "--init": init_sha256 and init_sha256[:_DIGITS],
+    }
+    return sources | settings.model_dump() | recipe.model_dump()
+
+
+def difference(saved: Mapping[str, Any], identity: Mapping[str, Any]) -> str | None:
+    """Why a saved run is another one, if it is. A field newer than the run had its default."""
+    unrecorded = (
+        Settings().model_dump() | Recipe().model_dump() | {"contents": identity["contents"]}
+    )
+    for key, value in identity.items():
+        if (before := saved.get(key, unrecorded.get(key))) != value:
+            return _CAUSES.get(key, f"its {key} is {before}, not {value}")
+    if "contents" not in saved:
+        log.warning(
+            "This run is from a release that recorded only the names and sizes of its data. "
+            "If you have corrected labels since, train in another folder."
+        )
+    return None
+
+
+def _contents(path: Path) -> bytes:
+    size = path.stat().st_size
+    if path.suffix.lower() not in _EVENT_SUFFIXES or size <= _BLOCKS * _BLOCK_BYTES:
+        return path.read_bytes()
+    blocks = []
+    with path.open("rb") as file:
+        for index in range(_BLOCKS):
+            file.seek(index * (size - _BLOCK_BYTES) // (_BLOCKS - 1))
+            blocks.append(file.read(_BLOCK_BYTES))
+    return b"".join(blocks)
