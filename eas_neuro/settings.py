@@ -21,11 +21,14 @@ Side = Annotated[int, Field(ge=32, le=MAX_INPUT_SIDE, multiple_of=32)]
 
 CHANNELS_OF_AGGREGATION = {"micro_sum": 2, "voxel_grid": 1, "timesurface": 2, "voxel_cube": 4}
 ASSUMED = "assumed"
+DEFAULT = "default"
+"""The source of a setting that is newer than the file, or that changes no network output."""
 _ALIASES = {"test_size": "input_size"}
 _WORDS: dict[str, dict[str, Any]] = {
     "use_spike": {"true": True, "false": False},
     "reset": {"none": None},
     "norm": {"none": False},
+    "aggregation": {"event_sum": "micro_sum"},  # The authors' 1Mpx loader's name for the same bins.
 }
 
 
@@ -37,6 +40,7 @@ class Settings(BaseModel):
     width: float = Field(0.5, ge=1 / 64, le=4)
     num_classes: int = Field(2, ge=1, le=MAX_CLASSES)
     use_spike: Literal[False, True, "full_spike", "full_spike_v2"] = True
+    spiking_stem: bool = False
     act: Literal["silu", "relu", "lrelu"] = "silu"
     T: Steps = 3
 
@@ -111,6 +115,8 @@ class Settings(BaseModel):
     def _check_together(self) -> "Settings":
         if self.slices not in (1, self.T):
             raise ValueError(f"Ts must be 1 or equal T, which is {self.T}, not {self.Ts}")
+        if self.spiking_stem and not self.use_spike:
+            raise ValueError("spiking_stem needs a spiking backbone, and use_spike is False")
         if self.readout == "avg" and self.embedding in ("rsnn", "snn"):
             raise ValueError(f"readout must be sum or last for {self.embedding}, not avg")
         if self.embedding_ksize % 2 == 0:

@@ -16,7 +16,7 @@ from eas_neuro.bundle.container import checksum, read_arrays, write_arrays
 from eas_neuro.errors import UserError, explain
 from eas_neuro.events import EVENT, Recording, Sensor
 from eas_neuro.graph import Ann, AnnLayer, Graph, GraphError, Node
-from eas_neuro.settings import Settings
+from eas_neuro.settings import DEFAULT, Settings
 
 _NODE_KINDS = {kind.__name__: kind for kind in Node.__subclasses__()}
 
@@ -118,7 +118,7 @@ def _from_arrays(arrays: dict[str, NDArray]) -> Bundle:
         Graph(nodes, _typed(tuple[str, ...], graph["outputs"]), _typed(int, graph["steps"])),
         Ann(arrays["ann"].tobytes(), layers, _typed(int, ann["bits"])),
         Settings(**manifest["settings"]),
-        {name: str(manifest["sources"][name]) for name in manifest["settings"]},
+        {name: str(manifest["sources"].get(name, DEFAULT)) for name in Settings.model_fields},
         str(manifest["checkpoint"]["name"]),
         str(manifest["checkpoint"]["sha256"]),
         Sample(str(sample["name"]), events, sensor, bool(sample["synthetic"])),

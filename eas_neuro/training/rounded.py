@@ -52,5 +52,5 @@ class RoundedNetwork(Network):
         block, exact = self.get_submodule(layer.name), self.get_parameter(layer.weight_key)
         assert isinstance(block, Block)
         weight = self.rounded[layer.weight_key] + (exact - exact.detach())
-        summed = F.conv2d(as_images(sources[0]), weight, None, layer.stride, layer.kernel // 2)
+        summed = F.conv2d(as_images(sources[0]), weight, None, layer.stride, layer.padding)
         return block.act(as_steps(block.bn(summed), len(sources[0])))

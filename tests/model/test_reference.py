@@ -1,6 +1,7 @@
 """The float model against what the authors' code computed."""
 
 import json
+from itertools import product
 
 import numpy as np
 import pytest
@@ -12,14 +13,22 @@ from eas_neuro.frontends.eas_snn.model.state import architecture_of
 from eas_neuro.settings import Settings
 
 
-@pytest.mark.parametrize("window", ["0/", "1/"])
-def test_every_layer_gives_the_golden_activity(reference_run, window):
-    network = load_checkpoint(reference_run / "best_ckpt.pth").network
-    with np.load(reference_run / "golden.npz") as file:
-        golden = {key[2:]: file[key] for key in file if key.startswith(window)}
+@pytest.mark.parametrize(
+    ("run", "window"),
+    [
+        *product(["spiking_backbone", "spiking_fpn", "spiking_head"], ["0/", "1/"]),
+        ("spiking_stem", ""),
+        ("event_sum", ""),
+    ],
+)
+def test_every_layer_gives_the_golden_activity(shared, run, window):
+    network = load_checkpoint(shared / "reference" / run / "best_ckpt.pth").network
+    with np.load(shared / "reference" / run / "golden.npz") as file:
+        golden = {key.removeprefix(window): file[key] for key in file if key.startswith(window)}
     trace = network.trace(golden.pop("bins"))
     np.testing.assert_allclose(trace["output"], golden.pop("output"), rtol=1e-3, atol=1e-4)
-    golden[network.layers[0].name] = golden.pop("backbone.backbone.stem")
+    if (stem := "backbone.backbone.stem") in golden:
+        golden[network.layers[0].name] = golden.pop(stem)
     assert {x.name for x in network.layers if x.spiking and x.kind == "conv"} <= golden.keys()
     for name, expected in golden.items():
         found = np.broadcast_to(trace[name].transpose(0, 3, 1, 2), expected.shape)

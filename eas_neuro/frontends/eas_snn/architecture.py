@@ -30,6 +30,7 @@ class Layer:
     rate      the mean over steps, where spikes leave for the ANN part
     predict   a 1x1 convolution with a bias
 
+    With `spiking_stem` there is no `stem`: the first layer is a spiking `conv` of the slices.
     A layer with weights has its module's name in the authors' checkpoints.
     """
 
@@ -43,6 +44,10 @@ class Layer:
     spiking: bool
     kernel: int = 1
     stride: int = 1
+
+    @property
+    def padding(self) -> int:
+        return (self.kernel - 1) // 2
 
     @property
     def weight_key(self) -> str:
@@ -100,9 +105,7 @@ class _Wiring:
 
     def backbone(self) -> list[Layer]:
         name, depth = "backbone.backbone.", max(round(3 * self.settings.depth), 1)
-        stem = name + ("stem.0.conv" if self.spiking else "stem.conv")
-        reads = 4 * self.settings.in_dim
-        x = self.keep(Layer(stem, "stem", self.stage, (SLICES,), reads, self.base, 2, False, 3))
+        x = self.keep(self.stem(name + "stem"))
         features = []
         for stage, units in (("dark2", depth), ("dark3", 3 * depth), ("dark4", 3 * depth)):
             x = self.conv(f"{name}{stage}.0", x, 2 * x.channels, 3, 2)
@@ -111,6 +114,13 @@ class _Wiring:
         x = self.conv(name + "dark5.0", x, 2 * x.channels, 3, 2)
         x = self.csp(name + "dark5.2", self.spp(name + "dark5.1", x), x.channels, depth)
         return [*features[1:], x]
+
+    def stem(self, name: str) -> Layer:
+        reads, source = self.settings.in_dim, (SLICES,)
+        if self.settings.spiking_stem:
+            return Layer(name, "conv", self.stage, source, reads, self.base, 2, True, 6, 2)
+        name += ".0.conv" if self.spiking else ".conv"
+        return Layer(name, "stem", self.stage, source, 4 * reads, self.base, 2, False, 3)
 
     def fpn(self, fine: Layer, middle: Layer, coarse: Layer) -> list[Layer]:
         def merge(name: str, first: Layer, second: Layer, channels: int) -> Layer:

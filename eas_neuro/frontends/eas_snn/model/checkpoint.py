@@ -54,7 +54,9 @@ def load_checkpoint(path: Path | str, overrides: Mapping[str, Any] | None = None
     recorded, bits, unrounded = {}, None, {}
     if is_run and _OURS in contents:
         _check_ours(ours := contents[_OURS], path)
-        recorded["checkpoint"], bits, unrounded = ours["settings"], ours["bits"], ours["unrounded"]
+        bits, unrounded = ours["bits"], ours["unrounded"]
+        # A setting that is newer than the file had its default.
+        recorded["checkpoint"] = Settings().model_dump() | ours["settings"]
     elif (table := train_log.beside(path)).is_file():
         recorded[table.name] = train_log.read_settings(table)
     state = contents["model"] if is_run else contents

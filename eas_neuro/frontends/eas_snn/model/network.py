@@ -30,7 +30,7 @@ class Block(nn.Module):
 
     def __init__(self, layer: Layer, settings: Settings) -> None:
         super().__init__()
-        size = layer.in_channels, layer.channels, layer.kernel, layer.stride, layer.kernel // 2
+        size = layer.in_channels, layer.channels, layer.kernel, layer.stride, layer.padding
         conv = nn.Conv2d(*size, bias=False)
         self.conv = nn.Sequential(conv) if layer.spiking else conv
         self.bn = nn.BatchNorm2d(layer.channels, BATCH_NORM_EPS, _BATCH_NORM_MOMENTUM)
@@ -112,7 +112,7 @@ class Network(nn.Module):
             case "concat":
                 return torch.cat(sources, -1)
             case "pool":
-                pooled = F.max_pool2d(as_images(x), layer.kernel, 1, layer.kernel // 2)
+                pooled = F.max_pool2d(as_images(x), layer.kernel, 1, layer.padding)
                 return as_steps(pooled, len(x))
             case "upsample":
                 return as_steps(F.interpolate(as_images(x), scale_factor=2), len(x))

@@ -12,7 +12,10 @@ from eas_neuro.settings import CHANNELS_OF_AGGREGATION
 
 State = dict[str, Tensor]
 
-_STEM = r"backbone\.backbone\.stem\.(0\.)?conv\.conv\.weight"
+_FOCUS_STEM = r"backbone\.backbone\.stem\.(0\.)?conv\.conv\.weight"
+_SPIKING_STEM = r"backbone\.backbone\.stem\.conv\.0\.weight"
+# The weights of `split` are never read, and those of `spike_fn patan` shape only gradients.
+_UNUSED = re.compile(r"_conv_agg\.|surrogate_function\.inv_sg\.alpha$")
 _SAMPLER = r"embedding\.(0\.)?"
 _SAMPLER_INPUTS = {
     "arsnn": r"input_conv",
@@ -27,14 +30,14 @@ _LAST_SPIKING_STAGE = {
 
 
 def clean(state: Any) -> State:
-    """Drop DataParallel's prefix and the weights of `split`, which are never read."""
+    """Drop DataParallel's prefix and the weights that change no result."""
     if not isinstance(state, Mapping) or not state:
         raise UserError("it holds no state dict.")
     cleaned = {}
     for key, value in state.items():
         if not isinstance(value, Tensor) or value.layout != torch.strided or value.is_meta:
             raise UserError(f"it is not an EAS-SNN checkpoint: {key!r:.60} is not a plain tensor.")
-        if "_conv_agg." not in str(key):
+        if not _UNUSED.search(str(key)):
             cleaned[str(key).removeprefix("module.")] = value.detach()
     return cleaned
 
@@ -51,7 +54,13 @@ def architecture_of(state: State) -> dict[str, Any]:
             raise UserError(f"it is not an EAS-SNN checkpoint: it has no convolution {example}.")
         return found[0].shape
 
-    stem = shape(_STEM, "backbone.backbone.stem.0.conv.conv.weight")
+    if matching(_SAMPLER + r"inner_net\..*"):
+        raise UserError(
+            "its sampler (embedding.inner_net) is the deeper one of the authors' ncaltech-rep "
+            "branch, which is not supported. That branch's embedding_depth 1 is."
+        )
+    spiking_stem = bool(matching(_SPIKING_STEM))
+    stem = shape(f"{_FOCUS_STEM}|{_SPIKING_STEM}", "backbone.backbone.stem.0.conv.conv.weight")
     classes = shape(r"head\.cls_preds\.\d\.(0\.)?weight", "head.cls_preds.0.weight")
     units = {m[1] for key in state if (m := re.match(r"backbone\.C3_p4\.m\.(\d+)\.", key))}
     stages = _LAST_SPIKING_STAGE.items()
@@ -60,9 +69,11 @@ def architecture_of(state: State) -> dict[str, Any]:
         "depth": round(len(units) / 3, 2) or 0.1,
         "num_classes": classes[0],
         "use_spike": next((name for name, stage in stages if matching(stage + r".*act\.w")), False),
+        "spiking_stem": spiking_stem,
         "norm": bool(matching(r"embedding\.1\..*")),
     }
-    aggregations = [name for name, n in CHANNELS_OF_AGGREGATION.items() if 4 * n == stem[1]]
+    in_dim = stem[1] if spiking_stem else stem[1] / 4
+    aggregations = [name for name, n in CHANNELS_OF_AGGREGATION.items() if n == in_dim]
     if len(aggregations) == 1:
         shown["aggregation"] = aggregations[0]
     for name, inputs in _SAMPLER_INPUTS.items():
