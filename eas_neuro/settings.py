@@ -20,9 +20,13 @@ Steps = Annotated[int, Field(ge=1, le=MAX_STEPS)]
 Side = Annotated[int, Field(ge=32, le=MAX_INPUT_SIDE, multiple_of=32)]
 
 CHANNELS_OF_AGGREGATION = {"micro_sum": 2, "voxel_grid": 1, "timesurface": 2, "voxel_cube": 4}
+MODEL_PRESET = "model_preset"
+"""Among a checkpoint's overrides, it names the published recipe that gives unrecorded settings."""
+PRESET_SOURCE = "--model-preset"
 ASSUMED = "assumed"
+"""The source of a setting that nothing stated."""
 DEFAULT = "default"
-"""The source of a setting that is newer than the file, or that changes no network output."""
+"""The source of one that need not be stated, or that is newer than the file."""
 _ALIASES = {"test_size": "input_size"}
 _WORDS: dict[str, dict[str, Any]] = {
     "use_spike": {"true": True, "false": False},
@@ -87,6 +91,28 @@ class Settings(BaseModel):
     def labels(self) -> tuple[str, ...]:
         """A name for each class: its own, or else its number."""
         return self.class_names or tuple(map(str, range(self.num_classes)))
+
+    @property
+    def trained_with(self) -> list[str]:
+        """The settings that must be as in training, and that this network's weights do not show."""
+        fires, adaptive = self.embedding != "count", self.embedding == "arsnn"
+        matters = {
+            "input_size": True,
+            "window": True,
+            "Tm": True,
+            "Ts": adaptive and self.use_spike and not self.norm,
+            "T": self.use_spike,
+            "Tl": self.data_name == "gen4",
+            "data_name": True,
+            "aggregation": self.in_dim == 2,
+            "thresh": fires,
+            "reset": fires,
+            "readout": fires,
+            "write_zero": adaptive,
+            "abs": self.embedding in ("arsnn", "rsnn"),
+            "act": not (self.spiking_stem and self.use_spike == "full_spike_v2"),
+        }
+        return [name for name, counts in matters.items() if counts]
 
     @model_validator(mode="before")
     @classmethod
@@ -175,7 +201,11 @@ def display(value: Any) -> str:
     return f"{value:g}" if isinstance(value, float) else str(value)
 
 
+def as_assignments(values: Mapping[str, Any]) -> str:
+    return " ".join(f"{name}={display(value)}" for name, value in values.items())
+
+
 def describe_architecture(settings: Settings) -> str:
     """The settings that decide a network's size."""
     names = ("width", "depth", "input_size", "num_classes", "use_spike", "T", "Tm", "Ts")
-    return " ".join(f"{name}={display(getattr(settings, name))}" for name in names)
+    return as_assignments({name: getattr(settings, name) for name in names})

@@ -2,14 +2,13 @@
 
 import importlib
 import io
-import logging
 import signal
 import sys
 from typing import Annotated
 
 import typer
 
-from eas_neuro.cli.console import notice
+from eas_neuro.cli.console import notice, showing_log
 from eas_neuro.errors import UserError
 
 COMMANDS = {
@@ -46,15 +45,7 @@ def _group(
     """
 
 
-class _Notices(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        notice(record.getMessage())
-
-
 def main() -> None:
-    logger = logging.getLogger("eas_neuro")
-    logger.setLevel(logging.INFO)
-    logger.handlers, logger.propagate = [_Notices()], False
     # Unwind as for Ctrl-C, so that workers and drafts are cleaned up.
     for ending in (signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
         if signal.getsignal(ending) != signal.SIG_IGN:  # As under nohup.
@@ -62,7 +53,8 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        app()
+        with showing_log():
+            app()
     except UserError as error:
         _fail(str(error))
     except OSError as error:

@@ -4,7 +4,9 @@ Nothing is read as markup, so file and class names stay text.
 """
 
 import json
+import logging
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from rich import box, progress
@@ -17,6 +19,7 @@ _PLAIN: dict[str, Any] = {"markup": False, "emoji": False, "highlight": False}
 _results = Console(**_PLAIN)
 notices = Console(stderr=True, **_PLAIN)
 _CONTROL_CHARACTERS = {code: "?" for code in (*range(32), *range(127, 160)) if code != ord("\n")}
+_assumptions: list[logging.LogRecord] = []
 
 
 def _printable(text: object) -> str:
@@ -32,7 +35,34 @@ def notice(text: str) -> None:
 
 
 def print_json(result: dict[str, Any]) -> None:
+    while _assumptions:
+        record = _assumptions.pop(0)
+        notice(record.getMessage())
+        result = result | {"assumed": result.get("assumed", {}) | vars(record)["assumed"]}
     print(json.dumps(result, allow_nan=False))
+
+
+class _LogHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        if hasattr(record, "assumed"):
+            _assumptions.append(record)
+        else:
+            notice(record.getMessage())
+
+
+@contextmanager
+def showing_log() -> Iterator[None]:
+    """Show a command's log as notices. Assumed settings go with its result, as text or in JSON."""
+    logger = logging.getLogger("eas_neuro")
+    logger.setLevel(logging.INFO)
+    logger.handlers, logger.propagate = [_LogHandler()], False
+    _assumptions.clear()
+    try:
+        yield
+    except SystemExit:  # How Typer ends every command that reached a result.
+        for record in _assumptions:
+            say(record.getMessage())
+        raise
 
 
 def print_table(

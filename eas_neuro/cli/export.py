@@ -17,9 +17,16 @@ def command(
     ] = None,
     recipe: Annotated[str, Option(help="A quantization preset, or a TOML file.")] = "default",
     assignments: options.Assignments = None,
+    model_preset: Annotated[
+        str | None,
+        Option(metavar="gen1|1mpx|n-caltech", help="Take unrecorded settings from this recipe."),
+    ] = None,
     calibrate: Annotated[
         Path | None, Option(metavar="DATA", help="A recording or a split, to round better.")
     ] = None,
+    keep_sample: Annotated[
+        bool, Option("--keep-sample", help="Store the first second of that data in the bundle.")
+    ] = False,
     sensor: options.Sensor = None,
     time_unit: options.TimeUnit = None,
     onnx: Annotated[Path | None, Option(help="Also write the whole float detector.")] = None,
@@ -30,12 +37,12 @@ def command(
     Example: eas-neuro export best_ckpt.pth --set input_size=256x320
     """
     from eas_neuro import export
-    from eas_neuro.bundle import SUFFIX
     from eas_neuro.cli import summary
     from eas_neuro.cli.inputs import open_events
+    from eas_neuro.runtime.exporting import default_output
     from eas_neuro.settings import parse_assignments
 
-    output = output or Path(checkpoint.stem + SUFFIX)
+    output = output or default_output(checkpoint)
     verb = "Replaced" if output.exists() else "Wrote"
     bundle = export(
         checkpoint,
@@ -43,6 +50,8 @@ def command(
         bits=bits,
         recipe=recipe,
         settings=parse_assignments(assignments or ()),
+        model_preset=model_preset,
+        keep_sample=keep_sample,
         calibrate=open_events(calibrate, sensor, time_unit),
         onnx=onnx,
     )

@@ -45,7 +45,7 @@ def command(
         notice(f"Architecture: {describe_architecture(settings)}.")
         graph = blank_graph(settings)
     else:
-        chosen, _ = choose_model(model, assignments)
+        chosen, _ = choose_model(model, assignments, or_demo=True)
         settings, graph = chosen.settings, chosen.graph
     result = fit(graph, board)
     changes = {} if result.fits else remedies(graph, settings, board, blank_graph)

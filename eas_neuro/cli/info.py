@@ -7,8 +7,6 @@ from eas_neuro.cli import options
 from eas_neuro.cli.console import print_json, say
 from eas_neuro.errors import UserError
 
-CHECKPOINT_SUFFIXES = (".pth", ".pt", ".ckpt", ".tar")
-
 
 def command(
     file: Annotated[Path, Argument(help="A recording, a checkpoint or a bundle.")],
@@ -22,6 +20,7 @@ def command(
     Example: eas-neuro info drive_td.dat
     """
     from eas_neuro.bundle import is_bundle
+    from eas_neuro.runtime.exporting import CHECKPOINT_SUFFIXES
 
     if file.suffix.lower() in CHECKPOINT_SUFFIXES or is_bundle(file):
         _describe_model(file, assignments or [], as_json)

@@ -1,5 +1,6 @@
 """Which model and which events a command takes, and saying so."""
 
+import shlex
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,9 +11,10 @@ from eas_neuro.errors import UserError
 from eas_neuro.events import Recording, Split, open_source
 from eas_neuro.files import check_output
 from eas_neuro.runtime.demo import DEMO_CHECKPOINT, export_demo
+from eas_neuro.runtime.exporting import BUNDLE_SUFFIXES, CHECKPOINT_SUFFIXES, NETWORK_SUFFIXES
 from eas_neuro.runtime.floating import FloatModel
 from eas_neuro.runtime.models import Model, open_model
-from eas_neuro.settings import ASSUMED, display, parse_assignments
+from eas_neuro.settings import parse_assignments
 
 
 @dataclass(frozen=True)
@@ -23,26 +25,43 @@ class Inputs:
     synthetic: bool
 
 
-def choose_model(path: Path | None, assignments: Iterable[str] | None = None) -> tuple[Model, Path]:
+def choose_model(
+    path: Path | None, assignments: Iterable[str] | None = None, *, or_demo: bool = False
+) -> tuple[Model, Path]:
+    """The model at `path`, or this folder's. `or_demo` is for a command given no events."""
     overrides = parse_assignments(assignments or ())
+    path = path or _bundle_here()
     if path is None:
-        bundles = sorted(Path().glob(f"[!.]*{SUFFIX}"))
-        if len(bundles) > 1:
-            names = ", ".join(map(str, bundles))
-            raise UserError(f"This folder has several bundles. Choose one with -m: {names}")
-        if not bundles:
-            notice("Model: the packaged demo, since this folder has no bundle.")
-            return open_model(export_demo(), overrides), DEMO_CHECKPOINT
-        path = bundles[0]
-        notice(f"Model: {path}, the only bundle in this folder.")
+        if not or_demo:
+            raise UserError(
+                "There is no model in this folder. Give one with -m. To try the packaged demo, "
+                "run `eas-neuro demo`, then give -m eas-neuro-demo/demo.eas.h5."
+            )
+        notice("Model: the packaged demo, since this folder has no model.")
+        return open_model(export_demo(), overrides), DEMO_CHECKPOINT
     model = open_model(path, overrides)
     if isinstance(model, FloatModel):
         notice(f"Model: {path} is a checkpoint, so it runs in float.")
-        assumed = [name for name, source in model.sources.items() if source == ASSUMED]
-        values = [f"{name}={display(getattr(model.settings, name))}" for name in assumed]
-        if values := [value for value in values if value != "class_names="]:
-            notice(f"Assumed, since nothing states them: {' '.join(values)}")
     return model, path
+
+
+def _bundle_here() -> Path | None:
+    """The one bundle in this folder, or None if it holds no model of any kind."""
+    files = sorted(Path().glob("[!.]*"))
+    bundles = [path for path in files if path.name.lower().endswith(SUFFIX)]
+    if len(bundles) > 1:
+        names = ", ".join(map(str, bundles))
+        raise UserError(f"This folder has several bundles. Choose one with -m: {names}")
+    if bundles:
+        notice(f"Model: {bundles[0]}, the only bundle in this folder.")
+        return bundles[0]
+    for path in (*files, *sorted(Path().glob("*/best_ckpt.pth"))):
+        name = shlex.quote(str(path))
+        if path.suffix.lower() in (*CHECKPOINT_SUFFIXES, *NETWORK_SUFFIXES):
+            raise UserError(f"This folder has no bundle. Make one with: eas-neuro export {name}")
+        if path.suffix.lower() in BUNDLE_SUFFIXES and path.is_file() and is_bundle(path):
+            raise UserError(f"No name in this folder ends in {SUFFIX}. Give -m {name}")
+    return None
 
 
 def choose(
@@ -59,7 +78,7 @@ def choose(
     for index, path in enumerate(written):
         check_output(path, model, events, *written[:index])
     source = open_events(events, sensor, time_unit)
-    chosen, model_path = choose_model(model, assignments)
+    chosen, model_path = choose_model(model, assignments, or_demo=events is None)
     for path in written:
         check_output(path, model_path, *(source.files if source else ()))
     if source is not None:

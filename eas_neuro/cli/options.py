@@ -11,7 +11,7 @@ Events = Annotated[
 ]
 Model = Annotated[
     Path | None,
-    Option("--model", "-m", help="A bundle. Default: the one in this folder, else the demo."),
+    Option("--model", "-m", help="A bundle. Default: the one in this folder."),
 ]
 Backend = Annotated[str, Option(help="cpu, sim, chip-sim or loihi.")]
 Every = Annotated[float, Option(metavar="MS", help="Milliseconds between windows.")]

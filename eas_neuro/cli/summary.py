@@ -3,10 +3,11 @@
 from dataclasses import asdict
 from typing import Any
 
+from eas_neuro import assumptions
 from eas_neuro.cli.console import print_table, say
 from eas_neuro.energy.stages import stage_parts
 from eas_neuro.runtime.models import Model
-from eas_neuro.settings import ASSUMED, display
+from eas_neuro.settings import display
 
 
 def as_json(model: Model) -> dict[str, Any]:
@@ -21,21 +22,15 @@ def as_json(model: Model) -> dict[str, Any]:
 
 
 def print_settings(model: Model) -> None:
-    rows, assumed = [], 0
+    rows, assumed = [], assumptions.assumed(model)
     for name, value in model.settings.model_dump().items():
-        source = model.sources[name]
         if value == ():
             rows.append((name, "", "none given, so classes are numbered"))
         else:
-            assumed += source == ASSUMED
-            rows.append((name, display(value), "ASSUMED" if source == ASSUMED else source))
+            rows.append(
+                (name, display(value), "ASSUMED" if name in assumed else model.sources[name])
+            )
     print_table(("Setting", "Value", "From"), rows, text_columns=3)
-    if assumed:
-        say(
-            f"{assumed} ASSUMED: nothing states these, so they are the paper's Gen1 values.\n"
-            "If yours differ, export with --set KEY=VALUE, or with the run's train_log.txt beside "
-            "the checkpoint.\n"
-        )
 
 
 def print_sample(model: Model) -> None:

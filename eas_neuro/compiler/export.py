@@ -8,7 +8,7 @@ from eas_neuro.compiler.calibration import input_moments, spread_bins
 from eas_neuro.compiler.lowering import blank_graph, lower
 from eas_neuro.compiler.onnx_ann import build_ann
 from eas_neuro.compiler.recipe import load_recipe
-from eas_neuro.compiler.sample import sample_of
+from eas_neuro.compiler.sample import synthetic_sample
 from eas_neuro.events import Recording, Split
 from eas_neuro.frontends.eas_snn.architecture import layers
 
@@ -25,7 +25,7 @@ def compile_checkpoint(
     settings, weights, chosen = checkpoint.settings, checkpoint.weights, load_recipe(recipe, bits)
     blank_graph(settings)  # Refuses a network past the limits, before any work.
     widths = chosen.widths([x.name for x in layers(settings)], checkpoint.bits or WEIGHT_BITS)
-    sample, moments = sample_of(calibration, settings), {}
+    sample, moments = synthetic_sample(settings), {}
     if calibration is not None:
         bins = spread_bins(calibration, settings, chosen.calibration_windows)
         moments = input_moments(settings, map(checkpoint.network.trace, bins))

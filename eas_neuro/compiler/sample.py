@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from eas_neuro.bundle import Sample
+from eas_neuro.errors import UserError
 from eas_neuro.events import EVENT, Recording, Sensor, Split
 from eas_neuro.events.datasets.prophesee import PropheseeRecording
 from eas_neuro.settings import Settings
@@ -17,18 +18,17 @@ OUTLINE_RATE, NOISE_RATE = 1.5, 0.1
 OUTLINES = 6
 
 
-def sample_of(data: Recording | Split | None, settings: Settings) -> Sample:
-    """Recorded events where `data` has any. A split that stores only bins has none."""
+def recorded_sample(data: Recording | Split, settings: Settings) -> Sample:
+    """The start of a user's data. People pass bundles on, so it goes in only when they ask."""
     if isinstance(data, Recording):
         return _recorded(data)
-    if data is not None:
-        first = data.recordings[0]
-        if isinstance(first, PropheseeRecording):
-            return replace(_recorded(first.recording), sensor=data.sensor)
-        frame = data.frame(0, settings)
-        if frame.events is not None and not frame.silent:
-            return _recorded(Recording.from_events(first.name, frame.events, data.sensor))
-    return _synthetic(settings)
+    first = data.recordings[0]
+    if isinstance(first, PropheseeRecording):
+        return replace(_recorded(first.recording), sensor=data.sensor)
+    frame = data.frame(0, settings)
+    if frame.events is None or frame.silent:
+        raise UserError(f"{first.name} begins with no events that --keep-sample could store.")
+    return _recorded(Recording.from_events(first.name, frame.events, data.sensor))
 
 
 def _recorded(recording: Recording) -> Sample:
@@ -43,7 +43,7 @@ def _recorded(recording: Recording) -> Sample:
     return Sample(f"the start of {recording.name}", events, recording.sensor, synthetic=False)
 
 
-def _synthetic(settings: Settings) -> Sample:
+def synthetic_sample(settings: Settings) -> Sample:
     """Rings that drift over noise. It exercises the network, and resembles no real scene."""
     rng = np.random.default_rng(0)
     height, width = settings.input_size

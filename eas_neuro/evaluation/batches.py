@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from importlib.metadata import version
 from logging.handlers import BufferingHandler
 
+from eas_neuro import assumptions
 from eas_neuro.errors import UserError
 from eas_neuro.evaluation.windows import Window, detect
 from eas_neuro.events import LabelledRecording
@@ -44,6 +45,7 @@ class Batch:
             raise UserError(f"A worker has eas-neuro {here}. Install {self.version} on them all.")
         thread, notices = threading.get_ident(), BufferingHandler(_MOST_NOTICES)
         notices.addFilter(lambda record: record.thread == thread)
+        notices.addFilter(lambda record: record.name != assumptions.log.name)  # The caller has it.
         log.setLevel(logging.INFO)
         log.addHandler(notices)
         try:

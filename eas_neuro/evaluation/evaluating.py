@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from eas_neuro import assumptions
 from eas_neuro.detection import Protocol, Scores, choose_protocol, score
 from eas_neuro.detection.scoring import coco_data_set, coco_results
 from eas_neuro.errors import UserError
@@ -110,6 +111,8 @@ def evaluate(
         for labels, boxes in rules.apply([(renumbered, window.boxes)]):
             scored.append(window._replace(labels=labels, boxes=boxes))
     scores = score(((window.labels, window.boxes) for window in scored), names, rules)
+    if cause := assumptions.explain_score(model, scores.map50):
+        log.warning(cause)
     return Evaluation(rules, scores, len(split), reused, scored)
 
 

@@ -12,7 +12,7 @@ from typing import Any
 import jinja2
 from PIL import Image
 
-from eas_neuro import defaults
+from eas_neuro import assumptions, defaults
 from eas_neuro.energy.stages import stage_parts
 from eas_neuro.energy.workload import counted_layers
 from eas_neuro.events import Frame, Recording, Split
@@ -24,7 +24,7 @@ from eas_neuro.report.picture import paletted
 from eas_neuro.runtime.floating import FloatModel
 from eas_neuro.runtime.models import Model
 from eas_neuro.runtime.profiling import Profile
-from eas_neuro.settings import ASSUMED, display
+from eas_neuro.settings import display
 from eas_neuro.targets.loihi2.fit import Fit, fit
 
 
@@ -51,6 +51,8 @@ def write_report(
         in_float=isinstance(model, FloatModel),
         source=source,
         synthetic=synthetic,
+        assumed=assumptions.assumed(model),
+        assumed_line=assumptions.describe(model),
         backend=backend,
         profile=seen.profile,
         snapshots=seen.snapshots,
@@ -85,7 +87,6 @@ def _template() -> jinja2.Template:
     }
     environment.globals |= {
         "text": energy_text,
-        "ASSUMED": ASSUMED,
         "CONFIDENT": CONFIDENT,
         "version": version("eas-neuro"),
     }

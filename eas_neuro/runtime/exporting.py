@@ -1,17 +1,27 @@
 """Exporting, as the Python API offers it."""
 
+import hashlib
+import shlex
 from collections.abc import Mapping
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from eas_neuro.bundle import Bundle, is_bundle, write_bundle
+from eas_neuro import assumptions
+from eas_neuro.bundle import SUFFIX, Bundle, is_bundle, read_bundle, write_bundle
+from eas_neuro.compiler.sample import recorded_sample
 from eas_neuro.errors import UserError
 from eas_neuro.events import Recording, Split, open_source
-from eas_neuro.files import check_output, replacing
+from eas_neuro.files import check_output, real_path, replacing
+from eas_neuro.settings import MODEL_PRESET
 
 if TYPE_CHECKING:
     from torch import nn
+
+CHECKPOINT_SUFFIXES = (".pth", ".pt", ".ckpt", ".tar")
+NETWORK_SUFFIXES = (".nir", ".net")
+BUNDLE_SUFFIXES = (".h5", ".hdf5", ".eas", "")
 
 
 def export(
@@ -21,18 +31,26 @@ def export(
     bits: int | None = None,
     recipe: str = "default",
     settings: Mapping[str, Any] | None = None,
+    model_preset: str | None = None,
     calibrate: str | PathLike[str] | Recording | Split | None = None,
+    keep_sample: bool = False,
     onnx: str | PathLike[str] | None = None,
 ) -> Bundle:
     """Quantize a checkpoint or a live module, and write the bundle to `output` if it is given.
 
     `bits` is the width of the chip's weights. `recipe` is a preset in export/, or a TOML file.
-    `settings` override what the checkpoint's log says. `calibrate` is a recording or a split, used
-    to round better. `onnx` is where to write the whole float detector too.
+    `settings` override what the checkpoint's log says, and `model_preset` names the published
+    recipe that gives the rest. `calibrate` is a recording or a split, used to quantize better.
+    Only with `keep_sample` does the bundle hold any of its events. `onnx` is where to write the
+    whole float detector too.
     """
     path = Path(checkpoint) if isinstance(checkpoint, str | PathLike) else None
     if path and is_bundle(path):
         raise UserError(f"{path} is a bundle already. Export takes a checkpoint.")
+    if keep_sample and calibrate is None:
+        raise UserError("--keep-sample stores events of the --calibrate data, and none was given.")
+    if model_preset:
+        settings = {**(settings or {}), MODEL_PRESET: model_preset}
     data = open_source(calibrate) if isinstance(calibrate, str | PathLike) else calibrate
 
     # These import torch and onnx, which running a bundle does not need.
@@ -45,15 +63,55 @@ def export(
     for written in map(Path, filter(None, (output, onnx))):
         check_output(written, *taken)
         taken.append(written)
+    if output:
+        _check_bundle_path(Path(output))
+    if onnx and Path(onnx).suffix.lower() not in (".onnx", ""):
+        raise UserError(f"--onnx writes an ONNX model, so its name ends in .onnx, unlike {onnx}.")
 
     if isinstance(checkpoint, str | PathLike):
         loaded = load_checkpoint(Path(checkpoint), settings)
     else:
         loaded = from_module(checkpoint, settings)
     bundle = compile_checkpoint(loaded, bits, recipe, data)
+    if keep_sample and data is not None:
+        bundle = replace(bundle, sample=recorded_sample(data, loaded.settings))
+    assumptions.warn(bundle)
     if onnx:
         with replacing(Path(onnx)) as draft:
             draft.write_bytes(build_detector(loaded.weights, loaded.settings))
     if output:
         write_bundle(bundle, output)
     return bundle
+
+
+def default_output(checkpoint: Path) -> Path:
+    """STEM.eas.h5 in this folder, unless that is another checkpoint's bundle."""
+    output = Path(checkpoint.stem + SUFFIX)
+    if not (output.is_file() and checkpoint.is_file()) or is_bundle(checkpoint):
+        return output
+    try:
+        if (
+            read_bundle(output).checkpoint_sha256
+            == hashlib.sha256(checkpoint.read_bytes()).hexdigest()
+        ):
+            return output
+        whose = "was made from another checkpoint"
+    except UserError:
+        whose = "is there, and cannot be read to tell which checkpoint it is of"
+    # Every run's checkpoint has the same name, so the folder tells them apart.
+    other = f"{real_path(checkpoint).parent.name}-{output}"
+    raise UserError(
+        f"{output} {whose}. Give another name, such as -o {shlex.quote(other)}, or replace it "
+        f"with -o {shlex.quote(str(output))}."
+    )
+
+
+def _check_bundle_path(path: Path) -> None:
+    """Refuse a name that promises another format, and a file that is no bundle."""
+    if path.suffix.lower() not in BUNDLE_SUFFIXES:
+        hint = " --onnx writes the float detector." if path.suffix.lower() == ".onnx" else ""
+        raise UserError(
+            f"Export cannot write a {path.suffix} file. A bundle's name ends in {SUFFIX}.{hint}"
+        )
+    if path.exists() and path.stat().st_size and not is_bundle(path):
+        raise UserError(f"Writing {path} would replace a file that is no bundle. Choose another.")

@@ -9,6 +9,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from eas_neuro import assumptions
 from eas_neuro.backends import Backend, Values, open_backend
 from eas_neuro.bundle import Bundle, is_bundle, read_bundle
 from eas_neuro.errors import UserError, unknown
@@ -28,6 +29,12 @@ def open_model(
     model: Model | str | PathLike[str], overrides: Mapping[str, Any] | None = None
 ) -> Model:
     """Read a bundle or a checkpoint, and change the settings in `overrides`."""
+    opened = _opened(model, overrides)
+    assumptions.warn(opened)
+    return opened
+
+
+def _opened(model: Model | str | PathLike[str], overrides: Mapping[str, Any] | None) -> Model:
     if isinstance(model, Bundle):
         return _adjusted(model, overrides) if overrides else model
     if isinstance(model, FloatModel):
@@ -37,7 +44,7 @@ def open_model(
     if not (path := Path(model)).is_file():
         raise UserError(f"There is no file {path}. A model is a bundle or a checkpoint.")
     if is_bundle(path):
-        return open_model(read_bundle(path), overrides)
+        return _opened(read_bundle(path), overrides)
     from eas_neuro.frontends.eas_snn.model import (
         load_checkpoint,  # Running a bundle must not import torch.
     )

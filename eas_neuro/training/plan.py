@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 import torch
 
+from eas_neuro import assumptions
 from eas_neuro.compiler.lowering import blank_graph
 from eas_neuro.errors import UserError
 from eas_neuro.events import Sensor, Split, open_split
 from eas_neuro.frontends.eas_snn.model import Checkpoint, Network, load_checkpoint
 from eas_neuro.frontends.eas_snn.model.samplers import Spiking
-from eas_neuro.settings import ASSUMED, Settings, resolve
+from eas_neuro.settings import MODEL_PRESET, Settings, resolve
 from eas_neuro.training import identity
 from eas_neuro.training.recipe import Recipe, make_recipe, read_preset, separate
 from eas_neuro.training.rounded import RoundedNetwork
@@ -80,6 +81,7 @@ def make_plan(
 
     checkpoint = _load(init, given) if init else None
     if checkpoint:
+        given.pop(MODEL_PRESET, None)
         base = checkpoint.settings.model_dump()
         if base["num_classes"] != len(classes):
             log.info(f"{init} has other classes than {data}, so its class predictors start afresh.")
@@ -107,9 +109,8 @@ def _classes(train: Split, val: Split) -> tuple[str, ...]:
 def _load(path: Path, given: Mapping[str, Any]) -> Checkpoint:
     own = {key: value for key, value in given.items() if key not in ("num_classes", "class_names")}
     checkpoint = load_checkpoint(path, own)
-    if checkpoint.sources["Tm"] == ASSUMED or checkpoint.sources["input_size"] == ASSUMED:
-        assumed = ", ".join(key for key, source in checkpoint.sources.items() if source == ASSUMED)
-        log.info(f"{path} does not record these, so the paper's values are assumed: {assumed}.")
+    if line := assumptions.describe(checkpoint):
+        log.warning(line)
     return checkpoint
 
 

@@ -15,6 +15,7 @@ def files(cli, small):
         Path(f"cut.{name}.part").write_bytes(Path(name).read_bytes()[:5000])
     Path("cut.checkpoint.pt.part").rename("cut.pt")
     Path("empty_td.dat").touch()
+    Path("drive.h5").write_text("kept")
     Path("old.csv").write_text("kept")
     return contents()
 
@@ -39,6 +40,14 @@ def contents():
         ("export checkpoint.pt -o same --onnx same", "would replace"),
         ("export checkpoint.pt --calibrate clip_td.dat -o clip_td.dat", "would replace"),
         ("export checkpoint.pt -o nowhere/model.eas.h5", "no folder nowhere"),
+        ("export checkpoint.pt -o net.nir", "cannot write a .nir file"),
+        ("export checkpoint.pt -o net.NET", "cannot write a .NET file"),
+        ("export checkpoint.pt -o net.onnx", "cannot write a .onnx file"),
+        ("export checkpoint.pt -o cut.pt", "cannot write a .pt file"),
+        ("export checkpoint.pt -o drive.h5", "is no bundle"),
+        ("export checkpoint.pt --onnx model.eas.h5", "ends in .onnx"),
+        ("export checkpoint.pt --keep-sample", "--calibrate"),
+        ("export checkpoint.pt --model-preset tiny", "no published recipe 'tiny'"),
         ("export checkpoint.pt --bits 9", "from 2 to 8"),
         ("export checkpoint.pt --set windw=-100", "Did you mean 'window'"),
         ("export checkpoint.pt --set Tm=0", "Tm cannot be"),

@@ -9,7 +9,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
 
 from eas_neuro import read_bundle
 from eas_neuro.backends import lava_installed
@@ -56,18 +55,15 @@ def test_without_a_bundle_the_demo_runs(cli):
     assert "packaged demo" in result.err and json.loads(result.out)["boxes"] > 0
 
 
-def test_assumed_settings_are_marked(cli, small):
-    torch.save(torch.load(small / "checkpoint.pt")["model"], "bare.pt")
-    lines = cli("export", "bare.pt", "--set", "input_size=64x96", "--bits", "4").out.splitlines()
-    rows = [line.split() for line in lines]
-    assert ["Tm", "4", "ASSUMED"] in rows
-    assert ["input_size", "64x96", "--set"] in rows
-    assert ["width", "0.125", "weights"] in rows
-    assert read_bundle("bare.eas.h5").graph.spiking_layers[-1].bits == 4
+def test_a_calibration_recording_becomes_the_sample_only_if_asked(cli, small):
+    command = "export", small / "checkpoint.pt", "--calibrate", small / "clip_td.dat"
+    cli(*command, "--bits", "4")
+    bundle = read_bundle("checkpoint.eas.h5")
+    assert bundle.graph.spiking_layers[-1].bits == 4
+    assert np.array_equal(bundle.sample.events, read_bundle(small / "model.eas.h5").sample.events)
+    assert bundle.sample.synthetic and b"clip_td" not in Path("checkpoint.eas.h5").read_bytes()
 
-
-def test_a_calibration_recording_becomes_the_sample(cli, small):
-    cli("export", small / "checkpoint.pt", "--calibrate", small / "clip_td.dat")
+    cli(*command, "--keep-sample")
     stored, given = (
         json.loads(cli("run", *a, "--json").out) for a in ([], [small / "clip_td.dat"])
     )

@@ -63,7 +63,6 @@ def test_calibration_lowers_the_error_on_other_data(shared, digits):
     calibrated = compile_checkpoint(checkpoint, 4, calibration=open_split(digits / "train"))
     errors = [wrong_share(b.graph, checkpoint.network, windows) for b in (plain, calibrated)]
     assert errors[1] < 0.7 * errors[0]
-    assert plain.sample.synthetic and not calibrated.sample.synthetic
 
 
 @pytest.mark.parametrize(

@@ -18,6 +18,7 @@ from eas_neuro.settings import Settings
 
 WEIGHT = "backbone.backbone.dark3.0.conv.0.weight"
 SHOWN = ("width", "depth", "num_classes", "use_spike", "norm", "embedding", "in_dim")
+PAPER = {"model_preset": "gen1"}
 
 
 @pytest.fixture(scope="module")
@@ -47,24 +48,26 @@ def table(**values):
         {"use_spike": True, "embedding": "rsnn", "norm": True, "depth": 0.67},
         {"use_spike": "full_spike_v2", "norm": True, "num_classes": 7, "width": 0.1875},
         {"embedding": "count", "aggregation": "voxel_cube", "depth": 0.1},
+        {"use_spike": True, "spiking_stem": True, "aggregation": "voxel_grid"},
     ],
 )
 def test_a_bare_state_dict_shows_its_architecture(path, changes):
     saved = Network(Settings(**SMALL | changes))
     torch.save({f"module.{key}": value for key, value in saved.state_dict().items()}, path)
-    loaded = load_checkpoint(path)
+    loaded = load_checkpoint(path, PAPER)
     for name in {*SHOWN, *changes}:
         assert getattr(loaded.settings, name) == getattr(saved.settings, name), name
     torch.testing.assert_close(loaded.network.state_dict(), saved.state_dict())
-    assert (loaded.sources["width"], loaded.sources["Tm"]) == ("weights", "assumed")
+    assert (loaded.sources["width"], loaded.sources["Tm"]) == ("weights", "--model-preset")
     assert not loaded.network.training
 
 
 def test_the_authors_scores_unused_weights_and_half_precision_load(path, state):
     halved = {key: value.half() for key, value in state.items()}
     halved["embedding.gate_conv_agg.weight"] = torch.ones(4, 2, 5, 5)
+    halved["backbone.backbone.dark2.0.act.surrogate_function.inv_sg.alpha"] = torch.tensor(2.0)
     torch.save({"model": halved, "optimizer": {}, "best_ap": np.float64(0.4)}, path)
-    loaded = load_checkpoint(path)
+    loaded = load_checkpoint(path, PAPER)
     np.testing.assert_array_equal(loaded.weights[WEIGHT], halved[WEIGHT].float(), strict=True)
     assert loaded.settings.class_names == ("car", "pedestrian")
 
@@ -73,13 +76,13 @@ def test_set_beats_the_logs_last_table_which_beats_the_paper(path, state):
     torch.save(state, path)
     last = table(Tm=8, T=5, reset=None, test_size=(96, 128), input_size=(32, 32), data_name="gen4")
     path.with_name("train_log.txt").write_text(table(Tm=2, thresh=3) + last, newline="\r\n")
-    loaded = load_checkpoint(path, {"t": "2"})
+    loaded = load_checkpoint(path, {"t": "2"} | PAPER)
     found = {name: (value, loaded.sources[name]) for name, value in loaded.settings}
     assert found["T"] == (2, "--set")
     assert found["Tm"] == (8, "train_log.txt")
     assert found["reset"] == (None, "train_log.txt")
     assert found["input_size"] == ((96, 128), "train_log.txt")
-    assert found["thresh"] == (1, "assumed")
+    assert found["thresh"] == (1, "--model-preset")
     assert found["class_names"][0] == ()  # 1Mpx has three names, and this has two classes.
 
 
@@ -111,13 +114,12 @@ def test_a_live_module_is_copied(network):
     checkpoint = from_module(network)
     assert checkpoint.settings == network.settings and network.training
     assert not np.shares_memory(checkpoint.weights[WEIGHT], network.state_dict()[WEIGHT].numpy())
-    theirs = torch.nn.ModuleDict(dict(network.named_children()))
-    assert from_module(theirs, {"Tm": 9}).settings.Tm == 9
+    assert from_module(torch.nn.DataParallel(network), {"Tm": 9}).settings.Tm == 9
 
 
 def test_set_may_repeat_the_architecture_but_not_change_it(path, state):
     torch.save(state, path)
-    load_checkpoint(path, {"depth": "0.35", "use_spike": "FULL_SPIKE", "norm": "None"})
+    load_checkpoint(path, {"depth": "0.35", "use_spike": "FULL_SPIKE", "norm": "None"} | PAPER)
     with pytest.raises(UserError, match=r"have width=0\.125, so --set cannot make it 0\.5"):
         load_checkpoint(path, {"width": "0.5"})
 
@@ -138,7 +140,7 @@ def test_a_wrong_key_is_named(path, state, key, value, message):
     state[key] = value
     torch.save({key: value for key, value in state.items() if value is not None}, path)
     with pytest.raises(UserError, match=f"{re.escape(key)} {message}"):
-        load_checkpoint(path)
+        load_checkpoint(path, PAPER)
 
 
 @pytest.mark.parametrize(
@@ -183,15 +185,45 @@ def test_a_file_saved_without_checksums_loads(path, state):
         torch.save(state, path)
     finally:
         torch.serialization.set_crc32_options(True)
-    assert load_checkpoint(path).settings.width == 0.125
+    assert load_checkpoint(path, PAPER).settings.width == 0.125
 
 
-@pytest.mark.parametrize(("width", "warned"), [(0.125, False), (0.5, True)])
-def test_the_log_of_another_run_is_pointed_out(path, state, caplog, width, warned):
+@pytest.mark.parametrize(
+    ("logged", "message"),
+    [
+        ({"width": 0.5}, "width=0.125, and train_log.txt has 0.5"),
+        ({"depth": 0.67}, "depth=0.33"),
+        ({"num_classes": 3}, "num_classes=2"),
+        ({"use_spike": "full_spike_v2"}, "use_spike=full_spike"),
+        ({"embedding": "rsnn"}, "embedding=arsnn"),
+        ({"embedding_depth": 1}, "embedding_depth=2"),
+        ({"embedding_ksize": 7}, "embedding_ksize=5"),
+        ({"norm": "bn"}, "norm=False"),
+        ({"aggregation": "voxel_grid"}, "in_dim=2, and train_log.txt has 1"),
+        ({"split": False}, "split=True"),
+        ({"spike_fn": "atan"}, "spike_fn=patan"),
+    ],
+)
+def test_the_log_of_another_run_is_refused(path, state, logged, message):
+    unused = "embedding.gate_conv_agg.bias", "head.act.surrogate_function.inv_sg.alpha"
+    torch.save(state | dict.fromkeys(unused, torch.ones(4)), path)
+    own = {"width": 0.125, "depth": 0.35, "norm": None, "split": True, "spike_fn": "patan"}
+    path.with_name("train_log.txt").write_text(table(**own))
+    assert load_checkpoint(path, PAPER).settings.width == 0.125
+    path.with_name("train_log.txt").write_text(table(**own | logged))
+    with pytest.raises(UserError, match=f"its weights have {message}.* another run's"):
+        load_checkpoint(path, PAPER)
+
+
+def test_a_link_finds_the_log_beside_its_target_before_its_own(path, state, tmp_path):
     torch.save(state, path)
-    path.with_name("train_log.txt").write_text(table(width=width, num_classes=2))
-    assert load_checkpoint(path).settings.width == 0.125
-    assert ("train_log.txt has 0.5" in caplog.text) == warned
+    link = tmp_path / "links/checkpoint.pt"
+    link.parent.mkdir()
+    link.symlink_to(f"../{path.name}")
+    link.with_name("train_log.txt").write_text(table(Tm=2))
+    assert load_checkpoint(link, PAPER).settings.Tm == 2
+    path.with_name("train_log.txt").write_text(table(Tm=8))
+    assert load_checkpoint(link, PAPER).settings.Tm == 8
 
 
 def test_code_in_a_checkpoint_does_not_run(path, state, tmp_path):

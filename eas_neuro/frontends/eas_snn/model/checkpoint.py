@@ -1,8 +1,7 @@
 """Checkpoints: the authors', and ours, which have the same keys and carry their settings."""
 
 import hashlib
-import logging
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -11,15 +10,13 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from eas_neuro import events
 from eas_neuro.arithmetic import MIN_WEIGHT_BITS, WEIGHT_BITS
 from eas_neuro.errors import UserError
-from eas_neuro.frontends.eas_snn.model import storage, train_log
+from eas_neuro.frontends.eas_snn.model import live, storage, train_log
 from eas_neuro.frontends.eas_snn.model.network import Network
+from eas_neuro.frontends.eas_snn.model.sources import settle
 from eas_neuro.frontends.eas_snn.model.state import State, architecture_of, clean, conform
-from eas_neuro.settings import ASSUMED, Settings, canonical, display, resolve
-
-log = logging.getLogger(__name__)
+from eas_neuro.settings import Settings
 
 VERSION = 1
 _OURS = "eas_neuro"
@@ -46,7 +43,7 @@ class Checkpoint:
 
 
 def load_checkpoint(path: Path | str, overrides: Mapping[str, Any] | None = None) -> Checkpoint:
-    """Settings come from the weights, `overrides`, the file, the log beside it, or are assumed."""
+    """Settings come from the weights, `overrides`, the file or its log, and a published recipe."""
     path = Path(path)
     data = storage.read_bytes(path)
     contents = storage.unpack(data, path)
@@ -65,13 +62,25 @@ def load_checkpoint(path: Path | str, overrides: Mapping[str, Any] | None = None
 
 
 def from_module(module: nn.Module, overrides: Mapping[str, Any] | None = None) -> Checkpoint:
-    """A copy of a live network: ours, or the authors', of which only the state dict is read."""
+    """A copy of a live network, ours or the authors'. One whose layers were changed is refused."""
+    module = live.unwrapped(module)
     state, digest = module.state_dict(), hashlib.sha256()
     for key, value in state.items():
         digest.update(key.encode() + value.float().cpu().numpy().tobytes())
-    ours = next((m for m in module.modules() if isinstance(m, Network)), None)
-    recorded = {"checkpoint": ours.settings.model_dump()} if ours else {}
-    return _assemble(Path(type(module).__name__), digest.hexdigest(), state, overrides, recorded)
+    if isinstance(module, Network):
+        recorded = {"checkpoint": module.settings.model_dump()}
+    else:
+        recorded = {"the module": live.settings_of(module)}
+    name = Path(type(module).__name__)
+    checkpoint = _assemble(name, digest.hexdigest(), state, overrides, recorded, is_file=False)
+    _refuse_changed_layers(module, checkpoint)
+    return checkpoint
+
+
+def _refuse_changed_layers(module: nn.Module, checkpoint: Checkpoint) -> None:
+    if changes := list(live.differences(module, checkpoint.network)):
+        more = f" It differs in {len(changes) - 1} more ways." if changes[1:] else ""
+        raise UserError(f"{checkpoint.path} is not the paper's network: {changes[0]}.{more}")
 
 
 def save_checkpoint(
@@ -118,11 +127,12 @@ def _assemble(
     recorded: Mapping[str, Mapping[str, Any]],
     bits: int | None = None,
     unrounded: State | None = None,
+    is_file: bool = True,
 ) -> Checkpoint:
-    overrides = canonical(overrides or {})
     try:
         state = clean(state)
-        settings, sources = _settle(architecture_of(state), overrides, recorded)
+        shown = architecture_of(state)
+        settings, sources = settle(shown, overrides or {}, recorded, path if is_file else None)
         with torch.device("meta"):
             network = Network(settings)
         state = conform(state, network.state_dict())
@@ -133,39 +143,3 @@ def _assemble(
     weights = {key: value.numpy() for key, value in state.items() if value.is_floating_point()}
     floats = {key: value.numpy() for key, value in beneath.items() if key in (unrounded or ())}
     return Checkpoint(path, sha256, settings, sources, network.eval(), weights, bits, floats)
-
-
-def _settle(
-    shown: dict[str, Any], overrides: dict[str, Any], recorded: Mapping[str, Mapping[str, Any]]
-) -> tuple[Settings, dict[str, str]]:
-    # Of the samplers without weights, the authors have only `count`.
-    weaker = {"--set": overrides, **recorded, "no weights": {"embedding": "count"}}
-    settings, sources = resolve({"weights": shown, **weaker})
-    for key, wanted in _contradictions(shown, "--set", overrides):
-        raise UserError(
-            f"its weights have {key}={display(shown[key])}, so --set cannot make it {wanted}."
-        )
-    for source, values in recorded.items():
-        sizes = {key: values[key] for key in ("width", "num_classes") if key in values}
-        for key, wanted in _contradictions(shown, source, sizes):
-            log.warning(
-                f"The weights have {key}={display(shown[key])}, and {source} has {wanted}. "
-                "If it is another run's, its other settings are wrong too: move it away."
-            )
-    names = events.CLASS_NAMES[settings.data_name]
-    if sources["class_names"] == ASSUMED and len(names) == settings.num_classes:
-        settings = settings.model_copy(update={"class_names": tuple(names)})
-        sources["class_names"] = sources["data_name"]
-    return settings, sources
-
-
-def _contradictions(
-    shown: Mapping[str, Any], source: str, values: Mapping[str, Any]
-) -> Iterator[tuple[str, str]]:
-    """Each setting that `values` has otherwise than the weights show, with that value."""
-    for key in sorted(shown.keys() & values.keys()):
-        wanted = getattr(resolve({source: {key: values[key]}})[0], key)
-        # Depth only sets a whole number of units.
-        same_units = key == "depth" and round(3 * wanted) == round(3 * shown[key])
-        if wanted != shown[key] and not same_units:
-            yield key, display(wanted)

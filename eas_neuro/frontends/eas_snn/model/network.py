@@ -18,7 +18,7 @@ from eas_neuro.settings import Settings
 SAMPLER_SPIKES = "sampler.spikes"
 _BATCH_NORM_MOMENTUM = 0.03
 _PRIOR = 0.01  # An untrained network gives objectness and every class this probability.
-_ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
+ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
     "silu": nn.SiLU,
     "relu": nn.ReLU,
     "lrelu": lambda: nn.LeakyReLU(0.1),
@@ -35,7 +35,7 @@ class Block(nn.Module):
         self.conv = nn.Sequential(conv) if layer.spiking else conv
         self.bn = nn.BatchNorm2d(layer.channels, BATCH_NORM_EPS, _BATCH_NORM_MOMENTUM)
         self.act = (
-            PLIF(settings.T, settings.alpha) if layer.spiking else _ACTIVATIONS[settings.act]()
+            PLIF(settings.T, settings.alpha) if layer.spiking else ACTIVATIONS[settings.act]()
         )
 
     def forward(self, x: Tensor) -> Tensor:

@@ -15,7 +15,10 @@ State = dict[str, Tensor]
 _FOCUS_STEM = r"backbone\.backbone\.stem\.(0\.)?conv\.conv\.weight"
 _SPIKING_STEM = r"backbone\.backbone\.stem\.conv\.0\.weight"
 # The weights of `split` are never read, and those of `spike_fn patan` shape only gradients.
-_UNUSED = re.compile(r"_conv_agg\.|surrogate_function\.inv_sg\.alpha$")
+_UNUSED = {
+    ("split", True): r".*_conv_agg\..*",
+    ("spike_fn", "patan"): r".*surrogate_function\.inv_sg\.alpha",
+}
 _SAMPLER = r"embedding\.(0\.)?"
 _SAMPLER_INPUTS = {
     "arsnn": r"input_conv",
@@ -30,20 +33,19 @@ _LAST_SPIKING_STAGE = {
 
 
 def clean(state: Any) -> State:
-    """Drop DataParallel's prefix and the weights that change no result."""
+    """The tensors, without DataParallel's prefix."""
     if not isinstance(state, Mapping) or not state:
         raise UserError("it holds no state dict.")
     cleaned = {}
     for key, value in state.items():
         if not isinstance(value, Tensor) or value.layout != torch.strided or value.is_meta:
             raise UserError(f"it is not an EAS-SNN checkpoint: {key!r:.60} is not a plain tensor.")
-        if not _UNUSED.search(str(key)):
-            cleaned[str(key).removeprefix("module.")] = value.detach()
+        cleaned[str(key).removeprefix("module.")] = value.detach()
     return cleaned
 
 
 def architecture_of(state: State) -> dict[str, Any]:
-    """The settings that the keys and shapes show."""
+    """What the keys and shapes show, under the names that the authors' log uses."""
 
     def matching(pattern: str) -> list[Tensor]:
         return [value for key, value in state.items() if re.fullmatch(pattern, key)]
@@ -71,8 +73,11 @@ def architecture_of(state: State) -> dict[str, Any]:
         "use_spike": next((name for name, stage in stages if matching(stage + r".*act\.w")), False),
         "spiking_stem": spiking_stem,
         "norm": bool(matching(r"embedding\.1\..*")),
+        "in_dim": (in_dim := stem[1] if spiking_stem else stem[1] / 4),
     }
-    in_dim = stem[1] if spiking_stem else stem[1] / 4
+    shown |= dict(option for option, keys in _UNUSED.items() if matching(keys))
+    if not matching(_SAMPLER + r"[a-z].*"):
+        shown["embedding"] = "count"  # The authors' only sampler without weights.
     aggregations = [name for name, n in CHANNELS_OF_AGGREGATION.items() if n == in_dim]
     if len(aggregations) == 1:
         shown["aggregation"] = aggregations[0]
@@ -85,9 +90,10 @@ def architecture_of(state: State) -> dict[str, Any]:
 
 def conform(state: State, expected: State) -> State:
     """A copy of `state` in the expected types. Any key that is wrong is named."""
+    unused = re.compile("|".join(_UNUSED.values()))
     for fault, keys in (
         ("missing", [key for key in expected if key not in state]),
-        ("unexpected", [key for key in state if key not in expected]),
+        ("unexpected", [key for key in state if key not in expected and not unused.fullmatch(key)]),
     ):
         if keys:
             more = f", and so are {len(keys) - 1} more" if len(keys) > 1 else ""

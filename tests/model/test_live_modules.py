@@ -1,0 +1,84 @@
+"""A live module gives its own settings, and is refused where it computes something else."""
+
+import copy
+
+import pytest
+from small_networks import SMALL
+from torch import nn
+
+from eas_neuro import UserError, export
+from eas_neuro.frontends.eas_snn.model import Network, from_module
+from eas_neuro.frontends.eas_snn.model.neurons import PLIF, neuron
+from eas_neuro.settings import Settings
+
+BLOCK = "backbone.backbone.dark3.0"
+PAPER = {"model_preset": "gen1"}
+
+
+class Adaptive(neuron.ParametricLIFNode):
+    def neuronal_fire(self):
+        return self.surrogate_function(self.v - 2 * self.v_threshold)
+
+
+@pytest.fixture(scope="module")
+def ours():
+    return Network(Settings(**SMALL, act="lrelu"))
+
+
+@pytest.fixture
+def theirs(ours):
+    """SpikingJelly's own neurons, in a class that has no `settings`."""
+    module = nn.ModuleDict(dict(copy.deepcopy(ours).named_children()))
+    for block in [part for part in module.modules() if isinstance(getattr(part, "act", 0), PLIF)]:
+        block.act = neuron.ParametricLIFNode(decay_input=False, v_reset=None, step_mode="m")
+    return module
+
+
+def test_the_authors_attributes_are_its_settings(theirs):
+    theirs.nb_steps = 2
+    held = {"nb_steps": 6, "Ts": 2, "thresh": 0.5, "vreset": None, "readout": "avg"}
+    vars(theirs.embedding).update(held, write_zero=False, abs=True)
+    with pytest.raises(UserError, match=r'model_preset="gen1"(.|\n)* input_size=640x640 window='):
+        export(theirs)
+    checkpoint = from_module(theirs, PAPER)
+    expected = {"T": 2, "Tm": 6, "Ts": 2, "thresh": 0.5, "reset": None, "readout": "avg"}
+    expected |= {"write_zero": False, "abs": True, "act": "lrelu"}
+    assert expected.items() <= checkpoint.settings.model_dump().items()
+    assert {checkpoint.sources[name] for name in expected} == {"the module"}
+
+
+@pytest.mark.parametrize(
+    ("name", "key", "value"),
+    [
+        (f"{BLOCK}.act", "v_reset", 0.0),
+        (f"{BLOCK}.act", "v_threshold", 0.5),
+        (f"{BLOCK}.act", "decay_input", True),
+        (f"{BLOCK}.act", "step_mode", "s"),
+        (f"{BLOCK}.bn", "eps", 1e-5),
+        (f"{BLOCK}.conv.0", "padding_mode", "reflect"),
+        ("embedding.input_conv.0", "dilation", (2, 2)),
+        ("head.stems.0.act", "negative_slope", 0.01),
+    ],
+)
+def test_a_changed_attribute_is_named(ours, theirs, name, key, value):
+    for module in (copy.deepcopy(ours), theirs):
+        setattr(module.get_submodule(name), key, value)
+        with pytest.raises(UserError) as refusal:
+            export(module, model_preset="gen1")
+        assert f"{name} has {key}={value!r}" in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("parent", "layer", "message"),
+    [
+        ("head.stems.0", nn.GELU(), "head.stems.0.act is GELU"),
+        ("head.stems.0", nn.ReLU(), "head.stems.0.act is ReLU"),
+        (BLOCK, Adaptive(decay_input=False, v_reset=None, step_mode="m"), "neuronal_fire of its"),
+        ("backbone", nn.Upsample(scale_factor=2, mode="bilinear"), "mode='bilinear'"),
+        ("backbone", nn.MaxPool2d(3), r"kernel_size \[3\]"),
+    ],
+)
+def test_another_kind_of_layer_is_named(theirs, parent, layer, message):
+    theirs.get_submodule(parent).act = layer
+    with pytest.raises(UserError, match=message):
+        from_module(theirs, PAPER)
