@@ -1,7 +1,4 @@
-"""The number formats of the graph, and the widths of the chip's fields.
-
-The equations that use them stand in the docstrings of `graph.nodes`.
-"""
+"""The number formats of an integer graph. The equations that use them are its ops' docstrings."""
 
 from functools import cache
 from typing import Literal
@@ -11,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 Activation = Literal["none", "relu", "lrelu", "silu"]
 
-# Real numbers on the host are int16 in 1/256ths, and saturate.
+# Fixed-point activations are Q8.8, and saturate.
 FRACTION_BITS = 8
 ONE = 1 << FRACTION_BITS
 REAL_MIN, REAL_MAX = -(1 << 15), (1 << 15) - 1
@@ -21,20 +18,11 @@ ACCUMULATOR_MAX = (1 << 31) - 1
 DECAY_BITS = 12
 DECAY_ONE = 1 << DECAY_BITS
 
-# A synapse is a mantissa times a power of two that its whole connection shares.
 MIN_WEIGHT_BITS, WEIGHT_BITS = 2, 8
-SIGNED_MANTISSA_MAX = 127
-UNSIGNED_MANTISSA_MAX = 255
-EXPONENT_MAX = 7
 
-# A neuron shifts its input left, and holds its threshold in a 13-bit bias with its own exponent.
+# A neuron shifts its input left, and its 24-bit potential saturates.
 INPUT_SHIFT = 6
-THRESHOLD_MANTISSA_MAX = 4095
-THRESHOLD_MAX = THRESHOLD_MANTISSA_MAX << EXPONENT_MAX
-
-# The chip's 24-bit membrane wraps. Within just under half of that range, two synapses of the
-# greatest strength silence any neuron between windows, and cannot make it wrap.
-MEMBRANE_MAX = 2 * UNSIGNED_MANTISSA_MAX << (EXPONENT_MAX + INPUT_SHIFT)
+POTENTIAL_MAX = (1 << 23) - 1
 
 
 def to_fixed(real: ArrayLike) -> NDArray[np.int16]:
@@ -42,16 +30,10 @@ def to_fixed(real: ArrayLike) -> NDArray[np.int16]:
     return np.clip(np.rint(np.multiply(real, ONE)), REAL_MIN, REAL_MAX).astype(np.int16)
 
 
-def exponent_for(magnitude: ArrayLike, mantissa_max: int) -> NDArray[np.int64]:
-    """The smallest exponent, from 0, at which a mantissa reaches each magnitude."""
-    ratio = np.maximum(np.abs(magnitude) / mantissa_max, 1)
-    return np.ceil(np.log2(ratio)).astype(np.int64)
-
-
-def membrane_reach(drive: ArrayLike, reset: ArrayLike, decay: int, steps: int) -> NDArray:
-    """A bound on |u| through a window and the step after it, if |x + bias| <= `drive`."""
-    kept, reset = (decay / DECAY_ONE) ** np.arange(steps), np.asarray(reset, np.float64)
-    return ((np.asarray(drive) + reset) * kept.sum() + reset) * (1 << INPUT_SHIFT)
+def membrane_bound(drive: ArrayLike, reset: ArrayLike, decay: int, steps: int) -> NDArray:
+    """A bound on a soft reset's |u| through a window and one more step, if |x + bias| <= `drive`."""
+    decays, reset = (decay / DECAY_ONE) ** np.arange(steps), np.asarray(reset, np.float64)
+    return ((np.asarray(drive) + reset) * decays.sum() + reset) * (1 << INPUT_SHIFT)
 
 
 @cache

@@ -9,11 +9,15 @@ if TYPE_CHECKING:
 
 
 class UserError(Exception):
-    """A fault that the user can mend. The command line prints it and exits with 2."""
+    """A problem with the user's input or setup. The command line prints it and exits with 2."""
 
 
 class BackendError(UserError):
     """A backend is missing, or stopped during a run."""
+
+
+class GraphError(UserError):
+    """A network that cannot be converted, or run exactly."""
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> UserError:

@@ -10,19 +10,39 @@ def random_filter(rng, reads, channels, size, stride=1, padding=None, strength=1
     gain = rng.integers(1, 4, channels).astype(np.int32)
     shift = round(np.log2(150 * size * reads**0.5 / strength))
     bias = (rng.integers(-40, 40, channels) << shift).astype(np.int32)
-    return op.Filter(weights, gain, bias, shift, stride, size // 2 if padding is None else padding)
+    margin = size // 2 if padding is None else padding
+    return op.QuantizedConv(weights, gain, bias, shift, stride=(stride,) * 2, padding=(margin,) * 2)
 
 
 def random_neurons(rng, channels, spread):
     """Neurons that fire now and then on currents of about `spread`."""
     decay = int(rng.integers(1000, 3800))
     threshold = rng.uniform(0.4, 1.0, channels) * spread
-    return op.Neurons(
+    return op.SoftLIF(
         decay=decay,
         bias=(rng.uniform(-0.2, 0.6, channels) * spread).astype(np.int32) // 32 * 32,
         reset=(threshold * decay / 4096).astype(np.int32) // 16 * 16,
         threshold=(64 * threshold).astype(np.int32) // 128 * 128,
     )
+
+
+def random_hard_neurons(rng, channels, spread):
+    bias = (rng.uniform(-0.2, 0.6, channels) * spread).clip(-4095, 4095).astype(np.int32)
+    decay = int(rng.choice([rng.integers(1, 4096), 4096]))
+    return op.HardLIF(decay, bias, int(rng.uniform(0.4, 1.0) * spread))
+
+
+def random_synapses(rng, reads, channels, kernel=1, stride=1, padding=None, bits=8, **options):
+    """Sizes are numbers or pairs. The default padding is half the kernel."""
+    kernel, stride = (tuple(np.broadcast_to(size, 2).tolist()) for size in (kernel, stride))
+    padding = np.array(kernel) // 2 if padding is None else np.broadcast_to(padding, 2)
+    weights = rng.integers(-128, 128, (channels, *kernel, reads)) >> (8 - bits) << (8 - bits)
+    layout = {"stride": stride, "padding": tuple(padding.tolist())}
+    return op.Synapses(weights.astype(np.int8), bits, **layout, **options)
+
+
+def fixed_input(bins, height, width, channels):
+    return op.Input("bins", "sampler", (), op.Edge(bins, height, width, channels).fixed())
 
 
 def random_sampler(rng, channels, slices):
@@ -34,7 +54,7 @@ def random_sampler(rng, channels, slices):
         reads = [channels] + [wide] * (depth - 1)
         return tuple(random_filter(rng, count, wide, size, strength=strength) for count in reads)
 
-    return op.Sampler(
+    return op.QuantizedSampler(
         "sampler",
         "sampler",
         ("bins",),
@@ -52,8 +72,7 @@ def random_sampler(rng, channels, slices):
 
 
 def random_bins(graph, seed, rate=0.8):
-    node, rng = graph.input, np.random.default_rng(seed)
-    shape = (node.bins, node.channels, node.height, node.width)
+    shape, rng = graph.input.shape, np.random.default_rng(seed)
     return (rng.poisson(rate, shape) * rng.uniform(0.7, 1.3, shape)).astype(np.float32)
 
 
@@ -66,17 +85,16 @@ def random_graph(seed, steps=None, size=(16, 24), channels=None, bits=8):
     stem = random_filter(rng, reads, channels, 6, 2, 2, strength=2)
     encoder = random_filter(rng, channels, channels, 3, 2, strength=2)
     nodes = [
-        op.Input("bins", "sampler", (), int(rng.integers(2, 6)), *size, reads),
+        fixed_input(int(rng.integers(2, 6)), *size, reads),
         random_sampler(rng, reads, slices),
-        op.RealConv("stem", "backbone", ("sampler",), stem, "silu"),
-        op.Encoder("encoder", "backbone", ("stem",), encoder, random_neurons(rng, channels, 120)),
+        op.Layer("stem", "backbone", ("sampler",), (stem,), None, "silu"),
+        op.Layer("encoder", "backbone", ("stem",), (encoder,), random_neurons(rng, channels, 120)),
     ]
 
     def conv(name, stage, source, width, kernel=1, stride=1):
-        weights = rng.integers(-128, 128, (channels, kernel, kernel, width * channels))
-        weights = (weights >> (8 - bits) << (8 - bits)).astype(np.int8)
+        synapses = random_synapses(rng, width * channels, channels, kernel, stride, bits=bits)
         neurons = random_neurons(rng, channels, 35 * kernel * (width * channels) ** 0.5)
-        nodes.append(op.SpikingConv(name, stage, (source,), weights, stride, bits, neurons))
+        nodes.append(op.Layer(name, stage, (source,), (synapses,), neurons))
 
     conv("main", "backbone", "encoder", 1)
     conv("branch", "backbone", "main", 1, 3)
@@ -86,13 +104,63 @@ def random_graph(seed, steps=None, size=(16, 24), channels=None, bits=8):
     nodes.append(op.Concat("joined", "backbone", ("second_sum", "encoder")))
     conv("fine", "backbone", "joined", 2)
     conv("down", "backbone", "fine", 1, 3, 2)
-    nodes.append(op.MaxPool("pool", "backbone", ("down",), 3))
-    nodes.append(op.MaxPool("wide_pool", "backbone", ("pool",), 3))
+    same = op.Geometry((3, 3), padding=(1, 1))
+    nodes.append(op.Pool("pool", "backbone", ("down",), "max", same))
+    nodes.append(op.Pool("wide_pool", "backbone", ("pool",), "max", same))
     nodes.append(op.Concat("pyramid", "backbone", ("down", "pool", "wide_pool")))
     conv("coarse", "backbone", "pyramid", 3)
     conv("lateral", "fpn", "coarse", 1)
     nodes.append(op.Upsample("up", "fpn", ("lateral",)))
     nodes.append(op.Concat("merged", "fpn", ("up", "fine")))
     conv("output", "fpn", "merged", 2)
-    nodes += [op.Count(f"{name}.count", "fpn", (name,)) for name in ("output", "lateral")]
+    nodes += [op.TimeSum(f"{name}.count", "fpn", (name,), True) for name in ("output", "lateral")]
     return op.Graph(tuple(nodes), ("output.count", "lateral.count"), steps)
+
+
+def random_network(seed, steps=None, resets=("hard", "soft"), channels=None):
+    """Counts into layers of any geometry: pooling, a shortcut, dense layers and an integrator."""
+    rng = np.random.default_rng(seed)
+    steps, channels = steps or int(rng.integers(1, 6)), channels or int(rng.integers(3, 8))
+    height, width = (2 * rng.integers(7, 10, 2)).tolist()
+    counts = op.Edge(steps, height, width, 2).counting(int(rng.choice([1, 3])))
+    nodes = [op.Input("input", "backbone", (), counts)]
+
+    def edge(name):
+        return op.Graph(tuple(nodes), (name,), steps).edges[name]
+
+    def add(kind, name, sources, *fields):
+        nodes.append(kind(name, "backbone", tuple(sources.split()), *fields))
+
+    def synapses(source, *geometry, **options):
+        return random_synapses(rng, edge(source).channels, channels, *geometry, **options)
+
+    def layer(name, sources, *connections):
+        spread = 25 * sum(c.weights[0].size * 4**c.exponent for c in connections) ** 0.5
+        kind = random_hard_neurons if rng.choice(resets) == "hard" else random_neurons
+        add(op.Layer, name, sources, connections, kind(rng, channels, spread))
+
+    def pair(low, high):
+        return tuple(rng.integers(low, high, 2).tolist())
+
+    first = "input"
+    if seed % 2:
+        add(op.SpaceToDepth, first := "held", "input", 2)
+    layer("first", first, synapses(first, pair(1, 5), pair(1, 3 - seed % 2), pair(0, 3)))
+    layer("branch", "first", synapses("first", 3))
+    shortcut = op.Synapses(np.eye(channels, dtype=np.int8)[:, None, None] * 40, exponent=1)
+    layer("residual", "branch first", synapses("branch", (1, 3)), shortcut)
+    add(op.Add, "sum", "residual first")
+    add(op.Pool, "max", "residual", "max", op.Geometry((3, 2), (2, 2), (1, 0)))
+    add(op.Pool, "summed", "sum", "sum", op.Geometry((2, 2), (2, 2)))
+    add(op.Pool, "averaged", "branch", "avg", op.Geometry((3, 3), pair(1, 3), (1, 1)))
+    add(op.Upsample, "up", "max", pair(1, 4))
+    layer("after_up", "up", synapses("up", 2, 3))
+    layer("after_sum", "summed", synapses("summed", 3))
+    layer("after_average", "averaged", synapses("averaged", 2))
+    ends = "after_up", "after_sum", "after_average"
+    dense = (synapses(name, edge(name).shape[1:3], 1, 0, dense=True) for name in ends)
+    layer("dense", " ".join(ends), *dense)
+    integrator = op.Accumulator(int(rng.integers(3000, 4097)), np.arange(channels, dtype=np.int32))
+    add(op.Layer, "integrator", "dense", (synapses("dense", dense=True),), integrator)
+    add(op.TimeSum, "after_sum.count", "after_sum", True)
+    return op.Graph(tuple(nodes), ("integrator", "after_sum.count", "dense"), steps)

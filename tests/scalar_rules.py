@@ -1,4 +1,4 @@
-"""The integer rules, one number at a time. It shares no arithmetic with the product."""
+"""The fixed-point semantics, one number at a time. It shares no arithmetic with the product."""
 
 import math
 from itertools import product
@@ -32,17 +32,27 @@ def each(function, x):
     return np.array([function(value) for value in x.ravel().tolist()]).reshape(x.shape)
 
 
+def under_kernel(x, kernel, stride, padding):
+    """The output's sides, and for each of its pixels, each tap with the pixel that it reads."""
+    sides = [(x.shape[i] + 2 * padding[i] - kernel[i]) // stride[i] + 1 for i in (0, 1)]
+    pixels, reads = x.tolist(), {}
+    for row, column in np.ndindex(*sides):
+        reads[row, column] = []
+        for down, across in product(*map(range, kernel)):
+            r, c = row * stride[0] + down - padding[0], column * stride[1] + across - padding[1]
+            if 0 <= r < x.shape[0] and 0 <= c < x.shape[1]:
+                reads[row, column].append((down, across, pixels[r][c]))
+    return sides, reads
+
+
 def correlate(x, weights, stride, padding):
-    size, (height, width, _) = weights.shape[1], x.shape
-    sides = [(side + 2 * padding - size) // stride + 1 for side in (height, width)]
-    y, pixels, kernels = np.zeros((*sides, len(weights)), int), x.tolist(), weights.tolist()
+    sides, reads = under_kernel(x, weights.shape[1:3], stride, padding)
+    y, kernels = np.zeros((*sides, len(weights)), int), weights.tolist()
     for row, column, out in np.ndindex(y.shape):
-        total = 0
-        for down, across in product(range(size), repeat=2):
-            r, c = row * stride + down - padding, column * stride + across - padding
-            if 0 <= r < height and 0 <= c < width:
-                total += sum(map(int.__mul__, pixels[r][c], kernels[out][down][across]))
-        y[row, column, out] = total
+        y[row, column, out] = sum(
+            sum(map(int.__mul__, pixel, kernels[out][down][across]))
+            for down, across, pixel in reads[row, column]
+        )
     return y
 
 
@@ -60,20 +70,56 @@ def stacked(x, stack):
     return x
 
 
+def connected(x, connection):
+    if isinstance(connection, op.QuantizedConv):
+        return filtered(x, connection)
+    y = correlate(x, connection.weights, connection.stride, connection.padding)
+    return y * 2**connection.exponent
+
+
+def soft_reset(currents, neurons, channel):
+    bias, reset, threshold = (
+        int(a[channel]) for a in (neurons.bias, neurons.reset, neurons.threshold)
+    )
+    u = v = spike = 0
+    for current in currents:
+        u = towards_zero(u * neurons.decay, 4096) + 64 * (current + bias - reset * spike)
+        v = towards_zero(v, 4096) + u - threshold
+        spike = int(v > 0)
+        yield spike, u
+        v = 0 if spike else v
+
+
+def hard_reset(currents, neurons, channel):
+    v = 0
+    for current in currents:
+        v = towards_zero(v * neurons.decay, 4096) + 64 * (current + int(neurons.bias[channel]))
+        v = max(-8388607, min(8388607, v))
+        if isinstance(neurons, op.Accumulator):
+            yield v, v
+            continue
+        spike = int(v > 64 * neurons.threshold)
+        yield spike, v
+        v = 0 if spike else v
+
+
+def integrate(currents, neurons):
+    """The neurons' output at each step, and their membrane potential before any reset."""
+    currents = np.asarray(currents)
+    rule = soft_reset if isinstance(neurons, op.SoftLIF) else hard_reset
+    both = np.zeros((*currents.shape, 2), int)
+    for at in np.ndindex(currents.shape[1:]):
+        both[(slice(None), *at)] = list(rule(currents[(slice(None), *at)].tolist(), neurons, at[2]))
+    return both[..., 0], both[..., 1]
+
+
 def fire(currents, neurons):
-    spikes = np.zeros(np.shape(currents), int)
-    for at in np.ndindex(spikes.shape[1:]):
-        bias, reset, threshold = (
-            int(a[at[2]]) for a in (neurons.bias, neurons.reset, neurons.threshold)
-        )
-        u = v = spike = 0
-        for step, current in enumerate(currents):
-            u = towards_zero(u * neurons.decay, 4096)
-            u += 64 * (int(current[at]) + bias - reset * spike)
-            v = towards_zero(v, 4096) + u - threshold
-            spikes[step][at] = spike = int(v > 0)
-            v = 0 if spike else v
-    return spikes
+    return integrate(currents, neurons)[0]
+
+
+def layer_currents(node, inputs, steps):
+    parts = [[connected(s, c) for s in x] for c, x in zip(node.connections, inputs, strict=True)]
+    return sum(np.array(part * (steps // len(part))) for part in parts)
 
 
 def sample(bins, node):
@@ -105,11 +151,22 @@ def sample(bins, node):
     return each(ACTIVATIONS["relu" if node.rectify else "none"], slices), np.array(history)
 
 
-def pooled(x, size):
-    y, reach = np.zeros_like(x), size // 2
-    for step, row, column, channel in np.ndindex(x.shape):
-        rows, columns = (slice(max(at - reach, 0), at + reach + 1) for at in (row, column))
-        y[step, row, column, channel] = x[step, rows, columns, channel].max()
+def pooled(x, node):
+    geometry, combine = node.geometry, max if node.mode == "max" else sum
+    sides, reads = under_kernel(x, geometry.kernel, geometry.stride, geometry.padding)
+    y = np.zeros((*sides, x.shape[2]), int)
+    for row, column, channel in np.ndindex(y.shape):
+        y[row, column, channel] = combine(pixel[channel] for *_, pixel in reads[row, column])
+    return y
+
+
+def stacked_blocks(x, block):
+    steps, height, width, channels = x.shape
+    order = list(np.ndindex(steps, block, block, channels))
+    y = np.zeros((1, height // block, width // block, len(order)), int)
+    for _, row, column, channel in np.ndindex(y.shape):
+        step, down, across, source = order[channel]
+        y[0, row, column, channel] = x[step, row * block + down, column * block + across, source]
     return y
 
 
@@ -120,31 +177,27 @@ def evaluate(graph, bins):
         inputs = [values[name] for name in node.sources]
         x = inputs[0] if inputs else None
         match node:
+            case op.Input(edge=op.Edge(format="spikes", peak=peak)):
+                y = each(lambda n, top=peak: max(0, min(top, round(n))), bins.transpose(0, 2, 3, 1))
             case op.Input():
                 y = each(lambda count: saturate(round(count * 256)), bins.transpose(0, 2, 3, 1))
-            case op.BinSum():
+            case op.TimeSum():
                 y = each(saturate, sum(x))[None]
-            case op.Sampler():
+            case op.QuantizedSampler():
                 y, values[node.spikes_name] = sample(x, node)
-            case op.RealConv():
-                y = [each(ACTIVATIONS[node.activation], filtered(s, node.filter)) for s in x]
-            case op.Encoder():
-                currents = [filtered(s, node.filter) for s in x]
-                y = fire(currents * (graph.steps // len(x)), node.neurons)
-            case op.SpikingConv():
-                padding = node.weights.shape[1] // 2
-                y = fire(
-                    [correlate(s, node.weights, node.stride, padding) for s in x], node.neurons
-                )
+            case op.Layer(neurons=None):
+                y = each(ACTIVATIONS[node.activation], layer_currents(node, inputs, len(x)))
+            case op.Layer():
+                y = fire(layer_currents(node, inputs, graph.steps), node.neurons)
             case op.Add():
                 y = sum(inputs)
             case op.Concat():
                 y = np.concatenate(inputs, axis=3)
-            case op.MaxPool():
-                y = pooled(x, node.size)
+            case op.Pool():
+                y = [pooled(s, node) for s in x]
             case op.Upsample():
-                y = x.repeat(2, axis=1).repeat(2, axis=2)
-            case op.Count():
-                y = sum(x)[None]
+                y = x.repeat(node.factor[0], axis=1).repeat(node.factor[1], axis=2)
+            case op.SpaceToDepth():
+                y = stacked_blocks(x, node.block)
         values[node.name] = np.array(y)
     return values

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import scalar_rules
-from random_graphs import random_bins, random_filter, random_neurons
+from random_graphs import fixed_input, random_bins, random_filter, random_neurons, random_synapses
 
 from eas_neuro import graph as op
 
@@ -19,20 +19,20 @@ def residual_graph(steps=3, channels=4, seed=0):
     rng = np.random.default_rng(seed)
 
     def conv(name, source, kernel):
-        weights = rng.integers(-128, 128, (channels, kernel, kernel, channels)).astype(np.int8)
+        synapses = random_synapses(rng, channels, channels, kernel)
         neurons = random_neurons(rng, channels, 35 * kernel * channels**0.5)
-        return op.SpikingConv(name, "backbone", (source,), weights, 1, 8, neurons)
+        return op.Layer(name, "backbone", (source,), (synapses,), neurons)
 
-    encoding = random_filter(rng, 2, channels, 3), random_neurons(rng, channels, 120)
+    encoding = (random_filter(rng, 2, channels, 3),), random_neurons(rng, channels, 120)
     nodes = (
-        op.Input("bins", "sampler", (), 2, 4, 6, 2),
-        op.BinSum("sampler", "sampler", ("bins",)),
-        op.Encoder("encoder", "backbone", ("sampler",), *encoding),
+        fixed_input(2, 4, 6, 2),
+        op.TimeSum("sampler", "sampler", ("bins",)),
+        op.Layer("encoder", "backbone", ("sampler",), *encoding),
         conv("first", "encoder", 1),
         conv("second", "first", 3),
         op.Add("sum", "backbone", ("first", "second")),
         conv("last", "sum", 1),
-        op.Count("last.count", "backbone", ("last",)),
+        op.TimeSum("last.count", "backbone", ("last",), mean=True),
     )
     return op.Graph(nodes, ("last.count",), steps)
 

@@ -1,47 +1,38 @@
-"""A small, typed, integer description of the network, with no delays and no Lava in it."""
+"""The intermediate representation. Front ends give float graphs; backends run integer ones."""
 
-from eas_neuro.graph.ann import Ann, AnnLayer
-from eas_neuro.graph.edges import Edge, GraphError
-from eas_neuro.graph.graph import Graph
-from eas_neuro.graph.nodes import (
-    STAGES,
-    Add,
-    BinSum,
-    Concat,
-    Count,
-    Encoder,
-    Filter,
-    Input,
-    MaxPool,
-    Neurons,
-    Node,
-    RealConv,
-    Sampler,
-    SpikingConv,
-    Stage,
-    Upsample,
+from eas_neuro.errors import GraphError
+from eas_neuro.graph.cost import ConvShape, Cost, FanOut
+from eas_neuro.graph.edge import Edge
+from eas_neuro.graph.floating import (
+    Activate,
+    Affine,
+    Conv,
+    DecodeBoxes,
+    Dequantize,
+    Flatten,
+    FloatConv,
+    Int8Conv,
 )
+from eas_neuro.graph.geometry import Connection, Geometry
+from eas_neuro.graph.graph import Graph
+from eas_neuro.graph.integer import (
+    Accumulator,
+    HardLIF,
+    Layer,
+    Neurons,
+    QuantizedConv,
+    SoftLIF,
+    Synapses,
+)
+from eas_neuro.graph.neurons import LIF, Integrator, Neuron
+from eas_neuro.graph.node import STAGES, Node
+from eas_neuro.graph.sampler import QuantizedSampler, Sampler
+from eas_neuro.graph.structure import Add, Concat, Input, Pool, SpaceToDepth, TimeSum, Upsample
 
 __all__ = [
-    "STAGES",
-    "Add",
-    "Ann",
-    "AnnLayer",
-    "BinSum",
-    "Concat",
-    "Count",
-    "Edge",
-    "Encoder",
-    "Filter",
-    "Graph",
-    "GraphError",
-    "Input",
-    "MaxPool",
-    "Neurons",
-    "Node",
-    "RealConv",
-    "Sampler",
-    "SpikingConv",
-    "Stage",
-    "Upsample",
-]
+    "LIF", "STAGES", "Accumulator", "Activate", "Add", "Affine", "Concat", "Connection", "Conv",
+    "ConvShape", "Cost", "DecodeBoxes", "Dequantize", "Edge", "FanOut", "Flatten", "FloatConv",
+    "Geometry", "Graph", "GraphError", "HardLIF", "Input", "Int8Conv", "Integrator", "Layer",
+    "Neuron", "Neurons", "Node", "Pool", "QuantizedConv", "QuantizedSampler", "Sampler", "SoftLIF",
+    "SpaceToDepth", "Synapses", "TimeSum", "Upsample",
+]  # fmt: skip

@@ -1,31 +1,42 @@
-"""The integer network: nodes in running order, and the values that leave it."""
+"""A network, float or integer: its ops in running order, and the values that leave it."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from eas_neuro.graph.edges import Edge, infer_edges
-from eas_neuro.graph.nodes import Encoder, Input, Node, Sampler, SpikingConv
-from eas_neuro.graph.ranges import check_ranges
+from eas_neuro.errors import GraphError
+from eas_neuro.graph.cost import Cost
+from eas_neuro.graph.edge import Edge
+from eas_neuro.graph.node import Node, require
+from eas_neuro.graph.sampler import Sampler
+from eas_neuro.graph.structure import Input
+from eas_neuro.limits import MAX_GRAPH_VALUES, MAX_STEPS
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Graph:
     """Building one verifies it, so no backend meets a wrong shape or a sum that can overflow."""
 
     nodes: tuple[Node, ...]
     outputs: tuple[str, ...]
     steps: int
-    edges: dict[str, Edge] = field(init=False, repr=False)
+    edges: dict[str, Edge] = field(init=False, default_factory=dict)
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "edges", infer_edges(self.nodes, self.outputs, self.steps))
+        if not 1 <= self.steps <= MAX_STEPS:
+            raise GraphError(f"A network runs from 1 to {MAX_STEPS} steps, not {self.steps}.")
         for node in self.nodes:
-            check_ranges(node, self.edges, self.steps)
+            self.edges.update(infer(node, self.edges, self.steps))
+        if not self.outputs or not set(self.outputs) <= self.edges.keys():
+            raise GraphError("A graph's outputs must be among its values.")
 
     def __getitem__(self, value: str) -> Node:
-        """The node that computes a value."""
+        """The op that computes a value."""
         return self._producers[value]
+
+    def __repr__(self) -> str:
+        return f"<Graph of {len(self.nodes)} ops over {self.steps} steps>"
 
     @property
     def input(self) -> Input:
@@ -36,21 +47,60 @@ class Graph:
         return next((node for node in self.nodes if isinstance(node, Sampler)), None)
 
     @property
-    def spiking_layers(self) -> list[Encoder | SpikingConv]:
-        return [node for node in self.nodes if isinstance(node, Encoder | SpikingConv)]
+    def spiking_layers(self) -> list[Node]:
+        """The ops whose result is their own neurons' spikes, which a sampler's is not."""
+        return [node for node in self.nodes if node.fires == node.name]
+
+    def reads(self, node: Node) -> list[Edge]:
+        return [self.edges[source] for source in node.sources]
+
+    def costs(self) -> list[Cost]:
+        return [cost for node in self.nodes for cost in node.costs(self.reads(node), self.steps)]
 
     def between(self, given: Iterable[str], wanted: Iterable[str]) -> list[Node]:
-        """The nodes, in running order, that compute the `wanted` values from the `given` ones."""
-        known, missing = set(given), list(wanted)
-        needed: set[Node] = set()
-        while missing:
-            if (value := missing.pop()) not in known:
-                known.add(value)
-                needed.add(self[value])
-                missing += self[value].sources
-        return [node for node in self.nodes if node in needed]
+        """The ops, in running order, that compute the `wanted` values from the `given` ones."""
+        return ancestors(self.nodes, wanted, given)
+
+    def check_size(self) -> None:
+        """Refuse a network whose layers would take too much memory."""
+        held = (edge for name, edge in self.edges.items() if edge.format != "float")
+        if (values := sum(math.prod(edge.shape) for edge in held)) > MAX_GRAPH_VALUES:
+            raise GraphError(
+                f"One window needs {values:,} values, and the limit is {MAX_GRAPH_VALUES:,}. "
+                "Use a smaller input_size or fewer steps."
+            )
 
     @cached_property
     def _producers(self) -> dict[str, Node]:
-        second_values = {n.spikes_name: n for n in self.nodes if isinstance(n, Sampler)}
-        return {node.name: node for node in self.nodes} | second_values
+        return {value: node for node in self.nodes for value in node.values}
+
+
+def infer(node: Node, edges: dict[str, Edge], steps: int) -> dict[str, Edge]:
+    """The values that an op adds to those in `edges`."""
+    try:
+        require(edges.keys().isdisjoint(node.values), "is defined twice")
+        require(
+            all(name in edges for name in node.sources), "reads a value that comes later or never"
+        )
+        count = len(node.sources)
+        require(
+            count if node.arity is None else count == node.arity, "has a wrong number of sources"
+        )
+        added = node.edges([edges[source] for source in node.sources], steps)
+        require(min(added[node.name].shape) >= 1, "is empty")
+        require(added[node.name].steps <= MAX_STEPS, f"has more than {MAX_STEPS} steps")
+    except GraphError as error:
+        raise GraphError(f"{node.name} {error}.") from None
+    return added
+
+
+def ancestors(
+    nodes: Iterable[Node], wanted: Iterable[str], given: Iterable[str] = ()
+) -> list[Node]:
+    known = set(given)
+    missing, needed = set(wanted) - known, []
+    for node in reversed(list(nodes)):
+        if not missing.isdisjoint(node.values):
+            needed.append(node)
+            missing |= set(node.sources) - known
+    return needed[::-1]

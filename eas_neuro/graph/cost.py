@@ -1,0 +1,75 @@
+"""The work that an op's shape alone decides. Taps on padding are no work."""
+
+from dataclasses import dataclass
+
+from numpy.typing import NDArray
+
+from eas_neuro.arithmetic import WEIGHT_BITS
+from eas_neuro.graph.edge import Edge
+from eas_neuro.graph.geometry import Connection, Geometry
+
+
+@dataclass(frozen=True)
+class ConvShape:
+    """A convolution on an input of `height` x `width`."""
+
+    height: int
+    width: int
+    in_channels: int
+    out_channels: int
+    geometry: Geometry
+
+    @classmethod
+    def of(cls, connection: Connection, x: Edge) -> "ConvShape":
+        channels, _, _, reads = connection.weights.shape
+        return cls(x.height, x.width, reads, channels, connection.geometry)
+
+    @property
+    def weights(self) -> int:
+        rows, columns = self.geometry.kernel
+        return rows * columns * self.in_channels * self.out_channels
+
+    @property
+    def synapses(self) -> int:
+        """The operations of one dense pass."""
+        down, across = self.geometry.taps(0, self.height), self.geometry.taps(1, self.width)
+        return int(down.sum()) * int(across.sum()) * self.in_channels * self.out_channels
+
+    @property
+    def outputs(self) -> int:
+        pixels = self.geometry.length(0, self.height) * self.geometry.length(1, self.width)
+        return pixels * self.out_channels
+
+
+@dataclass(frozen=True, eq=False)
+class FanOut:
+    """A convolution that adds a weight for each spike in the first `steps` of a value.
+
+    A value that is held is read `repeats` times.
+    """
+
+    value: str
+    steps: int
+    shape: ConvShape
+    weights: NDArray | None = None
+    repeats: int = 1
+
+
+@dataclass(frozen=True)
+class Cost:
+    """One row of a profile: `passes` dense passes of MACs a window, or ACs through its `fan_out`.
+
+    `node` is the op that does it. `updates` counts its neurons' steps in a window, and `fires`
+    names the value that holds their spikes.
+    """
+
+    name: str
+    node: str
+    stage: str
+    shape: ConvShape | None = None
+    passes: int = 0
+    fan_out: FanOut | None = None
+    updates: int = 0
+    fires: str | None = None
+    weight_bits: int = WEIGHT_BITS
+    quantization_error: float | None = None

@@ -1,0 +1,75 @@
+"""How a kernel slides over its input, for convolutions and pooling alike."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from eas_neuro.errors import GraphError
+from eas_neuro.graph.edge import Edge
+
+Pair = tuple[int, int]
+
+
+@dataclass(frozen=True)
+class Geometry:
+    """Each pair is for rows and then columns. Padding is with zeros, on both sides."""
+
+    kernel: Pair
+    stride: Pair = (1, 1)
+    padding: Pair = (0, 0)
+
+    def length(self, axis: int, side: int) -> int:
+        """The outputs along an axis of `side` inputs."""
+        return (side + 2 * self.padding[axis] - self.kernel[axis]) // self.stride[axis] + 1
+
+    def taps(self, axis: int, side: int) -> NDArray[np.bool_]:
+        """For each input along an axis and each tap, whether that pair reaches an output."""
+        offsets = np.arange(side)[:, None] + self.padding[axis] - np.arange(self.kernel[axis])
+        output, between = np.divmod(offsets, self.stride[axis])
+        return (between == 0) & (output >= 0) & (output < self.length(axis, side))
+
+    def slide(self, x: Edge) -> Edge:
+        if min(*self.kernel, *self.stride) < 1 or min(self.padding) < 0:
+            raise GraphError("has a wrong kernel, stride or padding")
+        return replace(x, height=self.length(0, x.height), width=self.length(1, x.width))
+
+    @property
+    def onnx_attributes(self) -> dict[str, tuple[int, ...]]:
+        return {"kernel_shape": self.kernel, "strides": self.stride, "pads": self.padding * 2}
+
+
+@dataclass(frozen=True, eq=False)
+class Connection:
+    """What every convolution has. `weights * x` in an equation is their cross-correlation.
+
+    Weights are [out, rows, columns, in]. A `dense` layer is a kernel that covers its whole input.
+    """
+
+    weights: NDArray
+    stride: Pair = field(default=(1, 1), kw_only=True)
+    padding: Pair = field(default=(0, 0), kw_only=True)
+    dense: bool = field(default=False, kw_only=True)
+
+    @property
+    def geometry(self) -> Geometry:
+        _, rows, columns, _ = self.weights.shape
+        return Geometry((rows, columns), self.stride, self.padding)
+
+    @property
+    def layout(self) -> dict:
+        """The arguments that give another connection this one's geometry."""
+        return {"stride": self.stride, "padding": self.padding, "dense": self.dense}
+
+    def infer(self, x: Edge) -> Edge:
+        """The currents, as real numbers."""
+        if self.weights.ndim != 4 or not self.weights.size or self.weights.shape[3] != x.channels:
+            raise GraphError(f"has weights of shape {self.weights.shape} for {x.channels} channels")
+        y = replace(self.geometry.slide(x.real()), channels=len(self.weights))
+        if self.dense and y.size != y.channels:
+            raise GraphError("is a dense layer that does not cover its input")
+        return replace(y, axes="TC" if "T" in y.axes else "C") if self.dense else y
+
+    def check_channels(self, dtype: type, *arrays: NDArray) -> None:
+        if any(x.dtype != dtype or x.shape != self.weights.shape[:1] for x in arrays):
+            raise GraphError(f"needs one {dtype.__name__} constant for each channel")

@@ -1,0 +1,232 @@
+"""A quantized layer, and its parts. Their docstrings are the fixed-point semantics.
+
+`saturate` clamps to int16, `>>` rounds down, and `trunc` rounds towards zero. Building a graph
+proves that no input can overflow int32, except in the products `u * decay` and `v * decay`.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from eas_neuro import arithmetic as rule
+from eas_neuro.graph.cost import ConvShape, Cost, FanOut
+from eas_neuro.graph.edge import Edge
+from eas_neuro.graph.geometry import Connection
+from eas_neuro.graph.neurons import population
+from eas_neuro.graph.node import Node, require
+
+# Half of int32, so that a potential and a threshold can be added.
+_STATE_MAX = rule.ACCUMULATOR_MAX // 2
+
+
+@dataclass(frozen=True, eq=False)
+class QuantizedConv(Connection):
+    """Reads fixed-point activations: y = saturate((gain * (weights * x) + bias) >> shift).
+
+    The weights are int8, and gain * weights fits in int16.
+    """
+
+    gain: NDArray[np.int32]
+    bias: NDArray[np.int32]
+    shift: int
+    quantization_error: float = 0.0
+    bits = rule.WEIGHT_BITS
+
+    @property
+    def overflows(self) -> bool:
+        rows = np.abs(self.weights.reshape(len(self.gain), -1) * self.gain[:, None].astype(float))
+        bound = rows.sum(1) * -rule.REAL_MIN + np.abs(self.bias.astype(float))
+        return rows.max() > rule.REAL_MAX or bound.max() > rule.ACCUMULATOR_MAX
+
+    def infer(self, x: Edge) -> Edge:
+        y = super().infer(x)
+        require(x.format == "fixed", "must read fixed-point activations")
+        require(self.weights.dtype == np.int8, "needs int8 weights")
+        self.check_channels(np.int32, self.gain, self.bias)
+        require(0 <= self.shift < 31 and not self.overflows, "has a sum that can overflow")
+        return y.fixed()
+
+    def bounds(self, x: Edge) -> NDArray:
+        return np.full((2, len(self.weights)), -rule.REAL_MIN)
+
+
+@dataclass(frozen=True, eq=False)
+class Synapses(Connection):
+    """Reads spikes, or sums of them: y = (weights * x) << exponent.
+
+    The weights are int8. As on the chip, those of fewer `bits` have their low bits zero.
+    """
+
+    bits: int = rule.WEIGHT_BITS
+    exponent: int = 0
+    quantization_error: float = 0.0
+
+    @property
+    def one_to_one(self) -> bool:
+        """Whether it is a shortcut, which joins each channel to itself alone."""
+        channels = len(self.weights)
+        if self.weights.shape != (channels, 1, 1, channels):
+            return False
+        return (
+            np.count_nonzero(self.weights) == np.count_nonzero(self.weights.diagonal(0, 0, 3)) > 0
+        )
+
+    def infer(self, x: Edge) -> Edge:
+        y = super().infer(x)
+        require(x.spikes, "must read spikes")
+        require(self.weights.dtype == np.int8, "needs int8 weights")
+        require(
+            rule.MIN_WEIGHT_BITS <= self.bits <= rule.WEIGHT_BITS, f"has {self.bits}-bit weights"
+        )
+        unused = (1 << rule.WEIGHT_BITS - self.bits) - 1
+        require(
+            not (unused and (self.weights & unused).any()), f"has weights over {self.bits} bits"
+        )
+        require(0 <= self.exponent < 16, "has a weight exponent outside 0 to 15")
+        return y
+
+    def bounds(self, x: Edge) -> NDArray:
+        """For each channel, the greatest y and the greatest -y."""
+        rows = self.weights.reshape(len(self.weights), -1)
+        positive = np.maximum(rows, 0).sum(1, dtype=np.int64)
+        return (
+            np.stack([positive, positive - rows.sum(1, dtype=np.int64)]) * x.peak << self.exponent
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class SoftLIF:
+    """Leaky neurons with a soft reset. The arrays have an entry for each channel.
+
+    u = trunc(u * decay / 4096) + 64 * (x + bias - reset * spike)
+    v = trunc(v / 4096) + u - threshold
+    spike = v > 0;  v = 0 where spike
+    """
+
+    decay: int
+    bias: NDArray[np.int32]
+    reset: NDArray[np.int32]
+    threshold: NDArray[np.int32]
+
+    def membrane_bound(self, current: NDArray, steps: int) -> NDArray:
+        drive = current + np.abs(self.bias.astype(float))
+        return rule.membrane_bound(drive, self.reset, self.decay, steps)
+
+    def infer(self, y: Edge, connection: Connection, current: NDArray) -> Edge:
+        connection.check_channels(np.int32, self.bias, self.reset, self.threshold)
+        require(0 <= self.decay < rule.DECAY_ONE, "has a decay outside 0 to 1")
+        require(self.reset.min() >= 0, "has a negative reset")
+        in_range = self.threshold.min() >= 0 and self.threshold.max() <= _STATE_MAX // 2
+        require(in_range, "has a threshold out of range")
+        bound = self.membrane_bound(current, y.steps).max()
+        require(bound <= _STATE_MAX, "has a membrane that can overflow")
+        return y.counting(1)
+
+
+@dataclass(frozen=True, eq=False)
+class Accumulator:
+    """Neurons that never fire, with a bias for each channel. The output is v, worth `unit` each.
+
+    v = clip(trunc(v * decay / 4096) + 64 * (x + bias), -(2 ** 23 - 1), 2 ** 23 - 1)
+    """
+
+    decay: int
+    bias: NDArray[np.int32]
+    unit: float = 1.0
+
+    def infer(self, y: Edge, connection: Connection, current: NDArray) -> Edge:
+        _check_saturating(self, connection, current)
+        require(self.unit > 0, "has a unit that is not positive")
+        return replace(y, format="potential", unit=self.unit)
+
+
+@dataclass(frozen=True, eq=False)
+class HardLIF:
+    """Leaky neurons with a hard reset. v charges as an `Accumulator`'s does, and then:
+
+    spike = v > 64 * threshold;  v = 0 where spike
+    """
+
+    decay: int
+    bias: NDArray[np.int32]
+    threshold: int
+
+    def infer(self, y: Edge, connection: Connection, current: NDArray) -> Edge:
+        _check_saturating(self, connection, current)
+        in_range = 0 <= self.threshold << rule.INPUT_SHIFT <= rule.POTENTIAL_MAX
+        require(in_range, "has a threshold out of range")
+        return y.counting(1)
+
+
+Neurons = SoftLIF | HardLIF | Accumulator
+
+
+@dataclass(frozen=True, eq=False)
+class Layer(Node):
+    """y = neurons(x), where x adds up a connection from each source. A single step is held.
+
+    It has any number of `Synapses`, or one `QuantizedConv`. That one may have no neurons, and
+    then y = activation_table[x], for each step of the source.
+    """
+
+    connections: tuple[Synapses, ...] | tuple[QuantizedConv]
+    neurons: Neurons | None
+    activation: rule.Activation = "none"
+    arity = None
+
+    @property
+    def fires(self) -> str | None:
+        return self.name if isinstance(self.neurons, SoftLIF | HardLIF) else None
+
+    @property
+    def synapses(self) -> tuple[Synapses, ...]:
+        """Its connections, if it reads spikes."""
+        return tuple(each for each in self.connections if isinstance(each, Synapses))
+
+    def bounds(self, inputs: Sequence[Edge]) -> NDArray:
+        """For each channel, the greatest x and the greatest -x that any input can give."""
+        return np.sum([c.bounds(x) for c, x in zip(self.connections, inputs, strict=True)], 0)
+
+    def infer(self, inputs: Sequence[Edge], steps: int) -> Edge:
+        require(len(self.connections) == len(inputs), "needs a connection for each source")
+        require(len(inputs) in (1, len(self.synapses)), "adds fixed-point currents to others")
+        currents = [c.infer(x) for c, x in zip(self.connections, inputs, strict=True)]
+        if self.neurons is None:
+            require(not self.synapses, "reads spikes, and has no neurons")
+            return currents[0]
+        y = population(currents, steps)
+        return self.neurons.infer(y, self.connections[0], self.bounds(inputs).max(0))
+
+    def costs(self, inputs: Sequence[Edge], steps: int) -> Iterable[Cost]:
+        parts = zip(self.sources, self.connections, inputs, strict=True)
+        for index, (source, connection, x) in enumerate(parts):
+            shape = ConvShape.of(connection, x)
+            cost = Cost(
+                f"{self.name}.input{index}" if index else self.name,
+                self.name,
+                self.stage,
+                shape,
+                passes=x.steps,
+                weight_bits=connection.bits,
+                quantization_error=connection.quantization_error,
+            )
+            if self.neurons and not index:
+                cost = replace(cost, updates=steps * shape.outputs, fires=self.fires)
+            if isinstance(connection, Synapses):
+                weights = connection.weights
+                if connection.one_to_one:
+                    shape, weights = replace(shape, out_channels=1), weights.sum(0, keepdims=True)
+                fan_out = FanOut(source, x.steps, shape, weights, steps // x.steps)
+                cost = replace(cost, shape=shape, passes=0, fan_out=fan_out)
+            yield cost
+
+
+def _check_saturating(
+    neurons: HardLIF | Accumulator, connection: Connection, current: NDArray
+) -> None:
+    connection.check_channels(np.int32, neurons.bias)
+    require(0 <= neurons.decay <= rule.DECAY_ONE, "has a decay outside 0 to 1")
+    drive = (current + np.abs(neurons.bias.astype(float))).max() * (1 << rule.INPUT_SHIFT)
+    require(drive <= _STATE_MAX, "has a current that can overflow")
