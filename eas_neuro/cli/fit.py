@@ -33,7 +33,6 @@ def command(
     from eas_neuro.settings import describe_architecture, parse_assignments, resolve
     from eas_neuro.targets.loihi2.boards import load_board
     from eas_neuro.targets.loihi2.fit import fit
-    from eas_neuro.targets.loihi2.remedies import remedies
     from eas_neuro.training.recipe import read_preset, separate
 
     load_board(board)
@@ -48,12 +47,11 @@ def command(
         chosen, _ = choose_model(model, assignments, or_demo=True)
         settings, graph = chosen.settings, chosen.graph
     result = fit(graph, board)
-    changes = {} if result.fits else remedies(graph, settings, board, blank_graph)
     if as_json:
-        print_json(_as_json(result) | {"would_fit": changes})
+        print_json(_as_json(result))
     elif result.populations:
         _print_needs(result)
-        _print_verdict(result, changes)
+        _print_verdict(result)
     else:
         say("Nothing in this model runs on the chip: only its sampler spikes, on the host.")
     if not result.fits:
@@ -104,9 +102,7 @@ def _print_needs(result: "Fit") -> None:
     say(f"A window enters every {graph.period} time steps, and has left after {graph.latency}.")
 
 
-def _print_verdict(result: "Fit", changes: dict[str, Any]) -> None:
-    from eas_neuro.settings import display
-
+def _print_verdict(result: "Fit") -> None:
     board, chip = result.board, result.chip
     verdict = "fits" if result.fits else "does not fit"
     say(f"It {verdict} {board.title}. Chips: {result.chips:,} needed, {board.chips:,} there.")
@@ -115,12 +111,3 @@ def _print_verdict(result: "Fit", changes: dict[str, Any]) -> None:
             f"{row.population.name} needs {row.words:,} synapse words a core, "
             f"and {chip.title} has {chip.synapse_words_per_core:,}."
         )
-    advice = {
-        "input_size": "export with --set input_size={}, then check its accuracy",
-        "width": "train with --set width={}",
-        "bits": "export with --bits {}, then check its accuracy",
-    }
-    for name, value in changes.items():
-        say(f"To fit, {advice[name].format(display(value))}.")
-    if not result.fits and not changes:
-        say("No input size, width or bit count is enough alone. Combine them, or add chips.")

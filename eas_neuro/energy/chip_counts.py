@@ -11,8 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from eas_neuro.energy.activity import Activity
-from eas_neuro.energy.workload import Convolution, CountedLayer, Reader
-from eas_neuro.graph import Graph
+from eas_neuro.graph import ConvShape, Cost, FanOut, Geometry, Graph
 from eas_neuro.targets import loihi2 as chip
 
 CHIP_QUANTITIES = ("chip_weight_ops", "chip_support_ops", "chip_updates", "chip_spikes")
@@ -20,15 +19,15 @@ WEIGHT_OPS, SUPPORT_OPS, UPDATES, SPIKES = range(len(CHIP_QUANTITIES))
 
 
 class ChipCounts:
-    """`driven` needs an activity that measured `readers` and counted `values`."""
+    """`driven` needs an activity that measured `fan_outs` and counted `values`."""
 
-    def __init__(self, graph: Graph, layers: Sequence[CountedLayer]) -> None:
+    def __init__(self, graph: Graph, costs: Sequence[Cost]) -> None:
         lowered = chip.lower(graph)
-        self.on_chip = np.isin([layer.name for layer in layers], [p.name for p in lowered.on_chip])
-        self.fixed = np.zeros((len(layers), len(CHIP_QUANTITIES)))
-        self.readers: dict[Reader, int] = {}
+        self.on_chip = np.isin([cost.node for cost in costs], [p.name for p in lowered.on_chip])
+        self.fixed = np.zeros((len(costs), len(CHIP_QUANTITIES)))
+        self.fan_outs: dict[FanOut, int] = {}
         self._senders: list[tuple[str, int]] = []
-        rows = {layer.name: row for row, layer in enumerate(layers)}
+        rows = {cost.name: row for row, cost in enumerate(costs)}
 
         def row_of(value: str | None) -> int:
             if value is None:
@@ -47,7 +46,7 @@ class ChipCounts:
                 source, target = (lowered.populations[n] for n in (link.source, link.target))
                 row = row_of(target.value)
                 if source.value:
-                    self.readers[_reader(link, source, target, graph.steps)] = row
+                    self.fan_outs[_fan_out(link, source, target, graph.steps)] = row
                 else:
                     pixels = target.size // len(link.weights)
                     self.fixed[row, SUPPORT_OPS] += np.count_nonzero(link.weights) * pixels
@@ -60,20 +59,22 @@ class ChipCounts:
         """The work that one window's spikes add, given each layer's ACs."""
         counts = np.zeros_like(self.fixed)
         counts[:, WEIGHT_OPS] = additions * self.on_chip
-        for reader, row in self.readers.items():
-            counts[row, SUPPORT_OPS] += activity.traffic[reader].effective
+        for fan_out, row in self.fan_outs.items():
+            counts[row, SUPPORT_OPS] += activity.traffic[fan_out].effective
         for value, row in self._senders:
             counts[row, SPIKES] += activity.spikes[value]
         return counts
 
 
-def _reader(
+def _fan_out(
     link: chip.Synapses, source: chip.Population, target: chip.Population, steps: int
-) -> Reader:
+) -> FanOut:
     """Synapses within each channel, as a convolution. A weight of zero is no synapse."""
     assert source.value
     width, height, channels = source.shape
     copies, kernel = target.size // source.size, 2 * link.reach + 1
-    shape = Convolution(height, width, channels, copies, kernel, 1, link.reach)
+    shape = ConvShape(
+        height, width, channels, copies, Geometry((kernel,) * 2, padding=(link.reach,) * 2)
+    )
     weights = np.broadcast_to(link.weights, (copies, kernel, kernel, channels))
-    return Reader(source.value, steps, shape, weights)
+    return FanOut(source.value, steps, shape, weights)

@@ -12,7 +12,6 @@ from eas_neuro.targets.loihi2 import Convolution, Population
 from eas_neuro.targets.loihi2.boards import load_board
 from eas_neuro.targets.loihi2.cores import footprint
 from eas_neuro.targets.loihi2.fit import fit
-from eas_neuro.targets.loihi2.remedies import remedies
 
 _, LOIHI = load_board("oheo-gulch")
 
@@ -52,25 +51,6 @@ def test_relays_pools_and_the_clock_are_counted():
     assert result.fits and result.chips == -(-result.cores // 120) > 8
 
 
-def test_each_remedy_fits_and_the_next_size_up_does_not():
-    settings = Settings(input_size=(256, 256), use_spike="full_spike")
-    graph = blank_graph(settings)
-    assert not fit(graph).fits
-    found = remedies(graph, settings, "kapoho-point", blank_graph)
-    larger = {"input_size": (found["input_size"][0] + 32,) * 2, "width": found["width"] + 1 / 64}
-    for name, value in larger.items():
-        assert fit(blank_graph(settings.model_copy(update={name: found[name]}))).fits
-        assert not fit(blank_graph(settings.model_copy(update={name: value}))).fits
-
-
-def test_fewer_bits_are_offered_where_synapses_bind(tmp_path):
-    (tmp_path / "board.toml").write_text("chips = 2")
-    settings, board = Settings(width=1, input_size=(32, 32)), str(tmp_path / "board.toml")
-    assert not fit(blank_graph(settings), board).fits
-    bits = remedies(blank_graph(settings), settings, board, blank_graph)["bits"]
-    assert fit(blank_graph(settings, bits), board).fits
-
-
 def test_a_users_own_board_and_chip(tmp_path):
     board = tmp_path / "mine.toml"
     board.write_text('chips = 1000\nchip = "small.toml"')
@@ -95,7 +75,6 @@ def test_the_command(cli, small):
     done = cli("fit", "--model-preset", "s", "--set", "input_size=256x320")
     assert done.code == 1 and "does not fit Kapoho Point" in done.out
     assert "use_spike=full_spike " in done.err and "head" not in done.out
-    assert "To fit, export with --set input_size=" in done.out
 
     done = cli("fit", "--model-preset", "s", "--set", "use_spike=False")
     assert done.code == 0 and "Nothing in this model runs on the chip" in done.out

@@ -14,7 +14,7 @@ from eas_neuro.targets.loihi2.fields import check_fields
 
 def test_only_what_reads_real_numbers_or_counts_stays_on_the_host():
     graph = random_graph(0)
-    on_host = [node.name for node in graph.nodes if chip.placement(node)[0] == "host"]
+    on_host = [node.name for node in graph.nodes if chip.placement(graph, node)[0] == "host"]
     assert on_host == ["bins", "sampler", "stem", "encoder", "output.count", "lateral.count"]
 
 

@@ -27,7 +27,7 @@ def test_the_first_differing_neuron_is_named(monkeypatch):
 def test_silence_does_not_pass():
     graph = residual_graph()
     zeros = np.zeros(4, np.int32)
-    graph = with_node(graph, "encoder", neurons=op.Neurons(0, zeros - 32768, zeros, zeros))
+    graph = with_node(graph, "encoder", neurons=op.SoftLIF(0, zeros - 32768, zeros, zeros))
     graph = op.Graph(graph.nodes[:3], ("encoder",), 3)
     result = verify(graph, windows_for(graph), "cpu")
     assert (result.spikes, result.mismatches, result.passed) == (0, 0, False)

@@ -10,7 +10,7 @@ import scalar_rules
 from tiny_graphs import need_lava
 
 from eas_neuro import arithmetic as rule
-from eas_neuro.targets.loihi2 import fields, parts
+from eas_neuro.targets.loihi2 import fields, formats, parts
 from eas_neuro.targets.loihi2.boards import load_board
 
 need_lava()
@@ -27,10 +27,10 @@ def test_our_field_widths_are_lavas():
 
     model = Lif({})
     assert (model.act_shift, model.decay_shift) == (rule.INPUT_SHIFT, rule.DECAY_BITS)
-    assert model.max_uv_val - 1 == fields.STATE_MAX > 2 * rule.MEMBRANE_MAX
+    assert model.max_uv_val - 1 == fields.STATE_MAX > 2 * formats.MEMBRANE_MAX
     assert 2**Lif.vth.precision - 1 == fields.VTH_MAX
-    assert 2 ** (Lif.bias_mant.precision - 1) - 1 == rule.THRESHOLD_MANTISSA_MAX
-    assert 2**Lif.bias_exp.precision - 1 == rule.EXPONENT_MAX
+    assert 2 ** (Lif.bias_mant.precision - 1) - 1 == formats.BIAS_MANTISSA_MAX
+    assert 2**Lif.bias_exp.precision - 1 == formats.EXPONENT_MAX
     assert load_board("oheo-gulch")[1].cores == NUM_VIRTUAL_CORES_L3
     assert num_delay_bits(np.array([parts.DELAY_MAX])) == 6
     with pytest.raises(ValueError):
@@ -59,7 +59,7 @@ def test_the_faster_conv_equals_lavas_which_ignores_its_exponent(kernel, stride)
     weight = rng.integers(-128, 128, (5, kernel, kernel, 3)).astype(np.int32)
     spikes = rng.integers(0, 3, (7, 6, 3))
     flipped = weight[:, ::-1, ::-1]
-    expected = scalar_rules.correlate(spikes.clip(max=1), flipped, stride, kernel // 2)
+    expected = scalar_rules.correlate(spikes.clip(max=1), flipped, [stride] * 2, [kernel // 2] * 2)
     for kind in (PyConvModelFixed, ConvModel):
         model, sent = kind({}), []
         pairs = {"kernel_size": kernel, "stride": stride, "padding": kernel // 2, "dilation": 1}

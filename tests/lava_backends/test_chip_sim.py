@@ -51,13 +51,18 @@ def test_membranes_at_their_limits_neither_leak_nor_wrap():
     graph, channels = residual_graph(channels=18), 18
     zeros = np.zeros(channels, np.int32)
 
-    graph = with_node(graph, "encoder", neurons=op.Neurons(0, zeros + 30_000, zeros, zeros))
+    graph = with_node(graph, "encoder", neurons=op.SoftLIF(0, zeros + 30_000, zeros, zeros))
     graph = with_node(
         graph,
         "first",
-        weights=np.repeat([127, -127], 9).astype(np.int8).reshape(-1, 1, 1, 1)
-        * np.ones((1, 3, 3, channels), np.int8),
-        neurons=op.Neurons(4095, zeros, zeros + 255, zeros + 4000),
+        connections=(
+            op.Synapses(
+                np.repeat([127, -127], 9).astype(np.int8).reshape(-1, 1, 1, 1)
+                * np.ones((1, 3, 3, channels), np.int8),
+                padding=(1, 1),
+            ),
+        ),
+        neurons=op.SoftLIF(4095, zeros, zeros + 255, zeros + 4000),
     )
     graph = op.Graph(graph.nodes[:4], ("first",), graph.steps)
     lowered = run_and_check(graph)
@@ -68,7 +73,8 @@ def test_lavas_own_models_give_the_same_spikes_as_the_replacements():
     from eas_neuro.backends.lava.chip_sim import StockSimBackend
 
     graph = residual_graph()
-    graph = with_node(graph, "first", weights=graph["second"].weights[::-1].copy(), stride=2)
+    strided = replace(graph["second"].synapses[0], stride=(2, 2))
+    graph = with_node(graph, "first", connections=(strided,))
     windows = windows_for(graph)
     with StockSimBackend(graph, list(graph.edges), Workers()) as backend:
         assert {model.__module__.split(".")[0] for model in backend.models.values()} == {"lava"}

@@ -21,8 +21,7 @@ class Message(NamedTuple):
 
 
 def bins_message(graph: Graph) -> Message:
-    node = graph.input
-    return Message((node.bins, node.channels, node.height, node.width), np.float32)
+    return Message(graph.input.shape, np.float32)
 
 
 def value_message(graph: Graph, value: str) -> Message:

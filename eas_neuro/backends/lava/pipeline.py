@@ -16,7 +16,7 @@ from eas_neuro.backends.cpu import Program
 from eas_neuro.backends.lava.host import HostProcess, Message, bins_message, ports
 from eas_neuro.backends.lava.supervisor import Supervisor, unregistered
 from eas_neuro.backends.lava.wiring import Wiring
-from eas_neuro.graph import Add, Concat, Count, Graph
+from eas_neuro.graph import Add, Concat, Graph, TimeSum
 from eas_neuro.targets import loihi2 as chip
 from eas_neuro.workers import Workers
 
@@ -118,5 +118,6 @@ def _fired(graph: Graph, values: Iterable[str]) -> set[str]:
     fired: set[str] = set()
     for value in values:
         node = graph[value]
-        fired |= _fired(graph, node.sources) if isinstance(node, Add | Concat | Count) else {value}
+        joins = isinstance(node, Add | Concat | TimeSum) and graph.edges[value].spikes
+        fired |= _fired(graph, node.sources) if joins else {value}
     return fired

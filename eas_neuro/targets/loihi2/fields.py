@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import ArrayLike
 
-from eas_neuro import arithmetic as rule
 from eas_neuro.graph import GraphError
+from eas_neuro.targets.loihi2 import formats
 from eas_neuro.targets.loihi2.parts import (
     DELAY_MAX,
     FORGET,
@@ -38,17 +38,17 @@ def _neuron_fields(population: Population) -> Iterator[_Field]:
     yield "a decay", [population.du, population.dv], 0, FORGET
     yield "a threshold", population.vth, 0, VTH_MAX
     yield "a voltage", population.v, -STATE_MAX, STATE_MAX
-    mantissa_max = rule.THRESHOLD_MANTISSA_MAX
+    mantissa_max = formats.BIAS_MANTISSA_MAX
     yield "a bias mantissa", population.bias_mant, -mantissa_max - 1, mantissa_max
-    yield "a bias exponent", population.bias_exp, 0, rule.EXPONENT_MAX
+    yield "a bias exponent", population.bias_exp, 0, formats.EXPONENT_MAX
 
 
 def _synapse_fields(connection: Connection) -> Iterator[_Field]:
     weights, name = connection.weights, f"a {connection.purpose} mantissa"
     if weights.min() < 0 < weights.max():
-        yield name, weights, -rule.SIGNED_MANTISSA_MAX - 1, rule.SIGNED_MANTISSA_MAX
+        yield name, weights, -formats.SIGNED_MANTISSA_MAX - 1, formats.SIGNED_MANTISSA_MAX
     else:
-        yield name, weights, -rule.UNSIGNED_MANTISSA_MAX, rule.UNSIGNED_MANTISSA_MAX
+        yield name, weights, -formats.UNSIGNED_MANTISSA_MAX, formats.UNSIGNED_MANTISSA_MAX
     if isinstance(connection, Synapses):
-        yield f"a {connection.purpose} exponent", connection.exponent, 0, rule.EXPONENT_MAX
+        yield f"a {connection.purpose} exponent", connection.exponent, 0, formats.EXPONENT_MAX
         yield "a delay", connection.delay, 0, DELAY_MAX

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from eas_neuro import defaults
-from eas_neuro.graph import Graph, SpikingConv
+from eas_neuro.graph import Graph, Layer
 from eas_neuro.targets.loihi2 import ChipGraph, Convolution, lower
 from eas_neuro.targets.loihi2.boards import Board, Chip, load_board
 from eas_neuro.targets.loihi2.cores import Footprint, footprint
@@ -54,7 +54,8 @@ def fit(graph: Graph, board_name: str = defaults.BOARD) -> Fit:
     for population in lowered.on_chip:
         incoming = [(c, lowered.populations[c.source].shape) for c in lowered.into(population.name)]
         populations.append(footprint(population, incoming, chip))
-        if population.role == "layer" and isinstance(node := graph[population.name], SpikingConv):
-            whole = Convolution(node.sources[0], node.name, node.weights, node.stride, node.bits)
+        if population.role == "layer" and isinstance(node := graph[population.name], Layer):
+            (c,) = node.synapses
+            whole = Convolution(node.sources[0], node.name, c.weights, c.stride[0], c.bits)
             bare.append(footprint(population, [(whole, population.shape)], chip))
     return Fit(board, chip, lowered, populations, bare)

@@ -12,7 +12,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from eas_neuro import graph as op
-from eas_neuro.graph.edges import require
 from eas_neuro.targets.loihi2 import neurons
 from eas_neuro.targets.loihi2.fields import check_fields
 from eas_neuro.targets.loihi2.parts import (
@@ -35,8 +34,16 @@ DIRECT_SYNAPSES = 32
 class _Read:
     """A layer's weights for one of the populations that its input is made of."""
 
-    layer: op.SpikingConv
+    layer: op.Layer
     weights: NDArray
+
+    @property
+    def stride(self) -> int:
+        return self.layer.synapses[0].stride[0]
+
+    @property
+    def bits(self) -> int:
+        return self.layer.synapses[0].bits
 
 
 def lower(graph: op.Graph) -> ChipGraph:
@@ -59,10 +66,10 @@ class _Lowering:
         self.reads: dict[tuple[str, int], list[_Read]] = defaultdict(list)
         for node in graph.nodes:
             match node:
-                case op.SpikingConv():
+                case op.Layer() if node.synapses:
                     self.layer(node)
-                case op.MaxPool():
-                    self.spread(node, "pool", node.size // 2)
+                case op.Pool():
+                    self.spread(node, "pool", node.geometry.padding[0])
                 case op.Upsample():
                     self.spread(node, "upsample", 0)
         for (source, depth), reads in sorted(self.reads.items(), key=lambda item: item[0][1]):
@@ -70,26 +77,29 @@ class _Lowering:
         if any(connection.source == neurons.CLOCK for connection in self.connections):
             self.add(neurons.clock(self.period))
 
-    def layer(self, node: op.SpikingConv) -> None:
+    def layer(self, node: op.Layer) -> None:
+        if len(node.synapses) > 1 or not isinstance(node.neurons, op.SoftLIF):
+            raise op.GraphError(f"{node.name} is not one connection into soft-reset neurons.")
         parts = self.parts(node.sources[0])
         depth = 1 + max(source.depth for source, _ in parts)
         self.add(neurons.layer(node, self.shape(node.name), depth))
         for source, first in parts:
-            weights = node.weights[..., first : first + source.shape[2]]
+            weights = node.synapses[0].weights[..., first : first + source.shape[2]]
             self.reads[source.name, depth - 1].append(_Read(node, weights))
-        peak = self.graph.edges[node.sources[0]].peak
-        self.connections += neurons.support(node, peak, depth, self.graph.steps, self.period)
+        current = node.bounds(self.graph.reads(node))
+        self.connections += neurons.support(node, current, depth, self.graph.steps, self.period)
 
     def spread(self, node: op.Node, role: Role, reach: int) -> None:
         (source, _), *others = self.parts(node.sources[0])
-        require(not others, node, "reads a sum or a concatenation, which the chip graph cannot")
+        if others:
+            raise op.GraphError(f"{node.name} reads a sum or a concatenation.")
         target = Population(node.name, role, node.name, self.shape(node.name), source.depth + 1)
         self.repeat(source, target, reach)
 
     def parts(self, value: str, first: int = 0) -> list[tuple[Population, int]]:
         """The populations whose spikes add up to a value, each with its first channel in it."""
         node = self.graph[value]
-        if placement(node)[0] == "host" and value not in self.populations:
+        if placement(self.graph, node)[0] == "host" and value not in self.populations:
             self.add(Population(value, "input", value, self.shape(value), depth=0))
         if not isinstance(node, op.Add | op.Concat):
             return [(self.populations[value], first)]
@@ -103,20 +113,17 @@ class _Lowering:
     def deliver(self, source: Population, depth: int, reads: list[_Read]) -> None:
         """Bring a population's spikes to the layers that need them as if fired at `depth`."""
         lag = depth - source.depth
-        pointwise = all(read.weights.shape[1] == read.layer.stride == 1 for read in reads)
+        pointwise = all(read.weights.shape[1] == read.stride == 1 for read in reads)
         fan_out = sum(len(read.weights) for read in reads)
         if 0 < lag <= DELAY_MAX and pointwise and fan_out <= DIRECT_SYNAPSES:
             self.connections += [
-                Synapses(
-                    source.name, r.layer.name, "weights", r.weights[:, 0, 0], 0, lag, r.layer.bits
-                )
+                Synapses(source.name, r.layer.name, "weights", r.weights[:, 0, 0], 0, lag, r.bits)
                 for r in reads
             ]
             return
         sender = self.relayed(source, depth).name
         self.connections += [
-            Convolution(sender, r.layer.name, r.weights, r.layer.stride, r.layer.bits)
-            for r in reads
+            Convolution(sender, r.layer.name, r.weights, r.stride, r.bits) for r in reads
         ]
 
     def relayed(self, source: Population, depth: int) -> Population:

@@ -11,7 +11,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from eas_neuro import arithmetic as rule
-from eas_neuro.graph import SpikingConv
+from eas_neuro.graph import Layer, SoftLIF
+from eas_neuro.targets.loihi2 import formats
 from eas_neuro.targets.loihi2.parts import FORGET, Population, Synapses
 
 CLOCK = "clock"
@@ -33,8 +34,9 @@ def clock(period: int) -> Population:
     )
 
 
-def layer(node: SpikingConv, shape: tuple[int, int, int], depth: int) -> Population:
-    exponent = rule.exponent_for(node.neurons.threshold, rule.THRESHOLD_MANTISSA_MAX)
+def layer(node: Layer, shape: tuple[int, int, int], depth: int) -> Population:
+    assert isinstance(node.neurons, SoftLIF)
+    exponent = formats.exponent_for(node.neurons.threshold, formats.BIAS_MANTISSA_MAX)
     return Population(
         node.name,
         "layer",
@@ -48,9 +50,10 @@ def layer(node: SpikingConv, shape: tuple[int, int, int], depth: int) -> Populat
 
 
 def support(
-    node: SpikingConv, input_peak: int, depth: int, steps: int, period: int
+    node: Layer, current: np.ndarray, depth: int, steps: int, period: int
 ) -> Iterator[Synapses]:
     """The layer's soft reset, bias and blanking, with no reset or bias that is all zero."""
+    assert isinstance(node.neurons, SoftLIF)
     reset, bias = node.neurons.reset, node.neurons.bias
 
     def on_steps(which: range, weights: np.ndarray | int) -> np.ndarray:
@@ -59,23 +62,22 @@ def support(
         return matrix
 
     if reset.any():
-        exponent = int(rule.exponent_for(reset.max(), rule.UNSIGNED_MANTISSA_MAX))
+        exponent = int(formats.exponent_for(reset.max(), formats.UNSIGNED_MANTISSA_MAX))
         yield Synapses(node.name, node.name, "reset", -(reset >> exponent), exponent)
     if bias.any():
-        exponent = int(rule.exponent_for(np.abs(bias).max(), rule.SIGNED_MANTISSA_MAX))
+        exponent = int(formats.exponent_for(np.abs(bias).max(), formats.SIGNED_MANTISSA_MAX))
         yield Synapses(CLOCK, node.name, "bias", on_steps(range(steps), bias >> exponent), exponent)
-    excess = max(_excess_after_window(node, input_peak, steps), 1)
-    count = math.ceil(excess / (rule.UNSIGNED_MANTISSA_MAX << rule.EXPONENT_MAX))
+    excess = max(_excess_after_window(node.neurons, current, steps), 1)
+    count = math.ceil(excess / (formats.UNSIGNED_MANTISSA_MAX << formats.EXPONENT_MAX))
     for _ in range(count):
-        exponent = int(rule.exponent_for(excess / count, rule.UNSIGNED_MANTISSA_MAX))
-        weights = on_steps(range(steps, steps + 1), -rule.UNSIGNED_MANTISSA_MAX)
+        exponent = int(formats.exponent_for(excess / count, formats.UNSIGNED_MANTISSA_MAX))
+        weights = on_steps(range(steps, steps + 1), -formats.UNSIGNED_MANTISSA_MAX)
         yield Synapses(CLOCK, node.name, "blank", weights, exponent)
 
 
-def _excess_after_window(node: SpikingConv, input_peak: int, steps: int) -> float:
+def _excess_after_window(neurons: SoftLIF, current: np.ndarray, steps: int) -> float:
     """How far above its threshold any membrane can be on the first dead step, in weight units."""
-    neurons = node.neurons
-    drive = node.weights.clip(min=0).sum((1, 2, 3), np.int64) * input_peak + neurons.bias
-    highest = rule.membrane_reach(drive.clip(min=0), 0, neurons.decay, steps)
+    drive = current[0] + neurons.bias
+    highest = rule.membrane_bound(drive.clip(min=0), 0, neurons.decay, steps)
     excess = highest * neurons.decay / rule.DECAY_ONE - neurons.threshold
     return float(excess.max()) / (1 << rule.INPUT_SHIFT)

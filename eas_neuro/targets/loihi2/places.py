@@ -1,4 +1,4 @@
-"""Which nodes run on the chip, and why."""
+"""Which ops run on the chip, and why."""
 
 from typing import Literal
 
@@ -6,22 +6,20 @@ from eas_neuro import graph as op
 
 Place = Literal["host", "chip"]
 
-_REAL_INPUT: tuple[Place, str] = ("host", "it reads real numbers, and stock synapses carry spikes")
-_PLACES: dict[type[op.Node], tuple[Place, str]] = {
-    op.Input: ("host", "events are binned there"),
-    op.BinSum: _REAL_INPUT,
-    op.Sampler: ("host", "no stock neuron has its gate or its real-valued readout"),
-    op.RealConv: ("host", "it reads and writes real numbers"),
-    op.Encoder: _REAL_INPUT,
-    op.SpikingConv: ("chip", "stock Conv into LIFReset"),
-    op.Add: ("chip", "the neurons that read it add its parts"),
-    op.Concat: ("chip", "the neurons that read it add its parts"),
-    op.MaxPool: ("chip", "stock Sparse into LIF"),
-    op.Upsample: ("chip", "stock Sparse into LIF"),
-    op.Count: ("host", "it counts the spikes that leave the chip"),
-}
 
-
-def placement(node: op.Node) -> tuple[Place, str]:
-    """Where a node runs, and the reason in words."""
-    return _PLACES[type(node)]
+def placement(graph: op.Graph, node: op.Node) -> tuple[Place, str]:
+    """Where an op runs, and the reason in words."""
+    match node:
+        case op.Input():
+            return "host", "events are binned there"
+        case op.Sampler():
+            return "host", "no built-in neuron has its gate or its real-valued readout"
+        case op.Layer() if node.synapses:
+            return "chip", "built-in Conv into LIFReset"
+        case op.TimeSum() if graph.edges[node.name].spikes:
+            return "host", "it counts the spikes that leave the chip"
+        case op.Add() | op.Concat():
+            return "chip", "the neurons that read it add its parts"
+        case op.Pool() | op.Upsample():
+            return "chip", "built-in Sparse into LIF"
+    return "host", "it reads fixed-point activations"
