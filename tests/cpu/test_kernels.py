@@ -13,14 +13,13 @@ from eas_neuro.backends.cpu.events import list_events
 from eas_neuro.backends.cpu.filters import FilterLayer
 from eas_neuro.backends.cpu.neurons import NeuronLayer
 from eas_neuro.backends.cpu.sampler import SamplerLayer
-from eas_neuro.backends.cpu.spiking import SpikingLayer
+from eas_neuro.backends.cpu.spiking import SynapseLayer
 
 
 def run_spiking(x, weights, stride, neurons):
-    node = op.SpikingConv("y", "fpn", ("x",), weights.astype(np.int8), stride, 8, neurons)
-    height, width = (-(-side // stride) for side in x.shape[1:3])
-    target = op.Edge(len(x), height, width, len(weights), real=False, peak=1)
-    return SpikingLayer(node, target)(list_events(x.astype(np.uint8)))
+    padding = (weights.shape[1] // 2,) * 2
+    synapses = op.Synapses(weights.astype(np.int8), stride=(stride, stride), padding=padding)
+    return NeuronLayer(neurons, len(x))(SynapseLayer(synapses)(list_events(x.astype(np.uint8))))
 
 
 @pytest.mark.parametrize("activity", [0, 0.15, 1])
@@ -33,7 +32,9 @@ def test_spiking_layers_of_any_width_at_any_activity(reads, channels, size, stri
     x = rng.binomial(2, activity, (3, 3, 5, reads))
     weights = rng.integers(-128, 128, (channels, size, size, reads))
     neurons = random_neurons(rng, channels, 35 * size * reads**0.5)
-    currents = [scalar_rules.correlate(step, weights, stride, size // 2) for step in x]
+    currents = [
+        scalar_rules.correlate(step, weights, (stride,) * 2, (size // 2,) * 2) for step in x
+    ]
     expected = scalar_rules.fire(currents, neurons)
     assert 0 < expected.mean() < 1
     np.testing.assert_array_equal(run_spiking(x, weights, stride, neurons), expected)
@@ -51,7 +52,7 @@ def test_sums_past_int16_are_exact(reads, size, peak, channels):
     bias = (-extremes * x.sum()).astype(np.int32)
     nothing = np.zeros(channels, np.int32)
     for excess in (0, 1):
-        spikes = run_spiking(x, weights, 1, op.Neurons(0, bias + excess, nothing, nothing))
+        spikes = run_spiking(x, weights, 1, op.SoftLIF(0, bias + excess, nothing, nothing))
         assert (spikes[0, size // 2, size // 2] == excess).all()
 
 
@@ -60,7 +61,7 @@ def test_neurons_decay_exactly_where_the_product_passes_32_bits():
     currents = rng.integers(-32768, 32768, (6, 2, 2, 200)).astype(np.int16)
     currents[1::2] = -(currents[::2] * (4001 / 4096)).astype(np.int16)
     nothing = np.zeros(200, np.int32)
-    neurons = op.Neurons(4001, nothing, nothing, rng.integers(0, 64, 200).astype(np.int32))
+    neurons = op.SoftLIF(4001, nothing, nothing, rng.integers(0, 64, 200).astype(np.int32))
     expected = scalar_rules.fire(currents, neurons)
     assert 0.1 < expected[1].mean() < 0.9
     np.testing.assert_array_equal(NeuronLayer(neurons, 6)(currents), expected)
@@ -114,6 +115,6 @@ def test_sampler_readouts_at_a_size_that_fills_no_vector(readout, reset, adaptiv
     bins = rng.choice([0, 256, 700, 32767], (5, 3, 7, 2), p=[0.5, 0.3, 0.19, 0.01])
     expected = scalar_rules.sample(bins, node)
     assert 0 < expected[1].mean() < 1
-    layer = SamplerLayer(node, op.Edge(node.slices, 3, 7, 2, real=True, peak=32767))
+    layer = SamplerLayer(node, op.Edge(node.slices, 3, 7, 2).fixed())
     for value, wanted in zip(layer(bins.astype(np.int16)), expected, strict=True):
         np.testing.assert_array_equal(value, wanted)

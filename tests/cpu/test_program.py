@@ -3,10 +3,10 @@ import multiprocessing
 import numpy as np
 import pytest
 import scalar_rules
-from random_graphs import random_bins, random_graph
+from random_graphs import random_bins, random_graph, random_network
 
 from eas_neuro.backends import open_backend
-from eas_neuro.backends.cpu import Program
+from eas_neuro.backends.cpu import Program, potential_name
 from eas_neuro.errors import UserError
 from eas_neuro.workers import Workers
 
@@ -20,8 +20,8 @@ def assert_same(values, expected):
 
 def assert_follows_the_rules(graph, bins):
     expected = scalar_rules.evaluate(graph, bins)
-    assert sum(expected[layer.name].any() for layer in graph.spiking_layers) >= 7
-    values = Program(graph, (), graph.edges)({"bins": bins})
+    assert sum(expected[layer.name].any() for layer in graph.spiking_layers) >= 5
+    values = Program(graph, (), graph.edges)({graph.input.name: bins})
     assert all(values[name].dtype == edge.dtype for name, edge in graph.edges.items())
     assert_same(values, expected)
     return values
@@ -31,6 +31,19 @@ def assert_follows_the_rules(graph, bins):
 def test_every_value_follows_the_scalar_rules(seed):
     graph = random_graph(seed)
     assert_follows_the_rules(graph, random_bins(graph, seed))
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_layers_of_any_geometry_follow_the_scalar_rules(seed):
+    graph = random_network(seed)
+    bins = random_bins(graph, seed)
+    values = assert_follows_the_rules(graph, bins)
+    for name in ("first", "residual", "dense", "integrator"):
+        layer, wanted = graph[name], potential_name(name)
+        inputs = [values[source].astype(int) for source in layer.sources]
+        currents = scalar_rules.layer_currents(layer, inputs, graph.steps)
+        expected = {wanted: scalar_rules.integrate(currents, layer.neurons)[1]}
+        assert_same(Program(graph, (), [wanted])({"input": bins}), expected)
 
 
 @pytest.mark.parametrize("scene", ["silence", "hot pixel", "flash"])

@@ -5,11 +5,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from numpy.typing import NDArray
 
 from eas_neuro.backends import Backend, Values
-from eas_neuro.backends.cpu.program import Program
+from eas_neuro.backends.cpu.program import Program, potential_name
 from eas_neuro.graph import Graph
 from eas_neuro.workers import Workers
 
-__all__ = ["CpuBackend", "Program"]
+__all__ = ["CpuBackend", "Program", "potential_name"]
 
 
 class CpuBackend(Backend):

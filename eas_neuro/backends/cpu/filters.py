@@ -1,4 +1,4 @@
-"""`graph.Filter`: convolutions of real numbers, from pairs of int16 products.
+"""`graph.QuantizedConv`: convolutions of fixed-point activations, from pairs of int16 products.
 
 A vector holds output channels. Where a pixel has too few to fill it, as in the sampler, a group
 of neighbouring pixels counts as one pixel of a wider filter. Four groups in a row make a tile.
@@ -15,7 +15,7 @@ from eas_neuro.arithmetic import REAL_MAX, REAL_MIN, Activation, activation_tabl
 from eas_neuro.backends.cpu import simd
 from eas_neuro.backends.cpu.arrays import aligned
 from eas_neuro.backends.cpu.simd import LANES, PAIRS, Vector, inlined, kernel, load, round_up, store
-from eas_neuro.graph import Filter
+from eas_neuro.graph import QuantizedConv
 
 _TILE = 4
 _LANE_NUMBERS = np.arange(LANES, dtype=np.int32)
@@ -27,8 +27,8 @@ class _Packed(NamedTuple):
     shift: int
     floor: int
     table: NDArray[np.int16]  # empty where `floor` is the whole activation
-    stride: int
-    padding: int
+    stride: int  # from row to row
+    padding: tuple[int, int]
     advance: int  # inputs from one group to the next
     outputs: int  # of one group
 
@@ -42,7 +42,7 @@ class _Scratch(NamedTuple):
 class FilterLayer:
     """A filter and its activation, from [steps, rows, columns, channels] to the same."""
 
-    def __init__(self, layer: Filter, activation: Activation = "none") -> None:
+    def __init__(self, layer: QuantizedConv, activation: Activation = "none") -> None:
         channels, _, _, reads = layer.weights.shape
         self._layer, self._group = layer, max(LANES // channels, 1)
         outputs = self._group * channels
@@ -52,18 +52,18 @@ class FilterLayer:
             layer.shift,
             0 if activation == "relu" else REAL_MIN,
             activation_table(activation)[: 0 if activation in ("none", "relu") else None],
-            layer.stride,
+            layer.stride[0],
             layer.padding,
-            self._group * layer.stride * reads,
+            self._group * layer.stride[1] * reads,
             outputs,
         )
 
     def __call__(self, x: NDArray[np.int16]) -> NDArray[np.int16]:
-        packed, (channels, size, _, reads) = self._packed, self._layer.weights.shape
-        rows, columns = ((n + 2 * packed.padding - size) // packed.stride + 1 for n in x.shape[1:3])
+        packed, (channels, size, across, reads) = self._packed, self._layer.weights.shape
+        rows, columns = (self._layer.geometry.length(axis, x.shape[1 + axis]) for axis in (0, 1))
         tiles = math.ceil(columns / (_TILE * self._group))
         scratch = _Scratch(
-            np.zeros((size + 1, tiles * _TILE * packed.advance + size * reads + PAIRS), np.int16),
+            np.zeros((size + 1, tiles * _TILE * packed.advance + across * reads + PAIRS), np.int16),
             np.empty(tiles, np.int64),
             np.empty(tiles * _TILE * packed.outputs + LANES, np.int16),
         )
@@ -72,12 +72,12 @@ class FilterLayer:
         return y
 
 
-def _pack_weights(layer: Filter, group: int) -> NDArray[np.int16]:
-    channels, size, _, reads = layer.weights.shape
+def _pack_weights(layer: QuantizedConv, group: int) -> NDArray[np.int16]:
+    (channels, size, across, reads), stride = layer.weights.shape, layer.stride[1]
     scaled = layer.weights * layer.gain[:, None, None, None]
-    wide = np.zeros((group, channels, size, size + (group - 1) * layer.stride, reads), np.int16)
+    wide = np.zeros((group, channels, size, across + (group - 1) * stride, reads), np.int16)
     for pixel in range(group):
-        wide[pixel, :, :, pixel * layer.stride :][:, :, :size] = scaled
+        wide[pixel, :, :, pixel * stride :][:, :, :across] = scaled
     flat = wide.reshape(group * channels, size, -1)
     flat = np.pad(flat, ((0, -len(flat) % LANES), (0, 0), (0, flat.shape[2] % 2)))
     return aligned(np.moveaxis(flat.reshape(len(flat) // LANES, LANES, size, -1, 2), 1, 3))
@@ -106,8 +106,8 @@ def _load_row(x: NDArray, row: int, packed: _Packed, scratch: _Scratch) -> None:
     height, width, reads = x.shape
     slots = len(scratch.recent)
     new, above = scratch.recent[row % slots], scratch.recent[(row - 1) % slots]
-    if 0 <= row - packed.padding < height:
-        _copy(x[row - packed.padding], new, packed.padding * reads, width * reads)
+    if 0 <= row - packed.padding[0] < height:
+        _copy(x[row - packed.padding[0]], new, packed.padding[1] * reads, width * reads)
     else:
         for index in range(len(new)):
             new[index] = 0

@@ -5,16 +5,17 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from eas_neuro.arithmetic import DECAY_BITS, DECAY_ONE, INPUT_SHIFT
+from eas_neuro.arithmetic import DECAY_BITS, DECAY_ONE, INPUT_SHIFT, POTENTIAL_MAX
 from eas_neuro.backends.cpu import simd
 from eas_neuro.backends.cpu.arrays import crop_channels, pad_channels
-from eas_neuro.backends.cpu.simd import LANES, inlined, kernel, load, store
-from eas_neuro.graph import Neurons
+from eas_neuro.backends.cpu.simd import LANES, Vector, inlined, kernel, load, store
+from eas_neuro.graph import Accumulator, HardLIF, Neurons, SoftLIF
 
 _FRACTION = DECAY_ONE - 1
 
 
 class PackedNeurons(NamedTuple):
+    soft: bool
     decay: int
     bias: NDArray[np.int32]
     reset: NDArray[np.int32]
@@ -22,52 +23,62 @@ class PackedNeurons(NamedTuple):
 
 
 def pack_neurons(neurons: Neurons) -> PackedNeurons:
-    constants = np.stack([neurons.bias, neurons.reset, neurons.threshold])
-    return PackedNeurons(neurons.decay, *pad_channels(constants))
+    if isinstance(neurons, SoftLIF):
+        rest = neurons.reset, neurons.threshold
+    else:
+        top = neurons.threshold << INPUT_SHIFT if isinstance(neurons, HardLIF) else POTENTIAL_MAX
+        rest = np.zeros_like(neurons.bias), np.full_like(neurons.bias, top)
+    constants = pad_channels(np.stack([neurons.bias, *rest]))
+    return PackedNeurons(isinstance(neurons, SoftLIF), neurons.decay, *constants)
 
 
 class NeuronLayer:
-    """From currents to spikes. A single step of currents drives every step."""
+    """From currents to spikes, or to the `potential`. A single step of currents is held."""
 
-    def __init__(self, neurons: Neurons, steps: int) -> None:
-        self._neurons, self._steps = pack_neurons(neurons), steps
+    def __init__(self, neurons: Neurons, steps: int, potential: bool = False) -> None:
+        self._neurons, self._steps, self._channels = pack_neurons(neurons), steps, len(neurons.bias)
+        self._potential = potential or isinstance(neurons, Accumulator)
 
-    def __call__(self, currents: NDArray[np.int16]) -> NDArray[np.uint8]:
+    def __call__(self, currents: NDArray) -> NDArray:
         padded = pad_channels(currents)
         spikes = np.empty((self._steps, *padded.shape[1:]), np.uint8)
-        _fire_all(self._neurons, padded, spikes)
-        return crop_channels(spikes, currents.shape[-1])
+        potentials = np.empty(spikes.size * self._potential, np.int32)
+        _fire_all(self._neurons, padded, spikes, potentials)
+        y = potentials.reshape(spikes.shape) if self._potential else spikes
+        return crop_channels(y, self._channels)
 
 
 @kernel
-def _fire_all(neurons: PackedNeurons, currents: NDArray, spikes: NDArray) -> None:
-    _, height, width, channels = spikes.shape
-    step_apart = currents[0].size if len(currents) > 1 else 0
-    for pixel in range(height * width):
+def _fire_all(
+    neurons: PackedNeurons, currents: NDArray, spikes: NDArray, potentials: NDArray
+) -> None:
+    steps, height, width, channels = spikes.shape
+    size = height * width * channels
+    step_apart = size if len(currents) > 1 else 0
+    for pixel in range(0, size, channels):
         for channel in range(0, channels, LANES):
-            fire(neurons, currents, pixel * channels + channel, step_apart, spikes, pixel, channel)
+            bias, at = load(neurons.bias, channel, LANES), pixel + channel
+            reset = load(neurons.reset, channel, LANES) << INPUT_SHIFT
+            threshold = load(neurons.threshold, channel, LANES)
+            u = v = simd.zeros(np.int32, LANES)
+            for step in range(steps):
+                u += (bias + load(currents, at + step * step_apart, LANES)) << INPUT_SHIFT
+                if neurons.soft:
+                    v += u - threshold
+                else:
+                    u = max(min(u, POTENTIAL_MAX), -POTENTIAL_MAX)
+                    v = u - threshold
+                spike = v > 0
+                store(spikes, at + step * size, spike)
+                if len(potentials):
+                    store(potentials, at + step * size, u)
+                u = _decay(u, neurons.decay)
+                u = simd.where(spike, u - reset, u) if neurons.soft else simd.where(spike, 0, u)
+                v = (min(v, 0) + _FRACTION) >> DECAY_BITS
 
 
 @inlined
-def fire(
-    neurons: PackedNeurons, currents: NDArray, first: int, step_apart: int,
-    spikes: NDArray, pixel: int, channel: int,
-) -> None:  # fmt: skip
-    """Run one vector of neurons through every step, so that their state never reaches memory."""
-    steps, height, width, channels = spikes.shape
-    bias, decay = load(neurons.bias, channel, LANES), neurons.decay
-    reset = load(neurons.reset, channel, LANES) << INPUT_SHIFT
-    threshold = load(neurons.threshold, channel, LANES)
-    u = v = simd.zeros(np.int32, LANES)
-    for step in range(steps):
-        u += (bias + load(currents, first + step * step_apart, LANES)) << INPUT_SHIFT
-        v += u - threshold
-        spike = v > 0
-        store(spikes, (step * height * width + pixel) * channels + channel, spike)
-        if step == steps - 1:
-            break
-        # u * decay may pass 32 bits, so u's whole part and its fraction are multiplied apart.
-        towards_zero = (u >> 31) & _FRACTION
-        u = (u >> DECAY_BITS) * decay + (((u & _FRACTION) * decay + towards_zero) >> DECAY_BITS)
-        u = simd.where(spike, u - reset, u)
-        v = (min(v, 0) + _FRACTION) >> DECAY_BITS
+def _decay(u: Vector, decay: int) -> Vector:
+    """u * decay may pass 32 bits, so u's whole part and its fraction are multiplied apart."""
+    towards_zero = (u >> 31) & _FRACTION
+    return (u >> DECAY_BITS) * decay + (((u & _FRACTION) * decay + towards_zero) >> DECAY_BITS)

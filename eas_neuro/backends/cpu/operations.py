@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial, reduce
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from eas_neuro import graph as op
@@ -12,52 +13,65 @@ from eas_neuro.backends.cpu.filters import FilterLayer
 from eas_neuro.backends.cpu.neurons import NeuronLayer
 from eas_neuro.backends.cpu.sampler import SamplerLayer
 from eas_neuro.backends.cpu.simd import kernel
-from eas_neuro.backends.cpu.spiking import SpikingLayer
+from eas_neuro.backends.cpu.spiking import SynapseLayer
+from eas_neuro.errors import GraphError
 
 
 def prepare(node: op.Node, graph: op.Graph) -> Callable:
     """A function of the node's sources, which it leaves as they are. It keeps no state.
 
-    A `SpikingConv` takes its source as `Events`, and a `Sampler` gives both of its values.
+    `Synapses` take their sources as `Events`, and a sampler gives both of its values.
     """
     target = graph.edges[node.name]
     match node:
-        case op.Input():
-            return _read_bins
-        case op.BinSum():
-            return _sum_bins
-        case op.Sampler():
+        case op.Input() if target.spikes:
+            return partial(_read, scale=1, limits=(0, target.peak), dtype=np.uint8)
+        case op.Input() if target.format == "fixed":
+            return partial(_read, scale=ONE, limits=(REAL_MIN, REAL_MAX), dtype=np.int16)
+        case op.QuantizedSampler():
             return SamplerLayer(node, target)
-        case op.RealConv():
-            return FilterLayer(node.filter, node.activation)
-        case op.Encoder():
-            currents, neurons = FilterLayer(node.filter), NeuronLayer(node.neurons, graph.steps)
-            return lambda x: neurons(currents(x))
-        case op.SpikingConv():
-            return SpikingLayer(node, target)
+        case op.Layer(connections=(op.QuantizedConv() as conv,), neurons=None):
+            return FilterLayer(conv, node.activation)
+        case op.Layer():
+            return prepare_layer(node, target, False)
+        case _ if target.format == "float":
+            raise GraphError(f"{node.name} is not quantized, and only integer graphs run.")
         case op.Add():
             return lambda *parts: reduce(np.add, parts)
         case op.Concat():
             return lambda *parts: np.concatenate(parts, axis=3)
-        case op.MaxPool():
-            return partial(_pool, reach=node.size // 2)
-        case op.Upsample():
-            return lambda x: x.repeat(2, axis=2).repeat(2, axis=1)
-        case op.Count():
+        case op.Pool():
+            return partial(_pool, node)
+        case op.Upsample(factor=(rows, columns)):
+            return lambda x: x.repeat(columns, axis=2).repeat(rows, axis=1)
+        case op.SpaceToDepth():
+            return partial(_space_to_depth, node.block)
+        case op.TimeSum() if target.spikes:
             return lambda x: x.sum(0, np.uint8, keepdims=True)
+        case op.TimeSum():
+            return _sum_bins
     raise NotImplementedError(f"The cpu backend has no {type(node).__name__}.")
 
 
-def _read_bins(bins: NDArray[np.float32]) -> NDArray[np.int16]:
-    y = np.empty(bins.transpose(0, 2, 3, 1).shape, np.int16)
-    _to_fixed(bins, y)
+def prepare_layer(node: op.Layer, target: op.Edge, potential: bool) -> Callable:
+    assert node.neurons
+    neurons = NeuronLayer(node.neurons, target.steps, potential)
+    if isinstance(first := node.connections[0], op.QuantizedConv):
+        conv = FilterLayer(first)
+        return lambda x: neurons(conv(x))
+    parts = [SynapseLayer(synapses) for synapses in node.synapses]
+    return lambda *xs: neurons(reduce(np.add, [f(x) for f, x in zip(parts, xs, strict=True)]))
+
+
+def _read(bins: NDArray, scale: int, limits: tuple[int, int], dtype: type) -> NDArray:
+    y: NDArray = np.empty(bins.transpose(0, 2, 3, 1).shape, dtype)
+    _quantize(bins, *np.array([scale, *limits], np.float32), y)
     return y
 
 
 @kernel
-def _to_fixed(bins: NDArray, y: NDArray) -> None:
+def _quantize(bins: NDArray, one: float, lowest: float, highest: float, y: NDArray) -> None:
     steps, channels, height, width = bins.shape
-    one, lowest, highest = np.float32(ONE), np.float32(REAL_MIN), np.float32(REAL_MAX)
     for step in range(steps):
         for row in range(height):
             for channel in range(channels):
@@ -70,12 +84,16 @@ def _sum_bins(x: NDArray[np.int16]) -> NDArray[np.int16]:
     return x.sum(0, np.int32, keepdims=True).clip(REAL_MIN, REAL_MAX).astype(np.int16)
 
 
-def _pool(x: NDArray[np.uint8], reach: int) -> NDArray[np.uint8]:
-    for axis in (1, 2):
-        source = x.swapaxes(0, axis)
-        x = x.copy()
-        target = x.swapaxes(0, axis)
-        for shift in range(1, reach + 1):
-            target[shift:] |= source[:-shift]
-            target[:-shift] |= source[shift:]
-    return x
+def _pool(node: op.Pool, x: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    geometry, combine = node.geometry, np.maximum if node.mode == "max" else np.add
+    x = np.pad(x, [(0, 0), *((side, side) for side in geometry.padding), (0, 0)])
+    for axis, (size, stride) in enumerate(zip(geometry.kernel, geometry.stride, strict=True), 1):
+        taps = np.moveaxis(sliding_window_view(x, size, axis), -1, 0)
+        x = reduce(combine, taps[(slice(None),) * (axis + 1) + (slice(None, None, stride),)])
+    return np.require(x, requirements=("C", "W"))
+
+
+def _space_to_depth(block: int, x: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    steps, height, width, _ = x.shape
+    patches = x.reshape(steps, height // block, block, width // block, -1).transpose(1, 3, 0, 2, 4)
+    return np.ascontiguousarray(patches).reshape(1, height // block, width // block, -1)

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from eas_neuro.backends import Values
 from eas_neuro.backends.cpu.arrays import keep_freed_memory
 from eas_neuro.backends.cpu.events import list_events
-from eas_neuro.backends.cpu.operations import prepare
+from eas_neuro.backends.cpu.operations import prepare, prepare_layer
 from eas_neuro.errors import UserError
-from eas_neuro.graph import Graph, Node, Sampler, SpikingConv
+from eas_neuro.graph import Graph, Layer, Node
 
 # A value's name, or that name in a tuple for the value's list of events.
 Key = str | tuple[str]
@@ -29,13 +29,16 @@ class _Step:
 class Program:
     """Computes the `wanted` values from the `given` ones. With none given, it reads float bins.
 
+    A layer's `potential_name` may be wanted too.
     Calls may overlap in threads, and may be made in a forked child.
     """
 
     def __init__(self, graph: Graph, given: Iterable[str], wanted: Iterable[str]) -> None:
         given, self._wanted = tuple(given), tuple(wanted)
-        nodes = graph.between(given, self._wanted)
-        self._steps = list(_schedule(nodes, graph))
+        layers = (node for node in graph.nodes if isinstance(node, Layer) and node.neurons)
+        probed = [layer for layer in layers if potential_name(layer.name) in self._wanted]
+        nodes = graph.between(given, [*self._wanted, *(layer.name for layer in probed)])
+        self._steps = list(_schedule(nodes, graph, probed))
         last_reader = {key: step for step in self._steps for key in step.reads}
         for key, step in last_reader.items():
             if key not in self._wanted:
@@ -46,8 +49,7 @@ class Program:
             if name in last_reader or name in self._wanted
         }
         if (bins := graph.input) in nodes:
-            shape = bins.bins, bins.channels, bins.height, bins.width
-            self._formats[bins.name] = shape, np.float32
+            self._formats[bins.name] = bins.shape, np.float32
         keep_freed_memory()
 
     def __call__(self, given: Mapping[str, NDArray]) -> Values:
@@ -64,15 +66,25 @@ class Program:
         return {name: values[name] for name in self._wanted}
 
 
-def _schedule(nodes: list[Node], graph: Graph) -> Iterator[_Step]:
+def potential_name(layer: str) -> str:
+    """The value that holds a layer's membrane potential at each step, before any reset.
+
+    It is int32, of the layer's shape: `u` for a soft reset, and `v` otherwise.
+    """
+    return f"{layer}.potential"
+
+
+def _schedule(nodes: list[Node], graph: Graph, probed: list[Layer]) -> Iterator[_Step]:
     listed: set[str] = set()
     for node in nodes:
         reads: tuple[Key, ...] = node.sources or (node.name,)
-        if isinstance(node, SpikingConv):
-            (source,) = node.sources
-            reads = ((source,),)
-            if source not in listed:
-                listed.add(source)
-                yield _Step(list_events, (source,), reads)
-        gives = (node.name, node.spikes_name) if isinstance(node, Sampler) else (node.name,)
-        yield _Step(prepare(node, graph), reads, gives)
+        if isinstance(node, Layer) and node.synapses:
+            reads = tuple((source,) for source in node.sources)
+            for source in node.sources:
+                if source not in listed:
+                    listed.add(source)
+                    yield _Step(list_events, (source,), ((source,),))
+        if isinstance(node, Layer) and node in probed:
+            run = prepare_layer(node, graph.edges[node.name], True)
+            yield _Step(run, reads, (potential_name(node.name),))
+        yield _Step(prepare(node, graph), reads, node.values)

@@ -1,4 +1,4 @@
-"""`graph.Sampler`: its filters, then its neurons, one bin at a time."""
+"""`graph.QuantizedSampler`: its filters, then its neurons, one bin at a time."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -10,7 +10,7 @@ from eas_neuro.arithmetic import DECAY_BITS, DECAY_ONE, ONE, REAL_MAX, REAL_MIN,
 from eas_neuro.backends.cpu import simd
 from eas_neuro.backends.cpu.filters import FilterLayer
 from eas_neuro.backends.cpu.simd import LANES, PAIRS, Vector, inlined, kernel, load, round_up, store
-from eas_neuro.graph import Edge, Filter, Sampler
+from eas_neuro.graph import Edge, QuantizedConv, QuantizedSampler
 
 
 class _Rule(NamedTuple):
@@ -39,7 +39,7 @@ class _State(NamedTuple):
 
 
 class SamplerLayer:
-    def __init__(self, node: Sampler, target: Edge) -> None:
+    def __init__(self, node: QuantizedSampler, target: Edge) -> None:
         self._node, self._target = node, target
         self._rule = _Rule(
             gates=gate_table(),
@@ -80,7 +80,7 @@ class SamplerLayer:
         )
 
 
-def _stack(filters: tuple[Filter, ...], gated: bool) -> list[FilterLayer]:
+def _stack(filters: tuple[QuantizedConv, ...], gated: bool) -> list[FilterLayer]:
     if not filters:
         return []
     *hidden, last = filters
