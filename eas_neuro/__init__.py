@@ -9,16 +9,18 @@ if TYPE_CHECKING:
     from eas_neuro.errors import UserError
     from eas_neuro.runtime.detector import Detector
     from eas_neuro.runtime.exporting import export
+    from eas_neuro.runtime.session import Session
 
 # Recent releases of ONNX Runtime report their use to Microsoft, unless this is set when they load.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
-__all__ = ["Bundle", "Detector", "UserError", "export", "read_bundle"]
+__all__ = ["Bundle", "Detector", "Session", "UserError", "export", "read_bundle"]
 
 # Imported on first use, so that `--help` answers at once.
 _MODULES = {
     "Bundle": "bundle",
     "Detector": "runtime.detector",
+    "Session": "runtime.session",
     "UserError": "errors",
     "export": "runtime.exporting",
     "read_bundle": "bundle",

@@ -17,7 +17,10 @@ from eas_neuro.errors import UserError, explain, unknown
 from eas_neuro.limits import MAX_CLASSES, MAX_INPUT_SIDE, MAX_STEPS, MAX_WINDOW_MS
 
 Steps = Annotated[int, Field(ge=1, le=MAX_STEPS)]
-Side = Annotated[int, Field(ge=32, le=MAX_INPUT_SIDE, multiple_of=32)]
+Side = Annotated[int, Field(ge=1, le=MAX_INPUT_SIDE)]
+
+# The detectors' coarsest stride.
+SIDE_MULTIPLE = 32
 
 CHANNELS_OF_AGGREGATION = {"micro_sum": 2, "voxel_grid": 1, "timesurface": 2, "voxel_cube": 4}
 MODEL_PRESET = "model_preset"
@@ -38,6 +41,8 @@ _WORDS: dict[str, dict[str, Any]] = {
 
 class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    architecture: Literal["eas-snn", "imported"] = "eas-snn"
 
     # The detector
     depth: float = Field(0.33, gt=0, le=4)
@@ -67,6 +72,7 @@ class Settings(BaseModel):
     Tl: Steps = 1
     window: int = Field(-200, ge=-MAX_WINDOW_MS, le=0)
     input_size: tuple[Side, Side] = (640, 640)
+    max_count: int | None = Field(None, ge=1, le=255)
     data_name: Literal["gen1", "gen4", "n-caltech"] = "gen1"
 
     # Output to boxes
@@ -77,6 +83,18 @@ class Settings(BaseModel):
     # Gradients only
     spike_attach: bool = True
     alpha: float = Field(2.0, gt=0)
+
+    @property
+    def detects(self) -> bool:
+        """Whether the network's output is boxes."""
+        return self.architecture != "imported"
+
+    @property
+    def relevant(self) -> list[str]:
+        """The settings that mean something for this architecture."""
+        if self.detects:
+            return [name for name in type(self).model_fields if name != "max_count"]
+        return ["T", "Tm", "window", "input_size", "max_count"]
 
     @property
     def in_dim(self) -> int:
@@ -139,6 +157,9 @@ class Settings(BaseModel):
 
     @model_validator(mode="after")
     def _check_together(self) -> "Settings":
+        if self.detects and any(side % SIDE_MULTIPLE for side in self.input_size):
+            size = display(self.input_size)
+            raise ValueError(f"input_size must be in multiples of {SIDE_MULTIPLE}, not {size}")
         if self.slices not in (1, self.T):
             raise ValueError(f"Ts must be 1 or equal T, which is {self.T}, not {self.Ts}")
         if self.spiking_stem and not self.use_spike:

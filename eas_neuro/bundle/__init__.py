@@ -1,8 +1,9 @@
-"""The exported detector, and its file. docs/bundle.md describes the format."""
+"""The exported network, and its file. docs/bundle.md describes the format."""
 
 from eas_neuro.bundle.container import is_bundle
-from eas_neuro.bundle.contents import Bundle, Sample, read_bundle, write_bundle
+from eas_neuro.bundle.contents import Bundle, read_bundle, write_bundle
+from eas_neuro.bundle.samples import RandomSample, Sample
 
 SUFFIX = ".eas.h5"
 
-__all__ = ["SUFFIX", "Bundle", "Sample", "is_bundle", "read_bundle", "write_bundle"]
+__all__ = ["SUFFIX", "Bundle", "RandomSample", "Sample", "is_bundle", "read_bundle", "write_bundle"]

@@ -14,7 +14,7 @@ from eas_neuro.files import replacing
 from eas_neuro.limits import MAX_BUNDLE_BYTES
 
 FORMAT = b"eas-neuro bundle"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 # What h5py raises, according to where in the file the damage lies.
 _HDF5_ERRORS = (OSError, RuntimeError, KeyError, ValueError, TypeError)
 
@@ -52,7 +52,8 @@ def write_arrays(arrays: Mapping[str, NDArray], path: Path) -> None:
         draft.write_bytes(image.getbuffer())
 
 
-def read_arrays(path: Path) -> dict[str, NDArray]:
+def read_arrays(path: Path) -> tuple[int, dict[str, NDArray]]:
+    """The format version, and the arrays."""
     if not path.is_file():
         raise UserError(f"There is no bundle file {path}.")
     with path.open("rb") as stream:
@@ -62,7 +63,7 @@ def read_arrays(path: Path) -> dict[str, NDArray]:
             )
         try:
             with h5py.File(stream, "r") as file:
-                _check_version(file, path)
+                version = _version(file, path)
                 datasets = _own_datasets(file, path)
                 if sum(dataset.nbytes for dataset in datasets.values()) > size:
                     raise UserError(f"{path} claims more data than it holds.")
@@ -74,17 +75,18 @@ def read_arrays(path: Path) -> dict[str, NDArray]:
         raise UserError(
             f"{path} is damaged: its contents do not match its checksum. Export it again."
         )
-    return arrays
+    return version, arrays
 
 
-def _check_version(file: h5py.File, path: Path) -> None:
+def _version(file: h5py.File, path: Path) -> int:
     if file.attrs.get("format") not in (FORMAT, FORMAT.decode()):
         raise UserError(f"{path} is an HDF5 file, but not a bundle. `eas-neuro export` makes one.")
-    if (version := int(file.attrs["format_version"])) != FORMAT_VERSION:
+    if not 1 <= (version := int(file.attrs["format_version"])) <= FORMAT_VERSION:
         raise UserError(
-            f"{path} has format version {version}, and this eas-neuro reads {FORMAT_VERSION}. "
-            "A newer format needs a newer eas-neuro."
+            f"{path} has format version {version}, and this eas-neuro reads up to "
+            f"{FORMAT_VERSION}. A newer format needs a newer eas-neuro."
         )
+    return version
 
 
 def _own_datasets(file: h5py.File, path: Path) -> dict[str, h5py.Dataset]:
@@ -100,6 +102,6 @@ def _own_datasets(file: h5py.File, path: Path) -> dict[str, h5py.Dataset]:
     for name, dataset in datasets.items():
         if dataset.is_virtual or dataset.external:
             raise UserError(f"{path} keeps {name} in an outside file, which a bundle may not.")
-        if dataset.chunks or dataset.dtype.kind not in "iu":
-            raise UserError(f"{path} does not store {name} as plain whole numbers.")
+        if dataset.chunks or dataset.dtype.kind not in "iuf":
+            raise UserError(f"{path} does not store {name} as plain numbers.")
     return datasets

@@ -2,55 +2,66 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, fields, is_dataclass
-from functools import cache, cached_property
+from dataclasses import dataclass
+from functools import cached_property
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import ConfigDict, TypeAdapter, ValidationError
+from pydantic import ValidationError
 
+from eas_neuro import graph as op
+from eas_neuro.bundle import version1
 from eas_neuro.bundle.container import checksum, read_arrays, write_arrays
-from eas_neuro.errors import UserError, explain
-from eas_neuro.events import EVENT, Recording, Sensor
-from eas_neuro.graph import Ann, AnnLayer, Graph, GraphError, Node
+from eas_neuro.bundle.records import from_record, to_record, typed
+from eas_neuro.bundle.samples import RandomSample, Sample
+from eas_neuro.errors import GraphError, UserError, explain
+from eas_neuro.events import EVENT, Sensor
 from eas_neuro.settings import DEFAULT, Settings
 
-_NODE_KINDS = {kind.__name__: kind for kind in Node.__subclasses__()}
+_FLOAT_ONLY = (op.Dequantize, op.Neuron)
+_INTEGER_ONLY = (op.Layer, op.Sampler)
 
 
-@dataclass(frozen=True, eq=False)
-class Sample:
-    """A short recording, for commands that are given none."""
-
-    name: str
-    events: NDArray
-    sensor: Sensor
-    synthetic: bool
-
-    def recording(self) -> Recording:
-        return Recording.from_events(self.name, self.events, self.sensor)
-
-
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Bundle:
-    """All that running a detector needs. `sources` says where each setting came from."""
+    """All that running a network needs: its integer `graph`, and the float `host` graph after it.
 
-    graph: Graph
-    ann: Ann
+    `sources` says where each setting came from. The checkpoint is whatever was exported.
+    """
+
+    graph: op.Graph
+    host: op.Graph
     settings: Settings
     sources: Mapping[str, str]
     checkpoint_name: str
     checkpoint_sha256: str
-    sample: Sample
+    sample: Sample | RandomSample
 
     def __post_init__(self) -> None:
-        node, settings = self.graph.input, self.settings
-        shape = node.bins, node.channels, node.height, node.width
-        if shape != (settings.Tm, settings.in_dim, *settings.input_size):
+        _check_integer(self.graph)
+        _check_host(self.host, self.graph)
+        edge, settings = self.graph.input.edge, self.settings
+        fits = edge.shape[:3] == (settings.Tm, *settings.input_size)
+        if not fits or (settings.detects and not self.takes_events):
             raise GraphError("The graph's input does not match the settings.")
+        rows, *others = (self.host.edges[name] for name in self.host.outputs)
+        if settings.detects and (
+            others or (rows.axes, rows.channels) != ("WC", 5 + settings.num_classes)
+        ):
+            raise GraphError("The host head does not give boxes of the settings' classes.")
+
+    def __repr__(self) -> str:
+        layers, shape = len(self.graph.spiking_layers), list(self.graph.input.shape)
+        return f"<Bundle of {self.checkpoint_name}: {layers} spiking layers, input {shape}>"
+
+    @property
+    def takes_events(self) -> bool:
+        """Whether binned events can be its input. Any network takes arrays."""
+        edge = self.graph.input.edge
+        return "H" in edge.axes and edge.channels == self.settings.in_dim
 
     @cached_property
     def fingerprint(self) -> str:
@@ -63,74 +74,87 @@ def write_bundle(bundle: Bundle, path: str | PathLike[str]) -> None:
 
 
 def read_bundle(path: str | PathLike[str]) -> Bundle:
-    arrays = read_arrays(Path(path))
+    version, arrays = read_arrays(Path(path))
     try:
-        return _from_arrays(arrays)
+        return _from_arrays(arrays, version)
     except ValidationError as error:
         raise UserError(f"{path} is not a valid bundle: {explain(error)}") from error
     except KeyError as error:
         raise UserError(f"{path} is not a valid bundle: {error} is missing or unknown.") from error
-    except (UserError, ValueError, TypeError, OverflowError, RecursionError) as error:
+    except (
+        UserError,
+        ValueError,
+        TypeError,
+        ArithmeticError,
+        RecursionError,
+        LookupError,
+        AttributeError,
+    ) as error:
         raise UserError(f"{path} is not a valid bundle: {error}") from error
 
 
+def _check_integer(graph: op.Graph) -> None:
+    if sum(isinstance(node, op.Input) for node in graph.nodes) != 1:
+        raise GraphError("A graph needs one input.")
+    for node in graph.nodes:
+        if isinstance(node, _FLOAT_ONLY) or graph.edges[node.name].format == "float":
+            raise GraphError(f"{node.name} does not compute in integers.")
+        if type(node) is op.Sampler:
+            raise GraphError(f"{node.name} is not quantized.")
+
+
+def _check_host(host: op.Graph, graph: op.Graph) -> None:
+    for node in host.nodes:
+        if isinstance(node, _INTEGER_ONLY):
+            raise GraphError(f"{node.name} cannot be in the host graph.")
+        given = node.name in graph.outputs and isinstance(node, op.Dequantize)
+        if isinstance(node, op.Input) and not (given and node.edge == graph.edges[node.name]):
+            raise GraphError(f"The host graph reads {node.name}, which the graph does not give so.")
+
+
 def _to_arrays(bundle: Bundle) -> dict[str, NDArray]:
-    graph, sample = bundle.graph, bundle.sample
-    arrays = {f"sample/{field}": sample.events[field] for field in "txyp"}
-
-    def described(value: Any, name: str) -> Any:
-        if isinstance(value, np.ndarray):
-            arrays[name] = value
-            return {"array": name}
-        if isinstance(value, tuple):
-            return [described(item, f"{name}/{index}") for index, item in enumerate(value)]
-        if is_dataclass(value):
-            names = [field.name for field in fields(value)]
-            return {key: described(getattr(value, key), f"{name}/{key}") for key in names}
-        return value
-
-    nodes = [{"kind": type(n).__name__, **described(n, f"graph/{n.name}")} for n in graph.nodes]
+    sample, arrays = bundle.sample, {}
+    if isinstance(sample, Sample):
+        arrays = {f"sample/{field}": sample.events[field] for field in "txyp"}
+        stored = {"name": sample.name, "sensor": sample.sensor, "synthetic": sample.synthetic}
+    else:
+        stored = {"rate": sample.rate}
     manifest = {
         "checkpoint": {"name": bundle.checkpoint_name, "sha256": bundle.checkpoint_sha256},
         "settings": bundle.settings.model_dump(),
         "sources": dict(bundle.sources),
-        "graph": {"steps": graph.steps, "outputs": graph.outputs, "nodes": nodes},
-        "ann": {"bits": bundle.ann.bits, "layers": [asdict(layer) for layer in bundle.ann.layers]},
-        "sample": {"name": sample.name, "sensor": sample.sensor, "synthetic": sample.synthetic},
+        "graph": to_record(bundle.graph, "graph", arrays),
+        "host": to_record(bundle.host, "host", arrays),
+        "sample": stored,
     }
-    blobs = {"manifest": json.dumps(manifest).encode(), "ann": bundle.ann.onnx}
-    return arrays | {name: np.frombuffer(blob, np.uint8) for name, blob in blobs.items()}
+    return arrays | {"manifest": np.frombuffer(json.dumps(manifest).encode(), np.uint8)}
 
 
-def _from_arrays(arrays: dict[str, NDArray]) -> Bundle:
+def _from_arrays(arrays: dict[str, NDArray], version: int) -> Bundle:
     manifest = json.loads(
         arrays["manifest"].tobytes(),
         object_hook=lambda entry: arrays[entry["array"]] if "array" in entry else entry,
     )
-    graph, ann, sample = manifest["graph"], manifest["ann"], manifest["sample"]
-    nodes = tuple(_typed(_NODE_KINDS[node.pop("kind")], node) for node in map(dict, graph["nodes"]))
-    events = np.empty(len(arrays["sample/t"]), EVENT)
-    for field in "txyp":
-        events[field] = arrays[f"sample/{field}"]
-    layers = _typed(tuple[AnnLayer, ...], ann["layers"])
-    sensor = Sensor(*_typed(tuple[int, int], sample["sensor"]))
+    if version == 1:
+        graph, host = version1.migrate(manifest, arrays)
+    else:
+        graph, host = from_record(manifest["graph"]), from_record(manifest["host"])
     return Bundle(
-        Graph(nodes, _typed(tuple[str, ...], graph["outputs"]), _typed(int, graph["steps"])),
-        Ann(arrays["ann"].tobytes(), layers, _typed(int, ann["bits"])),
+        graph,
+        host,
         Settings(**manifest["settings"]),
         {name: str(manifest["sources"].get(name, DEFAULT)) for name in Settings.model_fields},
         str(manifest["checkpoint"]["name"]),
         str(manifest["checkpoint"]["sha256"]),
-        Sample(str(sample["name"]), events, sensor, bool(sample["synthetic"])),
+        _sample(manifest["sample"], arrays, graph),
     )
 
 
-def _typed(kind: Any, value: Any) -> Any:
-    return _adapter(kind).validate_python([value])[0]
-
-
-@cache
-def _adapter(kind: Any) -> TypeAdapter:
-    # Pydantic takes a configuration for a dataclass only from a type around it.
-    config = ConfigDict(arbitrary_types_allowed=True, extra="forbid", allow_inf_nan=False)
-    return TypeAdapter(list[kind], config=config)
+def _sample(stored: Any, arrays: dict[str, NDArray], graph: op.Graph) -> Sample | RandomSample:
+    if "rate" in stored:
+        return RandomSample(graph.input.shape, typed(float, stored["rate"]))
+    events = np.empty(len(arrays["sample/t"]), EVENT)
+    for field in "txyp":
+        events[field] = arrays[f"sample/{field}"]
+    sensor = Sensor(*typed(tuple[int, int], stored["sensor"]))
+    return Sample(str(stored["name"]), events, sensor, bool(stored["synthetic"]))

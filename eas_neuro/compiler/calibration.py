@@ -1,14 +1,15 @@
-"""What real data adds to rounding: which of a layer's inputs fire, and which fire together."""
+"""What real data adds to quantization: which of a layer's inputs fire, and which fire together."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from itertools import islice
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
+from eas_neuro.compiler.quantization import connections, reads_spikes
 from eas_neuro.events import Recording, Split
-from eas_neuro.frontends.eas_snn.architecture import layers
+from eas_neuro.graph import Connection, Graph
 from eas_neuro.settings import Settings
 
 PATCHES_A_WINDOW = 1024
@@ -23,27 +24,32 @@ def spread_bins(data: Recording | Split, settings: Settings, count: int) -> Iter
     return (frame.bins() for frame in islice(data.frames(settings), stride - 1, None, stride))
 
 
-def input_moments(
-    settings: Settings, traces: Iterable[Mapping[str, NDArray]]
-) -> dict[str, NDArray]:
+def input_moments(graph: Graph, windows: Iterable[NDArray]) -> dict[str, NDArray]:
     """The sum of x x' over a sample of the patches that each layer on the chip reads."""
-    spiking = {layer.name: layer for layer in layers(settings) if layer.spiking}
-    readers = [x for x in spiking.values() if x.kind == "conv" and x.sources[0] in spiking]
+    from eas_neuro.graph.interpreter import Interpreter  # ONNX is slow to import.
+
+    layers = {n.name: list(connections(graph, n)) for n in graph.nodes if reads_spikes(graph, n)}
+    if not layers:
+        return {}
+    network = Interpreter(graph, {source for reads in layers.values() for source, _ in reads})
     rng = np.random.default_rng(0)
     moments: dict[str, NDArray] = {}
-    for trace in traces:
-        for layer in readers:
-            patches = _patches(trace[layer.sources[0]], layer.kernel, layer.stride, rng)
-            moments[layer.name] = moments.get(layer.name, 0) + patches.T @ patches
+    for window in windows:
+        values = network({graph.input.name: window})
+        for name, reads in layers.items():
+            places = graph.edges[name].shape[:3]
+            chosen = np.unravel_index(rng.permutation(np.prod(places))[:PATCHES_A_WINDOW], places)
+            patches = np.hstack(
+                [_patches(values[x] / graph.edges[x].unit, conv, *chosen) for x, conv in reads]
+            )
+            moments[name] = moments.get(name, 0) + patches.T @ patches
     return moments
 
 
-def _patches(x: NDArray, size: int, stride: int, rng: np.random.Generator) -> NDArray:
-    margin = (size // 2, size // 2)
-    padded = np.pad(x, ((0, 0), margin, margin, (0, 0)))
-    view = sliding_window_view(padded, (size, size), axis=(1, 2))  # type: ignore[call-overload]
-    view = view[:, ::stride, ::stride]
-    places = view.shape[:3]
-    chosen = rng.permutation(np.prod(places))[:PATCHES_A_WINDOW]
-    patches = view[np.unravel_index(chosen, places)].transpose(0, 2, 3, 1)
-    return patches.reshape(len(chosen), -1).astype(np.float32)
+def _patches(x: NDArray, conv: Connection, *places: NDArray) -> NDArray:
+    """What the neurons at these steps, rows and columns read."""
+    (steps, rows, columns), (down, across) = places, conv.padding
+    padded = np.pad(x, ((0, 0), (down, down), (across, across), (0, 0)))
+    view = sliding_window_view(padded, conv.geometry.kernel, axis=(1, 2))  # type: ignore[call-overload]
+    patches = view[steps % len(x), rows * conv.stride[0], columns * conv.stride[1]]
+    return patches.transpose(0, 2, 3, 1).reshape(len(steps), -1)

@@ -1,42 +1,48 @@
-"""A layer's float constants, with its batch norm folded in."""
+"""Passes that merge an op into the convolution beside it."""
 
-from collections.abc import Mapping
+from dataclasses import replace
 
-import numpy as np
-from numpy.typing import NDArray
-from scipy.special import expit
-
-from eas_neuro.frontends.eas_snn.architecture import BATCH_NORM_EPS, Layer
-
-Weights = Mapping[str, NDArray]
+from eas_neuro.compiler.linear import linear_conv, scaled, unflattened
+from eas_neuro.compiler.rewriting import graph_pass, only_source
+from eas_neuro.graph import Activate, Affine, Conv, Flatten, FloatConv, Graph, Node, TimeSum
 
 
-def fold(weights: Weights, layer: Layer) -> tuple[NDArray, NDArray]:
-    """The weight, as [out, in, rows, columns], and the bias."""
-    weight = weights[layer.weight_key].astype(np.float64)
-    if layer.kind == "predict":
-        return weight, weights[f"{layer.name}.bias"].astype(np.float64)
-    gain, bias = batch_norm(weights, f"{layer.name}.bn")
-    return weight * gain[:, None, None, None], bias
+@graph_pass
+def fold_batch_norm(graph: Graph, node: Node) -> list[Node] | None:
+    source = only_source(graph, node)
+    if isinstance(node, Affine) and isinstance(source, Conv) and (conv := linear_conv(source)):
+        return [replace(source, name=node.name, connection=scaled(conv, node.gain, node.bias))]
+    return None
 
 
-def batch_norm(weights: Weights, module: str) -> tuple[NDArray, NDArray]:
-    """The gain and the bias of each channel."""
-    gamma, beta, mean, variance = (
-        weights[f"{module}.{key}"].astype(np.float64)
-        for key in ("weight", "bias", "running_mean", "running_var")
-    )
-    gain = gamma / np.sqrt(variance + BATCH_NORM_EPS)
-    return gain, beta - gain * mean
+@graph_pass
+def fuse_activation(graph: Graph, node: Node) -> list[Node] | None:
+    source = only_source(graph, node)
+    if isinstance(node, Activate) and isinstance(source, Conv) and linear_conv(source):
+        return [replace(source, name=node.name, activation=node.function)]
+    return None
 
 
-def decay(weights: Weights, layer: Layer) -> float:
-    """The share of a PLIF layer's potential that is kept from one step to the next."""
-    return 1 - float(expit(float(weights[f"{layer.name}.act.w"])))
+@graph_pass
+def absorb_flatten(graph: Graph, node: Node) -> list[Node] | None:
+    """A dense layer then reads spikes where they are."""
+    if not (isinstance(node, Conv) and isinstance(node.connection, FloatConv)):
+        return None
+    if not isinstance(source := graph[node.sources[0]], Flatten):
+        return None
+    conv = unflattened(node.connection, *graph.reads(source))
+    return [replace(node, sources=source.sources, connection=conv)]
 
 
-def unfocus(weight: NDArray) -> NDArray:
-    """The stem's weight as one convolution of twice the size and stride, on the plain input."""
-    channels, _, size, _ = weight.shape
-    blocks = weight.reshape(channels, 2, 2, -1, size, size)  # the pixel's column, then its row
-    return blocks.transpose(0, 3, 4, 2, 5, 1).reshape(channels, -1, 2 * size, 2 * size)
+@graph_pass
+def average_first(graph: Graph, node: Node) -> list[Node] | None:
+    """Count spikes before a linear readout, so that one number a neuron leaves the chip."""
+    source = only_source(graph, node)
+    if not (isinstance(node, TimeSum) and isinstance(source, Conv)):
+        return None
+    (spikes,), conv = graph.reads(source), linear_conv(source)
+    if not (conv and spikes.spikes):
+        return None
+    count = replace(node, name=f"{node.name}.count", stage=source.stage, sources=source.sources)
+    conv = conv if node.mean else replace(conv, bias=conv.bias * spikes.steps)
+    return [count, Conv(node.name, source.stage, (count.name,), conv, accumulates=True)]

@@ -21,11 +21,13 @@ class Recipe(BaseModel):
     ann_bits: Literal[8, 32] = 8
     calibration_windows: int = Field(32, ge=1, le=10_000)
 
-    def widths(self, names: Sequence[str], otherwise: int) -> Callable[[str], int]:
-        """The bits of each layer on the chip, by its name."""
+    def check_patterns(self, names: Sequence[str]) -> None:
         for pattern in self.layer_bits:
             if not any(fnmatchcase(name, pattern) for name in names):
                 raise UserError(f"The recipe's pattern '{pattern}' matches no layer.")
+
+    def widths(self, otherwise: int) -> Callable[[str], int]:
+        """The bits of each layer on the chip, by its name."""
 
         def width(name: str) -> int:
             matches = (bits for key, bits in self.layer_bits.items() if fnmatchcase(name, key))

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from eas_neuro import graph as op
-from eas_neuro.energy.workload import Reader
+from eas_neuro.graph import FanOut
 from eas_neuro.jit import compiled
 
 
@@ -33,15 +33,15 @@ class Traffic:
 @dataclass(frozen=True)
 class Activity:
     spikes: dict[str, float]
-    traffic: dict[Reader, Traffic]
+    traffic: dict[FanOut, Traffic]
 
 
 class Meter:
     """Measures the `readers`, and counts the spikes in the values named in `counted`."""
 
-    def __init__(self, graph: op.Graph, readers: Iterable[Reader], counted: Iterable[str]) -> None:
+    def __init__(self, graph: op.Graph, readers: Iterable[FanOut], counted: Iterable[str]) -> None:
         self._counted = {name: (name, graph.edges[name].steps) for name in counted}
-        served: dict[tuple[str, int], list[tuple[Reader, int]]] = defaultdict(list)
+        served: dict[tuple[str, int], list[tuple[FanOut, int]]] = defaultdict(list)
         served.update({key: [] for key in self._counted.values()})
         for reader in readers:
             first_channel = 0
@@ -52,7 +52,7 @@ class Meter:
         self.watch = tuple(dict.fromkeys(name for name, _ in served))
 
     def measure(self, values: Mapping[str, NDArray]) -> Activity:
-        traffic: dict[Reader, Traffic] = defaultdict(Traffic)
+        traffic: dict[FanOut, Traffic] = defaultdict(Traffic)
         totals = {
             (name, steps): probe.measure(values[name][:steps], traffic)
             for (name, steps), probe in self._probes.items()
@@ -75,10 +75,10 @@ class _Probe:
     Plane 0 of its tables is for values, and plane 1 for whether they are non-zero.
     """
 
-    def __init__(self, edge: op.Edge, uses: list[tuple[Reader, int]]) -> None:
+    def __init__(self, edge: op.Edge, uses: list[tuple[FanOut, int]]) -> None:
         self.readers = [reader for reader, _ in uses]
-        rows, self.row_kinds = self._kinds(edge.height)
-        columns, self.column_kinds = self._kinds(edge.width)
+        rows, self.row_kinds = self._kinds(0, edge.height)
+        columns, self.column_kinds = self._kinds(1, edge.width)
         # For plain spikes, the two planes would be the same.
         planes = 2 if edge.peak > 1 else 1
         self.by_row = np.empty((planes, len(rows), edge.width * edge.channels), np.uint32)
@@ -86,24 +86,29 @@ class _Probe:
         # The last table is all ones, and so gives the value's own totals.
         tables = np.ones((len(uses) + 1, 2, *self.by_kind.shape[1:]))
         for table, (reader, first) in zip(tables, uses, strict=False):
-            shape = reader.convolution
-            targets = np.full((2, shape.kernel, shape.kernel, edge.channels), shape.out_channels)
+            geometry = reader.shape.geometry
+            targets = np.full((2, *geometry.kernel, edge.channels), reader.shape.out_channels)
             if reader.weights is not None:
                 targets[1] = np.count_nonzero(reader.weights[..., first:][..., : edge.channels], 0)
-            down, across = shape.taps(edge.height)[rows], shape.taps(edge.width)[columns]
-            table[:] = np.einsum("ri,cj,nijk->nrck", down, across, targets)
+            down, across = (
+                geometry.taps(0, edge.height)[rows],
+                geometry.taps(1, edge.width)[columns],
+            )
+            table[:] = reader.repeats * np.einsum(
+                "ri,cj,nijk->nrck", down * 1, across * 1, targets, optimize=True
+            )
         self.tables = tables.reshape(len(tables), 2, -1)
         self.reached = np.empty((len(tables), 2))
 
-    def _kinds(self, side: int) -> tuple[NDArray, NDArray]:
+    def _kinds(self, axis: int, side: int) -> tuple[NDArray, NDArray]:
         """One position of each kind, and the kind of each position."""
         taps = np.hstack(
-            [np.ones((side, 1), bool), *(r.convolution.taps(side) for r in self.readers)]
+            [np.ones((side, 1), bool), *(r.shape.geometry.taps(axis, side) for r in self.readers)]
         )
         patterns = taps.view(f"V{taps.shape[1]}").ravel()
         return np.unique(patterns, return_index=True, return_inverse=True)[1:]
 
-    def measure(self, x: NDArray, traffic: Mapping[Reader, Traffic]) -> float:
+    def measure(self, x: NDArray, traffic: Mapping[FanOut, Traffic]) -> float:
         """Add to each reader's traffic, and give the value's sum."""
         lines = x.reshape(-1, self.by_row.shape[2])
         scratch = self.by_row, self.by_kind, self.reached

@@ -10,8 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from eas_neuro.energy.activity import Activity
-from eas_neuro.energy.workload import CountedLayer
-from eas_neuro.graph import Graph
+from eas_neuro.graph import Cost
 
 QUANTITIES = ("ac", "mac", "updates", "spikes", "bytes")
 AC, MAC, UPDATES, SPIKES, BYTES = range(len(QUANTITIES))
@@ -28,36 +27,36 @@ UPDATE_BYTES = 2 + 2 * 3
 SPIKE_BYTES = 2 * 4
 
 
-def fixed_counts(graph: Graph, layers: Sequence[CountedLayer]) -> NDArray:
+def fixed_counts(layers: Sequence[Cost]) -> NDArray:
     """The work that is done even if no neuron fires."""
+    integrating = {layer.node for layer in layers if layer.shape and layer.updates}
     counts = np.zeros((len(layers), len(QUANTITIES)))
     for row, layer in zip(counts, layers, strict=True):
-        if layer.convolution:
-            row[MAC] = layer.passes * layer.convolution.synapses
-        if layer.fires:
-            row[UPDATES] = graph.edges[layer.fires].steps * graph.edges[layer.fires].size
-        elif layer.convolution:
-            steps = layer.reader.steps if layer.reader else layer.passes
-            row[BYTES] = steps * layer.convolution.outputs * OUTPUT_BYTES
+        row[UPDATES] = layer.updates
+        if layer.shape:
+            row[MAC] = layer.passes * layer.shape.synapses
+        if layer.shape and layer.node not in integrating:
+            steps = layer.fan_out.steps if layer.fan_out else layer.passes
+            row[BYTES] = steps * layer.shape.outputs * OUTPUT_BYTES
     counts[:, BYTES] += counts[:, MAC] * MAC_BYTES + counts[:, UPDATES] * UPDATE_BYTES
     return counts
 
 
-def driven_counts(layers: Sequence[CountedLayer], activity: Activity) -> NDArray:
+def driven_counts(layers: Sequence[Cost], activity: Activity) -> NDArray:
     """The work that one window's spikes add."""
     counts = np.zeros((len(layers), len(QUANTITIES)))
-    counts[:, AC] = [activity.traffic[x.reader].additions if x.reader else 0 for x in layers]
+    counts[:, AC] = [activity.traffic[x.fan_out].additions if x.fan_out else 0 for x in layers]
     counts[:, SPIKES] = [activity.spikes[x.fires] if x.fires else 0 for x in layers]
     ac_bytes = np.array([layer.weight_bits / 8 + AC_SUM_BYTES for layer in layers])
     counts[:, BYTES] = counts[:, AC] * ac_bytes + counts[:, SPIKES] * SPIKE_BYTES
     return counts
 
 
-def ann_counts(layers: Sequence[CountedLayer]) -> NDArray:
+def ann_counts(layers: Sequence[Cost]) -> NDArray:
     """The same detector as an ANN: one dense pass, and no sampler, as in the paper."""
     counts = np.zeros((len(layers), len(QUANTITIES)))
     for row, layer in zip(counts, layers, strict=True):
-        if layer.convolution and layer.stage != "sampler":
-            row[MAC] = layer.convolution.synapses
-            row[BYTES] = row[MAC] * MAC_BYTES + layer.convolution.outputs * OUTPUT_BYTES
+        if layer.shape and layer.stage != "sampler":
+            row[MAC] = layer.shape.synapses
+            row[BYTES] = row[MAC] * MAC_BYTES + layer.shape.outputs * OUTPUT_BYTES
     return counts

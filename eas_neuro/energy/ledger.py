@@ -11,8 +11,7 @@ from eas_neuro.energy.activity import Meter
 from eas_neuro.energy.chip_counts import CHIP_QUANTITIES, ChipCounts
 from eas_neuro.energy.neurobench import NeuroBench
 from eas_neuro.energy.prices import MJ_PER_PJ, Prices
-from eas_neuro.energy.workload import CountedLayer
-from eas_neuro.graph import STAGES, Graph
+from eas_neuro.graph import STAGES, Cost, Graph
 
 COLUMNS = (*counts.QUANTITIES, *CHIP_QUANTITIES)
 _HOST_COLUMNS = len(counts.QUANTITIES)
@@ -77,21 +76,20 @@ class Estimate:
 class Ledger:
     """Takes each window's `watch` values, and keeps only running sums."""
 
-    def __init__(
-        self, graph: Graph, layers: Sequence[CountedLayer], prices: Mapping[str, Prices]
-    ) -> None:
+    def __init__(self, graph: Graph, layers: Sequence[Cost], prices: Mapping[str, Prices]) -> None:
         self._layers, self._prices = layers, prices
+        self.stages = list(dict.fromkeys([*STAGES, *(layer.stage for layer in layers)]))
         self._chip = ChipCounts(graph, layers)
         self._meter = Meter(
             graph,
-            [*(layer.reader for layer in layers if layer.reader), *self._chip.readers],
+            [*(layer.fan_out for layer in layers if layer.fan_out), *self._chip.fan_outs],
             [*(layer.fires for layer in layers if layer.fires), *self._chip.values],
         )
         self.watch = self._meter.watch
         self.neurobench = NeuroBench(layers)
-        self._fixed = np.hstack([counts.fixed_counts(graph, layers), self._chip.fixed])
+        self._fixed = np.hstack([counts.fixed_counts(layers), self._chip.fixed])
         self._mj = np.array([self._rates(each) for each in prices.values()]) * MJ_PER_PJ
-        in_stage = [[layer.stage == stage for layer in layers] for stage in STAGES]
+        in_stage = [[layer.stage == stage for layer in layers] for stage in self.stages]
         self._groups = np.vstack([in_stage, np.ones(len(layers))])
         self._ann = self._with_groups(counts.ann_counts(layers))
         self._ann_mj = self._ann @ np.array([p.host_pj for p in prices.values()]).T * MJ_PER_PJ
@@ -118,7 +116,7 @@ class Ledger:
         places = np.where(self._chip.on_chip, "chip", "host").tolist()
         labels: list[tuple[str, str, str]] = [
             *((x.name, x.stage, place) for x, place in zip(self._layers, places, strict=True)),
-            *((stage, stage, "") for stage in STAGES),
+            *((stage, stage, "") for stage in self.stages),
             ("total", "", ""),
         ]
         table = np.dstack([self._mean, np.sqrt(self._squares / self.windows), self._worst])

@@ -11,31 +11,32 @@ from typing import Any
 import numpy as np
 
 from eas_neuro.energy.activity import Activity
-from eas_neuro.energy.workload import CountedLayer
+from eas_neuro.graph import Cost
 
 
 class NeuroBench:
-    def __init__(self, layers: Sequence[CountedLayer]) -> None:
-        self._readers = {x.fires: x.reader for x in layers if x.reader and x.fires}
+    def __init__(self, layers: Sequence[Cost]) -> None:
+        self._neurons = {x.fires: x.updates for x in layers if x.fan_out and x.fires}
+        self._fan_outs = [x.fan_out for x in layers if x.fan_out and x.node in self._neurons]
         self._windows = 0
         self._acs = self._macs = self._spikes = 0.0
 
     def add(self, activity: Activity, windows: int) -> None:
         self._windows += windows
-        for name, reader in self._readers.items():
-            self._spikes += windows * activity.spikes[name]
-            if (traffic := activity.traffic[reader]).graded:
+        self._spikes += windows * sum(activity.spikes[name] for name in self._neurons)
+        for fan_out in self._fan_outs:
+            if (traffic := activity.traffic[fan_out]).graded:
                 self._macs += windows * traffic.effective
             else:
                 self._acs += windows * traffic.effective
 
     def metrics(self) -> dict[str, Any] | None:
         """Means for a window, or None if the network has no such layer."""
-        if not self._readers:
+        if not self._neurons:
             return None
-        weights = [r.weights for r in self._readers.values() if r.weights is not None]
-        dense = sum(r.steps * r.convolution.synapses for r in self._readers.values())
-        activations = sum(r.steps * r.convolution.outputs for r in self._readers.values())
+        weights = [x.weights for x in self._fan_outs if x.weights is not None]
+        dense = sum(x.steps * x.repeats * x.shape.synapses for x in self._fan_outs)
+        activations = sum(self._neurons.values())
         count = sum(w.size for w in weights)
         return {
             "SynapticOperations": {

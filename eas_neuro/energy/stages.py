@@ -1,22 +1,21 @@
 """The size of each stage, split by where its layers run."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 
 import numpy as np
 
 from eas_neuro import graph as op
-from eas_neuro.arithmetic import WEIGHT_BITS
-from eas_neuro.energy.workload import Convolution, CountedLayer, counted_layers
 from eas_neuro.targets.loihi2 import placement
 
-ANN_REASON = "the ANN part: it computes in real numbers"
+HOST_HEAD_REASON = "the host head: it follows the last spike"
 
 
 @dataclass(frozen=True)
 class StagePart:
-    """`rounding_error` is the mean over layers of |rounded - exact| / |exact|, for the weights."""
+    """`rounding_error` is the mean over layers of the weights' relative quantization error."""
 
-    stage: op.Stage
+    stage: str
     place: str
     reasons: list[str]
     neurons: int
@@ -26,53 +25,41 @@ class StagePart:
     rounding_error: float | None
 
 
-def stage_parts(graph: op.Graph, ann: op.Ann) -> list[StagePart]:
-    groups: dict[tuple[op.Stage, str], list[op.Node]] = {}
-    for node in graph.nodes:
-        if _rounded(node):
-            groups.setdefault((node.stage, placement(node)[0]), []).append(node)
-    parts = [_of_nodes(*key, nodes, graph) for key, nodes in groups.items()]
-    floats = counted_layers(graph, ann.layers)[-len(ann.layers) :]
-    for stage in op.STAGES:
-        if layers := [layer for layer in floats if layer.stage == stage]:
-            parts.append(
-                StagePart(stage, "host", [ANN_REASON], 0, *_sizes(layers), [ann.bits], None)
-            )
-    return parts
+def stage_parts(graph: op.Graph, host: op.Graph) -> list[StagePart]:
+    groups: dict[tuple[str, str, op.Graph], list[op.Cost]] = defaultdict(list)
+    for cost in graph.costs():
+        groups[cost.stage, placement(graph, graph[cost.node])[0], graph].append(cost)
+    for cost in host.costs():
+        groups[cost.stage, "host", host].append(cost)
+    return [
+        _part(stage, place, part, costs, part is host)
+        for (stage, place, part), costs in groups.items()
+    ]
 
 
-def _of_nodes(stage: op.Stage, place: str, nodes: list[op.Node], graph: op.Graph) -> StagePart:
-    names = {node.name for node in nodes}
-    # The sampler's layers are named `sampler.…`.
-    layers = [x for x in counted_layers(graph, ()) if names & {x.name, x.name.partition(".")[0]}]
-    rounded = [layer for node in nodes for layer in _rounded(node)]
+def short_name(layer: str) -> str:
+    """Without the `backbone.` that the authors put before the backbone twice, and the FPN once."""
+    return layer.removeprefix("backbone.").removeprefix("backbone.")
+
+
+def _part(stage: str, place: str, graph: op.Graph, costs: list[op.Cost], head: bool) -> StagePart:
+    nodes = [graph[name] for name in dict.fromkeys(cost.node for cost in costs)]
+    shapes = [cost.shape for cost in costs if cost.shape]
+    errors = [cost.quantization_error for cost in costs if cost.quantization_error is not None]
+    if head:
+        reasons = [HOST_HEAD_REASON]
+        bits = {node.connection.bits for node in nodes if isinstance(node, op.Conv)}
+    else:
+        on_host = nodes if place == "host" else []
+        reasons = [f"{short_name(node.name)}: {placement(graph, node)[1]}" for node in on_host]
+        bits = {cost.weight_bits for cost in costs}
     return StagePart(
         stage,
         place,
-        [f"{_short(node)}: {placement(node)[1]}" for node in nodes if place == "host"],
-        sum(graph.edges[layer.fires].size for layer in layers if layer.fires),
-        *_sizes(layers),
-        sorted({getattr(layer, "bits", WEIGHT_BITS) for layer in rounded}),
-        float(np.mean([layer.rounding_error for layer in rounded])),
+        reasons,
+        sum(graph.edges[cost.fires or cost.node].size for cost in costs if cost.updates),
+        sum(shape.synapses for shape in shapes),
+        sum(shape.weights for shape in shapes),
+        sorted(bits),
+        float(np.mean(errors)) if errors else None,
     )
-
-
-def _short(node: op.Node) -> str:
-    return node.name.removeprefix("backbone.backbone.")
-
-
-def _rounded(node: op.Node) -> tuple[op.Filter | op.SpikingConv, ...]:
-    match node:
-        case op.Sampler():
-            return node.input_stack + node.spike_stack
-        case op.RealConv() | op.Encoder():
-            return (node.filter,)
-        case op.SpikingConv():
-            return (node,)
-    return ()
-
-
-def _sizes(layers: list[CountedLayer]) -> tuple[int, int]:
-    shapes: list[Convolution] = [layer.convolution for layer in layers if layer.convolution]
-    weights = sum(s.kernel**2 * s.in_channels * s.out_channels for s in shapes)
-    return sum(shape.synapses for shape in shapes), weights

@@ -102,6 +102,11 @@ class Conv(Node):
     activation: Function = "none"
     accumulates: bool = False
 
+    @property
+    def description(self) -> str:
+        kind = "dense layer" if self.connection.dense else "convolution"
+        return kind if self.activation == "none" else f"{kind} with {self.activation}"
+
     def infer(self, inputs: Sequence[Edge], steps: int) -> Edge:
         return self.connection.infer(*inputs)
 
@@ -148,6 +153,10 @@ class Activate(Node):
     """y = function(x). Softmax is over channels, and the leaky ReLU's slope is 0.1."""
 
     function: Function
+
+    @property
+    def description(self) -> str:
+        return self.function
 
     def infer(self, inputs: Sequence[Edge], steps: int) -> Edge:
         return inputs[0].real()

@@ -1,6 +1,7 @@
 """A network, float or integer: its ops in running order, and the values that leave it."""
 
 import math
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -30,6 +31,7 @@ class Graph:
             self.edges.update(infer(node, self.edges, self.steps))
         if not self.outputs or not set(self.outputs) <= self.edges.keys():
             raise GraphError("A graph's outputs must be among its values.")
+        self._check_size()
 
     def __getitem__(self, value: str) -> Node:
         """The op that computes a value."""
@@ -61,10 +63,25 @@ class Graph:
         """The ops, in running order, that compute the `wanted` values from the `given` ones."""
         return ancestors(self.nodes, wanted, given)
 
-    def check_size(self) -> None:
-        """Refuse a network whose layers would take too much memory."""
-        held = (edge for name, edge in self.edges.items() if edge.format != "float")
-        if (values := sum(math.prod(edge.shape) for edge in held)) > MAX_GRAPH_VALUES:
+    @cached_property
+    def readers(self) -> Counter[str]:
+        """How often each value is read, by ops or as an output."""
+        return Counter([*self.outputs, *(name for node in self.nodes for name in node.sources)])
+
+    @cached_property
+    def after_spikes(self) -> set[str]:
+        """The spikes of layers or of the input, and all that is computed from them."""
+        values: set[str] = set()
+        for node in self.nodes:
+            if self.edges[node.name].spikes or not values.isdisjoint(node.sources):
+                values.add(node.name)
+        return values
+
+    def _check_size(self) -> None:
+        """A backend holds every integer value, while a float one is soon freed."""
+        sizes = [(edge.format == "float", math.prod(edge.shape)) for edge in self.edges.values()]
+        values = max(sum(size for real, size in sizes if not real), *(size for _, size in sizes))
+        if values > MAX_GRAPH_VALUES:
             raise GraphError(
                 f"One window needs {values:,} values, and the limit is {MAX_GRAPH_VALUES:,}. "
                 "Use a smaller input_size or fewer steps."

@@ -35,6 +35,11 @@ class Node:
         return (self.name,)
 
     @property
+    def description(self) -> str:
+        """What it does, in a word or two, for messages."""
+        return type(self).__name__
+
+    @property
     def fires(self) -> str | None:
         """The value that holds the spikes of its own neurons, if it has any."""
         return None

@@ -83,6 +83,10 @@ class Pool(Node):
     geometry: Geometry
 
     @property
+    def description(self) -> str:
+        return f"{self.mode} pooling"
+
+    @property
     def divisor(self) -> int:
         return math.prod(self.geometry.kernel) if self.mode == "avg" else 1
 

@@ -2,10 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from eas_neuro.frontends.eas_snn.architecture import SLICES, Layer, layers
-from eas_neuro.graph import Graph
-from eas_neuro.report.energy_text import short_name
-from eas_neuro.settings import Settings
+from eas_neuro import graph as op
+from eas_neuro.energy.stages import short_name
 from eas_neuro.targets.loihi2 import placement
 
 
@@ -15,31 +13,34 @@ class Module:
 
     name: str
     place: str
-    shape: tuple[int, int, int]
+    shape: tuple[int, ...]
     sources: set[int] = field(default_factory=set)
 
 
-def modules(graph: Graph, settings: Settings) -> list[Module]:
-    height, width = settings.input_size
-    shape = height, width, settings.in_dim
-    column = [Module("event bins", "host", shape), Module("sampler", "host", shape, {0})]
-    rows = {SLICES: 1}
-    for layer in layers(settings):
-        if layer.kind in ("rate", "upsample"):
-            rows[layer.name] = rows[layer.sources[0]]
-            continue
-        if column[-1].name != (name := _module_name(layer)):
-            place = placement(graph[layer.name])[0] if layer.name in graph.edges else "host"
-            column.append(Module(name, place, shape))
-        channels = 5 + settings.num_classes if layer.kind == "predict" else layer.channels
-        column[-1].shape = height // layer.reduction, width // layer.reduction, channels
-        rows[layer.name] = len(column) - 1
-        column[-1].sources |= {rows[source] for source in layer.sources} - {len(column) - 1}
+def modules(graph: op.Graph, host: op.Graph) -> list[Module]:
+    """Ops without weights or neurons only pass on what they read."""
+    column = [Module("input", "host", graph.input.edge.shape[1:])]
+    rows = {graph.input.name: {0}}
+    for part in (graph, host):
+        weighted = {cost.node for cost in part.costs()}
+        for node in (node for node in part.nodes if node.sources):
+            read = set().union(*(rows[source] for source in node.sources))
+            if node.name in weighted:
+                place = placement(graph, node)[0] if part is graph else "host"
+                if (column[-1].name, column[-1].place) != (name := _module_name(node), place):
+                    column.append(Module(name, place, ()))
+                column[-1].shape = part.edges[node.name].shape[1:]
+                column[-1].sources |= read - {len(column) - 1}
+                read = {len(column) - 1}
+            rows |= dict.fromkeys(node.values, read)
     return column
 
 
-def _module_name(layer: Layer) -> str:
-    parts = short_name(layer.name).split(".")
-    if layer.stage == "head":
-        return f"{'predictors' if layer.kind == 'predict' else 'head'} {parts[2]}"
+def _module_name(node: op.Node) -> str:
+    """YOLOX's layers are too many to draw, so they go by the authors' modules."""
+    parts = short_name(node.name).split(".")
+    if parts[0] == "head" and len(parts) > 2:
+        return f"head {parts[2]}"
+    if not node.name.startswith("backbone."):
+        return node.name
     return ".".join(parts[: 2 if parts[0].startswith("dark") else 1])

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from eas_neuro.energy.ledger import Estimate, Row
+from eas_neuro.energy.stages import short_name
 from eas_neuro.runtime.profiling import Profile
 
 SYNTHETIC = "The events are synthetic. Give a recording for figures that describe your own scenes."
@@ -28,11 +29,6 @@ def number(value: float, digits: int = 3) -> str:
 
 def percent(share: float | None) -> str:
     return "-" if share is None else f"{share:.1%}"
-
-
-def short_name(layer: str) -> str:
-    """Without the `backbone.` that the authors put before the backbone twice, and the FPN once."""
-    return layer.removeprefix("backbone.").removeprefix("backbone.")
 
 
 def operations_table(profile: Profile) -> Table:

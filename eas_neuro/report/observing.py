@@ -48,7 +48,7 @@ def observe(
     """Snapshots are evenly spaced among the `count` frames, except that silence is passed over."""
     profiler, sampler = Profiler(model, prices), model.graph.sampler
     watch = [*profiler.watch, *((sampler.name, sampler.spikes_name) if sampler else ())]
-    tally = SamplerTally(model.graph.input.bins)
+    tally = SamplerTally(model.graph.input.edge.steps)
     marks = [(2 * index + 1) * count // (2 * SNAPSHOTS) for index in range(SNAPSHOTS)]
     snapshots: list[Snapshot] = []
     seen = 0

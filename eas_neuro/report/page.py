@@ -14,7 +14,6 @@ from PIL import Image
 
 from eas_neuro import assumptions, defaults
 from eas_neuro.energy.stages import stage_parts
-from eas_neuro.energy.workload import counted_layers
 from eas_neuro.events import Frame, Recording, Split
 from eas_neuro.files import check_output, replacing
 from eas_neuro.report import CONFIDENT, energy_text, plots
@@ -57,9 +56,9 @@ def write_report(
         profile=seen.profile,
         snapshots=seen.snapshots,
         sampler=_sampler_panels(seen),
-        modules=modules(model.graph, model.settings),
-        parts=stage_parts(model.graph, model.ann),
-        rounding={x.name: x.rounding_error for x in counted_layers(model.graph, ())},
+        modules=modules(model.graph, model.host),
+        parts=stage_parts(model.graph, model.host),
+        rounding={cost.name: cost.quantization_error for cost in model.graph.costs()},
         fit=chip_fit,
         fit_table=_fit_table(chip_fit),
     )

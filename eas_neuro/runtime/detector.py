@@ -1,8 +1,8 @@
 """Events in, boxes out."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from itertools import groupby, tee
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from itertools import groupby
 from operator import attrgetter
 from os import PathLike
 from typing import Any
@@ -11,29 +11,32 @@ import numpy as np
 from numpy.typing import NDArray
 
 from eas_neuro import defaults
-from eas_neuro.backends import Values
+from eas_neuro.backends import Backend, Values
 from eas_neuro.detection import BOX, to_boxes
 from eas_neuro.errors import UserError
 from eas_neuro.events import Frame, Stream, open_source, parse_sensor
-from eas_neuro.runtime.models import Model, open_model, start
-from eas_neuro.workers import DEFAULT_THREADS, Workers
+from eas_neuro.runtime.models import Model, require_boxes
+from eas_neuro.runtime.session import Session
 
 
 @dataclass(frozen=True)
 class Result:
-    """One window: its boxes in the sensor's pixels, and the graph's outputs and watched values."""
+    """One window: its boxes in the sensor's pixels, and the graph's outputs and watched values.
+
+    A network that is no detector has no boxes, and gives its `outputs` without the batch axis.
+    """
 
     frame: Frame
     boxes: NDArray
     values: Values
+    outputs: tuple[NDArray, ...] = ()
 
 
 class Detector:
-    """A model running on a backend. Close it, or use it in a `with` block.
+    """A model running on events. Close it, or use it in a `with` block.
 
-    `model` is a bundle, or the path of a bundle or of a checkpoint, which runs in float. `sensor`
-    is the width and height of the camera, which `feed` needs. `watch` names values of the graph
-    that each `Result` should carry.
+    `sensor` is the width and height of the camera, which `feed` needs. `watch` chooses the layers
+    whose values each `Result` carries. The other arguments are a `Session`'s.
     """
 
     def __init__(
@@ -44,41 +47,24 @@ class Detector:
         sensor: tuple[int, int] | None = None,
         every_ms: float = defaults.EVERY_MS,
         threads: int | None = None,
-        watch: Sequence[str] = (),
+        watch: str | Iterable[str] = (),
         settings: Mapping[str, Any] | None = None,
     ) -> None:
-        self.model = open_model(model, settings)
         self.every_ms = every_ms
         self.sensor = parse_sensor(sensor) if sensor else None
         self._stream: Stream | None = None
-        self._workers = Workers(DEFAULT_THREADS if threads is None else threads)
-        self.backend, self._rows = start(self.model, backend, watch, self._workers)
+        self.session = Session(model, backend, watch=watch, threads=threads, settings=settings)
+        self.model = self.session.model
+
+    @property
+    def backend(self) -> Backend:
+        return self.session.backend
 
     def process(self, frames: Iterable[Frame]) -> Iterator[Result]:
         """Run each frame, in order. Frames are read a few ahead."""
+        self.session.check_open()
         for silent, run in groupby(frames, attrgetter("silent")):
             yield from (self._repeated if silent else self._pipelined)(run)
-
-    def _repeated(self, frames: Iterator[Frame]) -> Iterator[Result]:
-        """Windows without events all give the same result, and an hour has 72,000 of them."""
-        (first,) = self._pipelined([next(frames)])
-        yield first
-        for frame in frames:
-            boxes = first.boxes.copy()
-            boxes["t"] = frame.time
-            yield Result(frame, boxes, first.values)
-
-    def _pipelined(self, frames: Iterable[Frame]) -> Iterator[Result]:
-        settings = self.model.settings
-
-        def decode(item: tuple[Frame, Values]) -> Result:
-            frame, values = item
-            rows = self._rows(values)
-            return Result(frame, to_boxes(rows, frame.time, frame.sensor, settings), values)
-
-        to_bin, to_decode = tee(frames)
-        outputs = self.backend.run(self._workers.map(lambda frame: frame.bins(), to_bin))
-        return self._workers.map(decode, zip(to_decode, outputs, strict=True))
 
     def run(self, recording: str | PathLike[str]) -> NDArray:
         """The boxes of a whole file."""
@@ -87,10 +73,7 @@ class Detector:
 
     def feed(self, events: NDArray) -> NDArray:
         """Take the next events, with fields x, y, t and p. Give the boxes of windows they close."""
-        if self.sensor is None:
-            raise UserError("feed needs the camera's size: Detector(..., sensor=(width, height)).")
-        self._stream = self._stream or Stream(self.sensor, self.model.settings, self.every_ms)
-        return self._boxes(self._stream.feed(events))
+        return self._boxes(self._live().feed(events))
 
     def finish(self) -> NDArray:
         """Give the boxes of the windows still open. The next `feed` starts a new recording."""
@@ -98,8 +81,7 @@ class Detector:
         return self._boxes(stream.finish() if stream else ())
 
     def close(self) -> None:
-        self._workers.close()
-        self.backend.close()
+        self.session.close()
 
     def __enter__(self) -> "Detector":
         return self
@@ -107,5 +89,36 @@ class Detector:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
+    def _live(self) -> Stream:
+        if self.sensor is None:
+            raise UserError("feed needs the camera's size: Detector(..., sensor=(width, height)).")
+        self._stream = self._stream or Stream(self.sensor, self.model.settings, self.every_ms)
+        return self._stream
+
     def _boxes(self, frames: Iterable[Frame]) -> NDArray:
+        require_boxes(self.model)
         return np.concatenate([np.empty(0, BOX), *(r.boxes for r in self.process(frames))])
+
+    def _repeated(self, frames: Iterator[Frame]) -> Iterator[Result]:
+        """Windows without events all give the same result, and an hour has 72,000 of them."""
+        (first,) = self._pipelined([next(frames)])
+        yield first
+        for frame in frames:
+            boxes = first.boxes.copy()
+            boxes["t"] = frame.time
+            yield replace(first, frame=frame, boxes=boxes)
+
+    def _pipelined(self, frames: Iterable[Frame]) -> Iterator[Result]:
+        return self.session.map(frames, lambda frame: frame.bins(), self._result)
+
+    def _result(self, frame: Frame, values: Values, outputs: list[NDArray]) -> Result:
+        settings = self.model.settings
+        if settings.detects:
+            return Result(
+                frame, to_boxes(outputs[0][0, 0], frame.time, frame.sensor, settings), values
+            )
+        arranged = (
+            edge.to_source(y[None]).squeeze(edge.source_axes.index("N"))
+            for edge, y in zip(self.session.outputs, outputs, strict=True)
+        )
+        return Result(frame, np.empty(0, BOX), values, tuple(arranged))

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from eas_neuro import assumptions
 from eas_neuro.bundle import SUFFIX, Bundle, is_bundle, read_bundle, write_bundle
-from eas_neuro.compiler.sample import recorded_sample
+from eas_neuro.bundle.samples import recorded_sample
 from eas_neuro.errors import UserError
 from eas_neuro.events import Recording, Split, open_source
 from eas_neuro.files import check_output, real_path, replacing
@@ -54,8 +54,9 @@ def export(
     data = open_source(calibrate) if isinstance(calibrate, str | PathLike) else calibrate
 
     # These import torch and onnx, which running a bundle does not need.
-    from eas_neuro.compiler.export import compile_checkpoint
-    from eas_neuro.compiler.onnx_float import build_detector
+    from eas_neuro.exporters.onnx import detector_model
+    from eas_neuro.frontends.eas_snn.compiling import compile_checkpoint
+    from eas_neuro.frontends.eas_snn.graph import float_graph
     from eas_neuro.frontends.eas_snn.model import from_module, load_checkpoint, train_log
 
     taken = [Path(recipe), *(data.files if data else ())]
@@ -78,7 +79,7 @@ def export(
     assumptions.warn(bundle)
     if onnx:
         with replacing(Path(onnx)) as draft:
-            draft.write_bytes(build_detector(loaded.weights, loaded.settings))
+            draft.write_bytes(detector_model(float_graph(loaded.settings, loaded.weights)))
     if output:
         write_bundle(bundle, output)
     return bundle

@@ -11,8 +11,13 @@ from numpy.typing import NDArray
 from eas_neuro.arithmetic import to_fixed
 from eas_neuro.backends import Backend, Values
 from eas_neuro.bundle import Bundle, Sample
+from eas_neuro.bundle.samples import synthetic_sample
+from eas_neuro.compiler import prepare
+from eas_neuro.compiler.partition import spiking_part
 from eas_neuro.frontends.eas_snn.architecture import SLICES
-from eas_neuro.graph import Ann, Count, Graph, Input
+from eas_neuro.frontends.eas_snn.compiling import compile_checkpoint
+from eas_neuro.frontends.eas_snn.graph import NORM, SAMPLER, float_graph
+from eas_neuro.graph import Graph, Input, TimeSum
 from eas_neuro.workers import Workers
 
 if TYPE_CHECKING:
@@ -22,46 +27,49 @@ ROWS = "output"
 
 
 class FloatModel:
-    """Its graph is the one that `export` would make. It names and shapes the float activity."""
+    """`graph` and `host` are what `export` would make, for the commands that ask about the chip."""
+
+    takes_events = True
 
     def __init__(self, checkpoint: "Checkpoint") -> None:
         self.checkpoint = checkpoint
         self.settings, self.sources = checkpoint.settings, checkpoint.sources
-        self.checkpoint_sha256 = checkpoint.sha256
+        self.checkpoint_name, self.checkpoint_sha256 = checkpoint.path.name, checkpoint.sha256
+
+    def __repr__(self) -> str:
+        return f"<FloatModel of {self.checkpoint_name}>"
 
     @property
     def fingerprint(self) -> str:
         identity = self.checkpoint_sha256 + self.settings.model_dump_json()
         return hashlib.sha256(identity.encode()).hexdigest()
 
-    @property
-    def checkpoint_name(self) -> str:
-        return self._exported.checkpoint_name
+    @cached_property
+    def float_graph(self) -> Graph:
+        return prepare(float_graph(self.settings, self.checkpoint.weights))
+
+    @cached_property
+    def sample(self) -> Sample:
+        return synthetic_sample(self.settings)
 
     @property
     def graph(self) -> Graph:
         return self._exported.graph
 
     @property
-    def ann(self) -> Ann:
-        return self._exported.ann
-
-    @property
-    def sample(self) -> Sample:
-        return self._exported.sample
+    def host(self) -> Graph:
+        return self._exported.host
 
     @cached_property
     def _exported(self) -> Bundle:
-        from eas_neuro.compiler.export import compile_checkpoint
-
         return compile_checkpoint(self.checkpoint)
 
 
 class FloatBackend(Backend):
-    """Gives the float network's values in the graph's formats, and its rows as `ROWS`."""
+    """Gives the float network's values in an integer graph's formats, and its rows as `ROWS`."""
 
     def __init__(self, model: FloatModel, watch: Sequence[str], workers: Workers) -> None:
-        super().__init__(model.graph, watch, workers)
+        super().__init__(spiking_part(model.float_graph), watch, workers)
         self._network = model.checkpoint.network
 
     def run(self, windows: Iterable[NDArray]) -> Iterator[Values]:
@@ -71,16 +79,17 @@ class FloatBackend(Backend):
 
 
 def as_graph_values(graph: Graph, bins: NDArray, trace: Values, names: Iterable[str]) -> Values:
-    """The named values of a float network's trace, rounded to the graph's formats."""
+    """The named values of a float network's trace, in an integer graph's formats."""
 
     def value(name: str) -> NDArray:
         node, edge = graph[name], graph.edges[name]
         if isinstance(node, Input):
-            return to_fixed(bins.transpose(0, 2, 3, 1))
-        if isinstance(node, Count):
+            x = bins.transpose(0, 2, 3, 1)
+            return np.rint(x).clip(0, edge.peak).astype(np.uint8) if edge.spikes else to_fixed(x)
+        if not edge.spikes:
+            return to_fixed(trace[SLICES if name in (SAMPLER, NORM) else name][: edge.steps])
+        if isinstance(node, TimeSum):
             return trace[node.sources[0]].sum(0, np.uint8, keepdims=True)
-        if edge.real:
-            return to_fixed(trace[SLICES if node.stage == "sampler" else name][: edge.steps])
         return trace[name]
 
     return {name: np.ascontiguousarray(value(name)) for name in names}

@@ -1,27 +1,21 @@
-"""Opening a model, which is a bundle or a checkpoint, and starting it on a backend."""
+"""Opening a model, which is a bundle or a checkpoint."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
-from operator import itemgetter
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from numpy.typing import NDArray
-
 from eas_neuro import assumptions
-from eas_neuro.backends import Backend, Values, open_backend
 from eas_neuro.bundle import Bundle, is_bundle, read_bundle
-from eas_neuro.errors import UserError, unknown
-from eas_neuro.graph import Input
-from eas_neuro.runtime.ann import AnnRunner
-from eas_neuro.runtime.floating import ROWS, FloatBackend, FloatModel
+from eas_neuro.errors import UserError
+from eas_neuro.graph import Input, Sampler, TimeSum
+from eas_neuro.runtime.floating import FloatModel
 from eas_neuro.settings import canonical, resolve
-from eas_neuro.workers import Workers
 
 Model = Bundle | FloatModel
 
-# The rest are compiled into the graph or the ANN part.
+# The rest are compiled into the graphs.
 ADJUSTABLE = ("Tm", "Tl", "window", "data_name", "test_conf", "nmsthre", "class_names")
 
 
@@ -52,31 +46,32 @@ def _opened(model: Model | str | PathLike[str], overrides: Mapping[str, Any] | N
     return FloatModel(load_checkpoint(path, overrides or {}))
 
 
-def start(
-    model: Model, backend: str, watch: Sequence[str], workers: Workers
-) -> tuple[Backend, Callable[[Values], NDArray]]:
-    """The running backend, and the function from its values to the detector's rows."""
-    for name in watch:
-        if name not in model.graph.edges:
-            raise unknown("value in the graph named", name, model.graph.edges)
-    if isinstance(model, Bundle):
-        rows = AnnRunner(model.ann)
-        return open_backend(backend, model.graph, watch, workers), rows
-    if backend != "cpu":
+def require_boxes(model: Model) -> None:
+    if not model.settings.detects:
         raise UserError(
-            f"A checkpoint runs in float on cpu only. Export it to run it on {backend}."
+            f"{model.checkpoint_name} gives arrays, not boxes. `eas-neuro run -o F.npy` writes "
+            "them, and in Python a Session gives them."
         )
-    return FloatBackend(model, watch, workers), itemgetter(ROWS)
 
 
 def _adjusted(bundle: Bundle, overrides: Mapping[str, Any]) -> Bundle:
     stored, given = bundle.settings.model_dump(), canonical(overrides)
     settings, _ = resolve({"--set": given, "the bundle": stored})
+    # Only a sampler, or a sum over the bins, can take another number of them.
+    sums = all(
+        isinstance(node, Sampler | TimeSum)
+        for node in bundle.graph.nodes
+        if bundle.graph.input.name in node.sources
+    )
+    adjustable = [
+        name for name in ADJUSTABLE if name in settings.relevant and (sums or name != "Tm")
+    ]
     for name, value in settings.model_dump().items():
-        if name not in ADJUSTABLE and value != stored[name]:
+        if name not in adjustable and value != stored[name]:
             raise UserError(f"{name} is compiled into the bundle. To change it, export again.")
     nodes = [
-        replace(n, bins=settings.Tm) if isinstance(n, Input) else n for n in bundle.graph.nodes
+        replace(n, edge=replace(n.edge, steps=settings.Tm)) if isinstance(n, Input) else n
+        for n in bundle.graph.nodes
     ]
     sources = {**bundle.sources, **dict.fromkeys(given, "--set")}
     graph = replace(bundle.graph, nodes=tuple(nodes))

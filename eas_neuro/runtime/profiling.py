@@ -10,14 +10,14 @@ from typing import Any
 from pydantic import BaseModel
 
 from eas_neuro import defaults, presets
-from eas_neuro.compiler.lowering import ann_layers, blank_graph
+from eas_neuro.compiler import compile_graph
+from eas_neuro.compiler.quantization import connections
 from eas_neuro.energy.ledger import Estimate, Ledger, Row
 from eas_neuro.energy.prices import every_set
-from eas_neuro.energy.workload import CountedLayer, counted_layers
 from eas_neuro.errors import UserError
 from eas_neuro.events import Frame
-from eas_neuro.frontends.eas_snn.architecture import layers as architecture_layers
-from eas_neuro.graph import STAGES
+from eas_neuro.frontends.eas_snn.graph import float_graph
+from eas_neuro.graph import Cost
 from eas_neuro.runtime.detector import Detector, Result
 from eas_neuro.runtime.floating import FloatModel
 from eas_neuro.runtime.models import Model, open_model
@@ -61,7 +61,7 @@ class Profiler:
 
     def __init__(self, model: Model, prices: str = defaults.PRICES) -> None:
         self._prices, price_sets = every_set(prices)
-        layers = counted_layers(model.graph, model.ann.layers)
+        layers = model.graph.costs() + model.host.costs()
         if isinstance(model, FloatModel):
             layers = _with_float_weights(layers, model)
         self._ledger = Ledger(model.graph, layers, price_sets)
@@ -102,8 +102,8 @@ def distinct(results: Iterable[Result]) -> Iterator[tuple[Result, int]]:
 
 def silent_profile(settings: Settings, prices: str = defaults.PRICES) -> Profile:
     """What the architecture alone decides: the work of a window in which nothing fires."""
-    graph, (chosen, price_sets) = blank_graph(settings), every_set(prices)
-    ledger = Ledger(graph, counted_layers(graph, ann_layers(settings)), price_sets)
+    (graph, host), (chosen, price_sets) = compile_graph(float_graph(settings)), every_set(prices)
+    ledger = Ledger(graph, graph.costs() + host.costs(), price_sets)
     ledger.add_silence()
     return replace(_summary(ledger, chosen), windows=0)
 
@@ -121,18 +121,18 @@ def table_settings(preset: str, overrides: Mapping[str, Any]) -> Settings:
 
 def _summary(ledger: Ledger, prices: str) -> Profile:
     *rows, total = ledger.rows()
-    layers, stages = rows[: -len(STAGES)], rows[-len(STAGES) :]
+    layers, stages = rows[: -len(ledger.stages)], rows[-len(ledger.stages) :]
     return Profile(ledger.windows, prices, layers, stages, total, ledger.estimates())
 
 
-def _with_float_weights(layers: list[CountedLayer], model: FloatModel) -> list[CountedLayer]:
-    """Rounding makes zeros that the checkpoint does not have, and NeuroBench counts zeros."""
-    weights = {
-        layer.name: model.checkpoint.weights[layer.weight_key].transpose(0, 2, 3, 1)
-        for layer in architecture_layers(model.settings)
-        if layer.kind == "conv"
-    }
-    return [
-        replace(x, reader=replace(x.reader, weights=weights[x.name])) if x.reader and x.fires else x
-        for x in layers
-    ]
+def _with_float_weights(layers: list[Cost], model: FloatModel) -> list[Cost]:
+    """Quantization makes zeros that the checkpoint does not have, and NeuroBench counts zeros."""
+    graph = model.float_graph
+
+    def in_float(layer: Cost) -> Cost:
+        if not (layer.fan_out and layer.fires):
+            return layer
+        ((_, conv),) = connections(graph, graph[layer.node])
+        return replace(layer, fan_out=replace(layer.fan_out, weights=conv.weights))
+
+    return list(map(in_float, layers))

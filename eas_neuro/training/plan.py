@@ -11,9 +11,9 @@ import numpy as np
 import torch
 
 from eas_neuro import assumptions
-from eas_neuro.compiler.lowering import blank_graph
 from eas_neuro.errors import UserError
 from eas_neuro.events import Sensor, Split, open_split
+from eas_neuro.frontends.eas_snn.graph import float_graph
 from eas_neuro.frontends.eas_snn.model import Checkpoint, Network, load_checkpoint
 from eas_neuro.frontends.eas_snn.model.samplers import Spiking
 from eas_neuro.settings import MODEL_PRESET, Settings, resolve
@@ -95,7 +95,7 @@ def make_plan(
         raise UserError(f"{data} has {len(classes)} classes, so num_classes cannot be fewer.")
     if settings.use_spike is False and (recipe.bits or recipe.spike_penalty):
         raise UserError("bits and spike_penalty are for spiking layers, and use_spike is False.")
-    blank_graph(settings)  # Refuses, before the work, a network that could not be exported.
+    float_graph(settings)  # Refuses, before the work, a network that could not be exported.
     return Plan(train, val, settings, recipe, checkpoint)
 
 

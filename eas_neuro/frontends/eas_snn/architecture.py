@@ -4,14 +4,13 @@ from dataclasses import dataclass
 from typing import Literal
 
 from eas_neuro.errors import UserError
-from eas_neuro.graph import Stage
 from eas_neuro.settings import Settings
 
 SLICES = "embedding"
 BATCH_NORM_EPS = 1e-3
 STRIDES = (8, 16, 32)
 PREDICTIONS = ("reg", "obj", "cls")
-SPIKING_STAGES: dict[bool | str, tuple[Stage, ...]] = {
+SPIKING_STAGES: dict[bool | str, tuple[str, ...]] = {
     False: (),
     True: ("backbone",),
     "full_spike": ("backbone", "fpn"),
@@ -36,7 +35,7 @@ class Layer:
 
     name: str
     kind: Kind
-    stage: Stage
+    stage: str
     sources: tuple[str, ...]
     in_channels: int
     channels: int
@@ -91,7 +90,7 @@ class _Wiring:
         self.settings = settings
         self.base = int(settings.width * 64)
         self.layers: dict[str, Layer] = {}
-        self.stage: Stage = "backbone"
+        self.stage: str = "backbone"
         features = self.backbone()
         self.stage = "fpn"
         levels = self.fpn(*map(self.enter, features))

@@ -1,7 +1,6 @@
 """Choosing whole numbers for a matrix of weights, a row for each output channel."""
 
 import numpy as np
-import scipy.linalg
 from numpy.typing import NDArray
 
 # Shares of a row's largest weight that are tried as the top of its range.
@@ -32,6 +31,10 @@ def round_mantissas(rows: NDArray, bits: int, moments: NDArray | None) -> NDArra
     return _compensated(rows, *_range(bits), moments)
 
 
+def relative_error(quantized: NDArray, exact: NDArray) -> float:
+    return float(np.sqrt(np.square(quantized - exact).sum() / (np.square(exact).sum() or 1)))
+
+
 def _balanced(rows: NDArray, low: int, high: int) -> NDArray:
     """Spikes are never negative, so nudge each row until its errors nearly cancel."""
     nudge = np.zeros((len(rows), 1))
@@ -43,6 +46,8 @@ def _balanced(rows: NDArray, low: int, high: int) -> NDArray:
 
 def _compensated(rows: NDArray, low: int, high: int, moments: NDArray) -> NDArray:
     """GPTQ (Frantar et al., 2022): later columns make up for each column's error."""
+    import scipy.linalg  # It is slow to import, and only calibration needs it.
+
     damped = moments + DAMPING * np.diag(moments).mean() * np.eye(len(moments))
     spread = scipy.linalg.cholesky(np.linalg.inv(damped))
     columns = rows.T.copy()

@@ -1,14 +1,14 @@
-"""The short recording that travels in a bundle."""
+"""The input that travels in a bundle, for commands that are given none."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
-from eas_neuro.bundle import Sample
 from eas_neuro.errors import UserError
 from eas_neuro.events import EVENT, Recording, Sensor, Split
 from eas_neuro.events.datasets.prophesee import PropheseeRecording
+from eas_neuro.events.tensors import Tensors
 from eas_neuro.settings import Settings
 
 SAMPLE_US = 1_000_000
@@ -16,6 +16,34 @@ SAMPLE_EVENTS = 2_000_000
 # Events a pixel a second: a moderately busy scene.
 OUTLINE_RATE, NOISE_RATE = 1.5, 0.1
 OUTLINES = 6
+RANDOM_WINDOWS = 4
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Sample:
+    """A short recording."""
+
+    name: str
+    events: NDArray
+    sensor: Sensor
+    synthetic: bool
+
+    def recording(self) -> Recording:
+        return Recording.from_events(self.name, self.events, self.sensor)
+
+
+@dataclass(frozen=True)
+class RandomSample:
+    """Windows of [steps, C, H, W], in which each input spikes with probability `rate`."""
+
+    shape: tuple[int, ...]
+    rate: float
+    name = "random spikes"
+    synthetic = True
+
+    def recording(self) -> Tensors:
+        draws = np.random.default_rng(0).random((RANDOM_WINDOWS, *self.shape), np.float32)
+        return Tensors(self.name, draws < self.rate)
 
 
 def recorded_sample(data: Recording | Split, settings: Settings) -> Sample:

@@ -1,0 +1,36 @@
+"""Windows that are arrays already, for a network that is given no events."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from eas_neuro import defaults
+from eas_neuro.events.arrays import Sensor
+from eas_neuro.events.frame import Frame
+from eas_neuro.settings import Settings
+
+
+@dataclass(frozen=True, eq=False)
+class Tensors:
+    """Serves where a recording would. `windows` is [N, steps, C, H, W], and has no clock."""
+
+    name: str
+    windows: NDArray
+    files: Sequence[Path] = ()
+    sensor_source = "the array's shape"
+
+    @property
+    def sensor(self) -> Sensor:
+        return Sensor(self.windows.shape[4], self.windows.shape[3])
+
+    def frame_count(self, settings: Settings, every_ms: float = defaults.EVERY_MS) -> int:
+        return len(self.windows)
+
+    def frames(self, settings: Settings, every_ms: float = defaults.EVERY_MS) -> Iterator[Frame]:
+        for index, window in enumerate(self.windows, 1):
+            read = partial(np.array, window, np.float32, order="C")
+            yield Frame(round(index * every_ms * 1000), self.sensor, settings, None, read_bins=read)

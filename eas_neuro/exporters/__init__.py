@@ -1,0 +1,1 @@
+"""Writing a network in the formats that other tools read."""
