@@ -37,6 +37,7 @@ def command(
 
     Example: eas-neuro profile-energy drive_td.dat --prices loihi -o energy.csv
     """
+    from eas_neuro.assumptions import assumed
     from eas_neuro.cli import energy_summary
     from eas_neuro.cli.inputs import choose
     from eas_neuro.errors import UserError
@@ -71,7 +72,9 @@ def command(
         profile = profiling.profile(inputs.model, frames, backend, prices=prices, threads=threads)
         show = partial(energy_summary.print_profile, profile, source, synthetic, layers)
     if output:
-        energy_files.write_profile(output, profile, synthetic)
+        energy_files.write_profile(
+            output, profile, synthetic, {} if model_preset else assumed(inputs.model)
+        )
         notice(f"Wrote {output}.")
     if as_json:
         print_json(energy_files.as_json(profile, synthetic))

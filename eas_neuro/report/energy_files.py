@@ -11,6 +11,7 @@ from eas_neuro.energy.ledger import Estimate, Figure, Row
 from eas_neuro.errors import UserError
 from eas_neuro.files import replacing
 from eas_neuro.runtime.profiling import Profile
+from eas_neuro.settings import as_assignments
 
 # With no window these are unknown, which is not the same as zero.
 _NEED_SPIKES = ("ac", "spikes", "bytes", "chip_weight_ops", "chip_support_ops", "chip_spikes")
@@ -21,13 +22,16 @@ def check_format(path: Path) -> None:
         raise UserError(f"A profile is written as .csv or .json, and {path.name} is neither.")
 
 
-def write_profile(path: Path, profile: Profile, synthetic: bool) -> None:
+def write_profile(path: Path, profile: Profile, synthetic: bool, assumed: dict[str, Any]) -> None:
+    """`assumed` holds the model's settings that nothing stated."""
     check_format(path)
     with replacing(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
         if path.suffix.lower() == ".json":
-            json.dump(as_json(profile, synthetic), file, indent=1, allow_nan=False)
+            caveat = {"assumed": assumed} if assumed else {}
+            json.dump(as_json(profile, synthetic) | caveat, file, indent=1, allow_nan=False)
             return
-        records = _records(profile, synthetic)
+        caveat_cell = {"assumed": as_assignments(assumed)} if assumed else {}
+        records = [record | caveat_cell for record in _records(profile, synthetic)]
         writer = csv.DictWriter(file, list(records[0]))
         writer.writeheader()
         writer.writerows(records)

@@ -60,9 +60,17 @@ def test_every_result_names_the_assumed_settings(cli, assuming, command):
     assert result["assumed"] == {"input_size": [64, 96], "Tm": 4}
 
 
-def test_the_report_names_them(cli, assuming):
-    cli("report", "test/clip_td.dat", "--every", "300")
-    assert LINE in Path("report.html").read_text(encoding="utf-8")
+@pytest.mark.parametrize(
+    ("command", "name", "text"),
+    [
+        ("report", "report.html", LINE),
+        ("profile-energy", "energy.csv", ",input_size=64x96 Tm=4\n"),
+        ("profile-energy", "energy.json", '"assumed": {'),
+    ],
+)
+def test_written_results_name_them(cli, assuming, command, name, text):
+    cli(command, "test/clip_td.dat", "--every", "300", "-o", name)
+    assert text in Path(name).read_text(encoding="utf-8")
 
 
 def test_python_logs_them_once_for_a_model(assuming, caplog):

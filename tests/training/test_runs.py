@@ -46,6 +46,17 @@ def test_train_then_export(cli, shapes, quick, tmp_path):
     assert cli("export", "run/best_ckpt.pth").code == 0
 
 
+def test_a_bare_checkpoint_is_fine_tuned_only_with_its_settings(shapes, quick, tmp_path):
+    torch.save(
+        make_plan(shapes, "tiny", quick).network().state_dict(), bare := tmp_path / "bare.pt"
+    )
+    with pytest.raises(UserError, match="--set model_preset=gen1"):
+        make_plan(shapes, "tiny", quick, init=bare)
+    stated = quick | {"model_preset": "n-caltech", "aggregation": "event_sum"}
+    settings = make_plan(shapes, "tiny", stated, init=bare).settings
+    assert (settings.window, settings.aggregation) == (0, "micro_sum")
+
+
 @pytest.mark.parametrize("bfloat16", [False, True])
 def test_the_loss_falls_and_the_sampler_learns(shapes, quick, alone, bfloat16):
     plan = make_plan(shapes, "tiny", quick | {"bfloat16": bfloat16, "lr": 0.01})
