@@ -158,6 +158,9 @@ class Settings(BaseModel):
         return self
 
 
+DEFAULTS = Settings.model_construct().model_dump()
+
+
 def parse_assignments(assignments: Iterable[str]) -> dict[str, str]:
     """Split `KEY=VALUE` arguments."""
     values = {}

@@ -57,7 +57,11 @@ def _bundle_here() -> Path | None:
         return bundles[0]
     for path in (*files, *sorted(Path().glob("*/best_ckpt.pth"))):
         name = shlex.quote(str(path))
-        if path.suffix.lower() in (*CHECKPOINT_SUFFIXES, *NETWORK_SUFFIXES):
+        # An archive of data ends in .tar too, so only names such as F.pth.tar count.
+        if Path(path.name.lower().removesuffix(".tar")).suffix in (
+            *CHECKPOINT_SUFFIXES,
+            *NETWORK_SUFFIXES,
+        ):
             raise UserError(f"This folder has no bundle. Make one with: eas-neuro export {name}")
         if path.suffix.lower() in BUNDLE_SUFFIXES and path.is_file() and is_bundle(path):
             raise UserError(f"No name in this folder ends in {SUFFIX}. Give -m {name}")

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from eas_neuro.events import Split
-from eas_neuro.settings import Settings
-from eas_neuro.training.recipe import Recipe
+from eas_neuro.settings import DEFAULTS, Settings
+from eas_neuro.training.recipe import Recipe, make_recipe
 
 log = logging.getLogger(__name__)
 
@@ -41,9 +41,7 @@ def of_run(
 
 def difference(saved: Mapping[str, Any], identity: Mapping[str, Any]) -> str | None:
     """Why a saved run is another one, if it is. A field newer than the run had its default."""
-    unrecorded = (
-        Settings().model_dump() | Recipe().model_dump() | {"contents": identity["contents"]}
-    )
+    unrecorded = DEFAULTS | make_recipe({}).model_dump() | {"contents": identity["contents"]}
     for key, value in identity.items():
         if (before := saved.get(key, unrecorded.get(key))) != value:
             return _CAUSES.get(key, f"its {key} is {before}, not {value}")

@@ -16,7 +16,7 @@ from eas_neuro.frontends.eas_snn.model import live, storage, train_log
 from eas_neuro.frontends.eas_snn.model.network import Network
 from eas_neuro.frontends.eas_snn.model.sources import settle
 from eas_neuro.frontends.eas_snn.model.state import State, architecture_of, clean, conform
-from eas_neuro.settings import Settings
+from eas_neuro.settings import DEFAULTS, Settings
 
 VERSION = 1
 _OURS = "eas_neuro"
@@ -53,7 +53,7 @@ def load_checkpoint(path: Path | str, overrides: Mapping[str, Any] | None = None
         _check_ours(ours := contents[_OURS], path)
         bits, unrounded = ours["bits"], ours["unrounded"]
         # A setting that is newer than the file had its default.
-        recorded["checkpoint"] = Settings().model_dump() | ours["settings"]
+        recorded["checkpoint"] = DEFAULTS | ours["settings"]
     elif (table := train_log.beside(path)).is_file():
         recorded[table.name] = train_log.read_settings(table)
     state = contents["model"] if is_run else contents

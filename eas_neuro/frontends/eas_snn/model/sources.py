@@ -8,6 +8,7 @@ from typing import Any
 from eas_neuro import events
 from eas_neuro.errors import UserError
 from eas_neuro.frontends.eas_snn import published
+from eas_neuro.frontends.eas_snn.model.train_log import NAME as LOG_NAME
 from eas_neuro.settings import (
     ASSUMED,
     CHANNELS_OF_AGGREGATION,
@@ -39,12 +40,11 @@ def settle(
     preset = given.pop(MODEL_PRESET, None)
     for has, wanted in _contradictions(shown, "--set", given):
         raise UserError(f"its weights have {has}, so --set cannot make it {wanted}.")
-    for source, values in recorded.items():
-        for has, wanted in _contradictions(shown, source, values):
-            raise UserError(
-                f"its weights have {has}, and {source} has {wanted}, so that is another run's. "
-                "Replace it with this run's, or move it away."
-            )
+    for has, wanted in _contradictions(shown, LOG_NAME, recorded.get(LOG_NAME, {})):
+        raise UserError(
+            f"its weights have {has}, and {LOG_NAME} has {wanted}, so that is another run's. "
+            "Replace it with this run's, or move it away."
+        )
 
     layers = {"weights": _settings_in(shown), "--set": given}
     layers |= {source: _settings_in(values) for source, values in recorded.items()}
