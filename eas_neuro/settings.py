@@ -9,15 +9,17 @@ from pydantic import (
     ConfigDict,
     Field,
     ValidationError,
+    ValidationInfo,
     field_validator,
     model_validator,
 )
 
 from eas_neuro.errors import UserError, explain, unknown
-from eas_neuro.limits import MAX_CLASSES, MAX_INPUT_SIDE, MAX_STEPS, MAX_WINDOW_MS
+from eas_neuro.limits import MAX_CLASSES, MAX_INPUT_SIDE, MAX_SENSOR_SIDE, MAX_STEPS, MAX_WINDOW_MS
 
 Steps = Annotated[int, Field(ge=1, le=MAX_STEPS)]
 Side = Annotated[int, Field(ge=32, le=MAX_INPUT_SIDE, multiple_of=32)]
+SensorSide = Annotated[int, Field(ge=1, le=MAX_SENSOR_SIDE)]
 
 CHANNELS_OF_AGGREGATION = {"micro_sum": 2, "voxel_grid": 1, "timesurface": 2, "voxel_cube": 4}
 MODEL_PRESET = "model_preset"
@@ -32,6 +34,7 @@ _WORDS: dict[str, dict[str, Any]] = {
     "use_spike": {"true": True, "false": False},
     "reset": {"none": None},
     "norm": {"none": False},
+    "sensor": {"none": None},
     "aggregation": {"event_sum": "micro_sum"},  # The authors' 1Mpx loader's name for the same bins.
 }
 
@@ -68,6 +71,8 @@ class Settings(BaseModel):
     window: int = Field(-200, ge=-MAX_WINDOW_MS, le=0)
     input_size: tuple[Side, Side] = (640, 640)
     data_name: Literal["gen1", "gen4", "n-caltech"] = "gen1"
+    # The width and height of the camera in training, for recordings that state no size.
+    sensor: tuple[SensorSide, SensorSide] | None = None
 
     # Output to boxes
     test_conf: float = Field(0.01, ge=0, le=1)
@@ -122,14 +127,15 @@ class Settings(BaseModel):
         }
         return values | {key: _WORDS.get(key, {}).get(word, word) for key, word in words.items()}
 
-    @field_validator("input_size", mode="before")
+    @field_validator("input_size", "sensor", mode="before")
     @classmethod
-    def _read_size(cls, value: Any) -> Any:
+    def _read_size(cls, value: Any, field: ValidationInfo) -> Any:
         if not isinstance(value, str | int):
             return value
         sides = re.split(r"\s*[x\u00d7,\s]\s*", str(value).strip("()[] "))
         if len(sides) > 2:
-            raise ValueError("give it as HEIGHTxWIDTH")
+            order = "WIDTHxHEIGHT" if field.field_name == "sensor" else "HEIGHTxWIDTH"
+            raise ValueError(f"give it as {order}")
         return sides[0], sides[-1]
 
     @field_validator("class_names", mode="before")

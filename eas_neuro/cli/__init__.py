@@ -8,6 +8,7 @@ from typing import Annotated
 
 import typer
 
+from eas_neuro.cli import options
 from eas_neuro.cli.console import notice, showing_log
 from eas_neuro.errors import UserError
 
@@ -22,7 +23,7 @@ app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_
 for panel, names in COMMANDS.items():
     for name in names:
         module = importlib.import_module(f"{__name__}.{name.replace('-', '_')}")
-        app.command(name, rich_help_panel=panel)(module.command)
+        app.command(name, rich_help_panel=panel)(options.expand(module.command))
 
 
 def _print_version(asked: bool) -> None:

@@ -27,8 +27,7 @@ def command(
     keep_sample: Annotated[
         bool, Option("--keep-sample", help="Store the first second of that data in the bundle.")
     ] = False,
-    sensor: options.Sensor = None,
-    time_unit: options.TimeUnit = None,
+    reading: options.Reading = options.AS_STATED,
     onnx: Annotated[Path | None, Option(help="Also write the whole float detector.")] = None,
     as_json: options.Json = False,
 ) -> None:
@@ -38,10 +37,11 @@ def command(
     """
     from eas_neuro import export
     from eas_neuro.cli import summary
-    from eas_neuro.cli.inputs import open_events
+    from eas_neuro.cli.inputs import check_events
     from eas_neuro.runtime.exporting import default_output
     from eas_neuro.settings import parse_assignments
 
+    check_events(calibrate, reading)
     output = output or default_output(checkpoint)
     verb = "Replaced" if output.exists() else "Wrote"
     bundle = export(
@@ -52,7 +52,8 @@ def command(
         settings=parse_assignments(assignments or ()),
         model_preset=model_preset,
         keep_sample=keep_sample,
-        calibrate=open_events(calibrate, sensor, time_unit),
+        calibrate=calibrate,
+        reading=reading,
         onnx=onnx,
     )
     if as_json:

@@ -11,8 +11,7 @@ from eas_neuro.errors import UserError
 def command(
     file: Annotated[Path, Argument(help="A recording, a checkpoint or a bundle.")],
     assignments: options.Assignments = None,
-    sensor: options.Sensor = None,
-    time_unit: options.TimeUnit = None,
+    reading: options.Reading = options.AS_STATED,
     as_json: options.Json = False,
 ) -> None:
     """Describe a recording, a checkpoint or a bundle.
@@ -27,7 +26,7 @@ def command(
     elif assignments:
         raise UserError(f"--set is for a model, and {file} is none.")
     else:
-        _describe_recording(file, sensor, time_unit, as_json)
+        _describe_recording(file, reading, as_json)
 
 
 def _describe_model(file: Path, assignments: list[str], as_json: bool) -> None:
@@ -50,10 +49,10 @@ def _describe_model(file: Path, assignments: list[str], as_json: bool) -> None:
     summary.print_stages(model)
 
 
-def _describe_recording(file: Path, sensor: str | None, unit: str | None, as_json: bool) -> None:
+def _describe_recording(file: Path, reading: options.Reading, as_json: bool) -> None:
     from eas_neuro.events import open_recording
 
-    recording = open_recording(file, sensor, unit)
+    recording = open_recording(file, **reading)
     facts = recording.summary()
     if as_json:
         print_json({"kind": "recording", **facts})

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from eas_neuro.bundle import SUFFIX, is_bundle
 from eas_neuro.cli.console import notice
+from eas_neuro.cli.options import AS_STATED, Reading
 from eas_neuro.errors import UserError
 from eas_neuro.events import Recording, Split, open_source
 from eas_neuro.files import check_output
@@ -72,8 +73,7 @@ def choose(
     model: Path | None,
     events: Path | None,
     *,
-    sensor: str | None = None,
-    time_unit: str | None = None,
+    reading: Reading = AS_STATED,
     assignments: Iterable[str] | None = None,
     outputs: Iterable[Path | None] = (),
 ) -> Inputs:
@@ -81,11 +81,13 @@ def choose(
     written = [path for path in outputs if path]
     for index, path in enumerate(written):
         check_output(path, model, events, *written[:index])
-    source = open_events(events, sensor, time_unit)
+    check_events(events, reading)
     chosen, model_path = choose_model(model, assignments, or_demo=events is None)
+    source = open_source(events, **reading, settings=chosen.settings) if events else None
     for path in written:
         check_output(path, model_path, *(source.files if source else ()))
     if source is not None:
+        notice(f"Sensor: {source.sensor}, from {source.sensor_source}.")
         return Inputs(chosen, model_path, source, synthetic=False)
     sample = chosen.sample
     advice = " It is synthetic: give a recording for real figures." if sample.synthetic else ""
@@ -93,18 +95,10 @@ def choose(
     return Inputs(chosen, model_path, sample.recording(), sample.synthetic)
 
 
-def open_events(
-    path: Path | None, sensor: str | None, time_unit: str | None
-) -> Recording | Split | None:
-    if path is None:
-        if sensor or time_unit:
-            raise UserError("--sensor and --time-unit describe a recording, and none was given.")
-        return None
-    if is_bundle(path):
+def check_events(path: Path | None, reading: Reading) -> None:
+    if path is None and reading:
+        option = next(iter(reading)).replace("_", "-")
+        raise UserError(f"--{option} describes a recording, and none was given.")
+    if path and is_bundle(path):
         # The HDF5 reader would find its sample, and another model would run on that.
         raise UserError(f"{path} is a bundle, not a recording. A model goes after -m.")
-    source = open_source(path, sensor, time_unit)
-    if time_unit and isinstance(source, Split):
-        raise UserError("--time-unit is for a recording. A data set is always in microseconds.")
-    notice(f"Sensor: {source.sensor}, from {source.sensor_source}.")
-    return source

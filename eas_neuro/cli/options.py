@@ -1,7 +1,11 @@
 """The arguments that several commands share."""
 
+import inspect
+from collections.abc import Callable, Mapping
+from functools import wraps
 from pathlib import Path
-from typing import Annotated
+from types import MappingProxyType
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -26,4 +30,39 @@ Sensor = Annotated[
 TimeUnit = Annotated[
     str | None, Option(metavar="s|ms|us|ns", help="The unit of a file's times, if it is unclear.")
 ]
+Camera = Annotated[
+    str | None, Option(metavar="NAME", help="Which camera of a stereo file. Default: left.")
+]
+SwapXy = Annotated[bool, Option("--swap-xy", help="For a file whose x is the row.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object and nothing else.")]
+
+# Those of `open_recording`'s options that the user gave. A command that reads recordings has the
+# parameter `reading: Reading = AS_STATED`, which `expand` turns into the options.
+Reading = Mapping[str, Any]
+AS_STATED: Reading = MappingProxyType({})
+_READING: dict[str, tuple[Any, Any]] = {
+    "sensor": (Sensor, None),
+    "time_unit": (TimeUnit, None),
+    "camera": (Camera, None),
+    "swap_xy": (SwapXy, False),
+}
+
+
+def expand(command: Callable[..., None]) -> Callable[..., None]:
+    """The command as Typer should see it."""
+    parameters = list(inspect.signature(command).parameters.values())
+    if (at := next((n for n, p in enumerate(parameters) if p.name == "reading"), None)) is None:
+        return command
+
+    @wraps(command)
+    def gathering(**values: Any) -> None:
+        given = {name: value for name in _READING if (value := values.pop(name))}
+        command(**values, reading=given)
+
+    parameters[at : at + 1] = [
+        parameters[at].replace(name=name, annotation=annotation, default=default)
+        for name, (annotation, default) in _READING.items()
+    ]
+    vars(gathering)["__signature__"] = inspect.Signature(parameters)
+    gathering.__annotations__ = {each.name: each.annotation for each in parameters}
+    return gathering

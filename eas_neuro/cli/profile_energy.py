@@ -29,8 +29,7 @@ def command(
     every: options.Every = defaults.EVERY_MS,
     threads: options.Threads = None,
     assignments: options.Assignments = None,
-    sensor: options.Sensor = None,
-    time_unit: options.TimeUnit = None,
+    reading: options.Reading = options.AS_STATED,
     as_json: options.Json = False,
 ) -> None:
     """Count a window's operations, and estimate its energy beside the same network as an ANN.
@@ -50,7 +49,7 @@ def command(
         energy_files.check_format(output)
         check_output(output)
     if model_preset:
-        if events or model or sensor or time_unit:
+        if events or model or reading:
             raise UserError(
                 "--model-preset counts an architecture, so it takes no model or events."
             )
@@ -61,8 +60,7 @@ def command(
         inputs = choose(
             model,
             events,
-            sensor=sensor,
-            time_unit=time_unit,
+            reading=reading,
             assignments=assignments,
             outputs=[output],
         )

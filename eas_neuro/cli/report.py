@@ -19,8 +19,7 @@ def command(
     every: options.Every = defaults.EVERY_MS,
     threads: options.Threads = None,
     assignments: options.Assignments = None,
-    sensor: options.Sensor = None,
-    time_unit: options.TimeUnit = None,
+    reading: options.Reading = options.AS_STATED,
 ) -> None:
     """Write one self-contained page: detections, the sampler, energy, the chip fit and settings.
 
@@ -32,9 +31,7 @@ def command(
 
     if output.suffix.lower() not in (".html", ".htm"):
         raise UserError(f"A report is a web page, so its name ends in .html, unlike {output.name}.")
-    inputs = choose(
-        model, events, sensor=sensor, time_unit=time_unit, assignments=assignments, outputs=[output]
-    )
+    inputs = choose(model, events, reading=reading, assignments=assignments, outputs=[output])
     write_report(
         output,
         inputs.model,

@@ -19,8 +19,7 @@ def command(
     every: options.Every = defaults.EVERY_MS,
     threads: options.Threads = None,
     assignments: options.Assignments = None,
-    sensor: options.Sensor = None,
-    time_unit: options.TimeUnit = None,
+    reading: options.Reading = options.AS_STATED,
     as_json: options.Json = False,
 ) -> None:
     """Detect objects in a recording.
@@ -30,14 +29,14 @@ def command(
     from eas_neuro.cli.detecting import detect
     from eas_neuro.cli.inputs import choose
     from eas_neuro.errors import UserError
+    from eas_neuro.events.formats import is_recording
 
-    if events and events.is_dir():
+    if events and events.is_dir() and not is_recording(events):
         raise UserError(f"{events} is a folder. `run` takes one recording, and `evaluate` a split.")
     inputs = choose(
         model,
         events,
-        sensor=sensor,
-        time_unit=time_unit,
+        reading=reading,
         assignments=assignments,
         outputs=[output, video],
     )

@@ -26,8 +26,7 @@ def command(
     ] = None,
     every: options.Every = defaults.EVERY_MS,
     assignments: options.Assignments = None,
-    sensor: options.Sensor = None,
-    time_unit: options.TimeUnit = None,
+    reading: options.Reading = options.AS_STATED,
     as_json: options.Json = False,
 ) -> None:
     """Compare a backend with cpu at every layer and step. Exits with 1 if they differ.
@@ -42,7 +41,7 @@ def command(
     from eas_neuro.errors import UserError
     from eas_neuro.runtime.verification import float_disagreement, source_network, verify
 
-    inputs = choose(model, events, sensor=sensor, time_unit=time_unit, assignments=assignments)
+    inputs = choose(model, events, reading=reading, assignments=assignments)
     bundle = inputs.model
     if not isinstance(bundle, Bundle):
         raise UserError("verify takes a bundle as -m. Export it, and give this as --checkpoint.")

@@ -8,6 +8,7 @@ from eas_neuro.events.formats.dat import write_dat
 from eas_neuro.events.frame import Frame
 from eas_neuro.events.letterbox import letterbox_scale
 from eas_neuro.events.recording import Recording, open_recording
+from eas_neuro.events.strays import Dropped
 from eas_neuro.events.stream import Stream
 
 __all__ = [
@@ -15,6 +16,7 @@ __all__ = [
     "CLASSES_FILE",
     "CLASS_NAMES",
     "EVENT",
+    "Dropped",
     "Frame",
     "LabelledRecording",
     "Recording",

@@ -1,12 +1,15 @@
 """How events, boxes and sensors are held in memory."""
 
 import re
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from eas_neuro.errors import UserError
 from eas_neuro.limits import MAX_SENSOR_SIDE
+from eas_neuro.settings import Settings
 
 # Times are in microseconds. Polarity is 0 for darker and 1 for brighter.
 EVENT = np.dtype([("t", "<i8"), ("x", "<u2"), ("y", "<u2"), ("p", "u1")])
@@ -35,6 +38,20 @@ class Sensor(NamedTuple):
 
 GEN1_SENSOR = Sensor(304, 240)
 GEN4_SENSOR = Sensor(1280, 720)
+CALTECH_SENSOR = Sensor(240, 180)
+# By data_name and number of classes.
+_PUBLISHED = {
+    ("gen1", 2): GEN1_SENSOR,
+    ("gen4", 3): GEN4_SENSOR,
+    ("n-caltech", 100): CALTECH_SENSOR,
+}
+
+
+def trained_sensor(model: Settings) -> Sensor | None:
+    """The sensor that a model was trained for, if its settings record or imply it."""
+    if model.sensor:
+        return Sensor(*model.sensor)
+    return _PUBLISHED.get((model.data_name, model.num_classes))
 
 
 def parse_sensor(size: str | tuple[int, int]) -> Sensor:
@@ -47,3 +64,21 @@ def parse_sensor(size: str | tuple[int, int]) -> Sensor:
     if min(sensor) < 1 or max(sensor) > MAX_SENSOR_SIDE:
         raise UserError(f"A sensor's sides are from 1 to {MAX_SENSOR_SIDE} pixels, not {sensor}.")
     return sensor
+
+
+def orient(sides: tuple[int, int], x: NDArray, y: NDArray) -> Sensor:
+    """A size whose order is in doubt: landscape, unless more of these pixels fit it upright."""
+    wide, tall = Sensor(max(sides), min(sides)), Sensor(min(sides), max(sides))
+    return min(wide, tall, key=lambda size: np.count_nonzero((x >= size[0]) | (y >= size[1])))
+
+
+def swap_axes(events: NDArray) -> NDArray:
+    """Exchange x and y, in place."""
+    events["x"], events["y"] = events["y"].copy(), events["x"].copy()
+    return events
+
+
+def joined(chunks: Iterable[NDArray]) -> NDArray:
+    """EVENT arrays as one new one. As bytes, because NumPy copies records a field at a time."""
+    pieces = [chunk.view(np.uint8) for chunk in chunks]
+    return np.concatenate([np.empty(0, np.uint8), *pieces]).view(EVENT)

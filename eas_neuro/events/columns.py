@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from eas_neuro.errors import UserError
+from eas_neuro.errors import UserError, unknown
 from eas_neuro.events.arrays import EVENT
-from eas_neuro.limits import MAX_SENSOR_SIDE
 
 NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 # In microseconds: about 3,000 years, and far from overflowing.
 LATEST_TIME = 10**17
+# Stands for any coordinate that no sensor has.
+_NOWHERE = 0xFFFF
 
 _SPELLINGS = {
     "t": ("t", "ts", "time", "times", "timestamp", "timestamps", "stamp"),
@@ -22,15 +23,15 @@ _SPELLINGS = {
     "p": ("p", "ps", "pol", "polarity", "polarities", "on"),
 }
 _UNIT_SPELLINGS = {
-    "s": ("s", "sec", "secs", "seconds"),
-    "ms": ("ms", "msec", "milliseconds"),
-    "us": ("us", "\u03bcs", "usec", "microseconds"),
-    "ns": ("ns", "nsec", "nanoseconds"),
+    "s": ("s", "sec", "secs", "second", "seconds"),
+    "ms": ("ms", "msec", "millisecond", "milliseconds"),
+    "us": ("us", "\u03bcs", "usec", "microsecond", "microseconds"),
+    "ns": ("ns", "nsec", "nanosecond", "nanoseconds"),
 }
 
 
-def _words(name: str) -> list[str]:
-    return re.findall(r"[^\W_]+", name.casefold())
+def words(name: str) -> set[str]:
+    return set(re.findall(r"[^\W_]+", name.casefold()))
 
 
 def find_columns(names: Iterable[str]) -> dict[str, str]:
@@ -39,7 +40,7 @@ def find_columns(names: Iterable[str]) -> dict[str, str]:
     found = {}
     for field, spellings in _SPELLINGS.items():
         exact = [name for name in names if name.casefold() in spellings]
-        loose = [name for name in names if set(_words(name)) & set(spellings)]
+        loose = [name for name in names if words(name) & set(spellings)]
         if len(candidates := exact or loose) == 1:
             found[field] = candidates[0]
     return found
@@ -47,22 +48,30 @@ def find_columns(names: Iterable[str]) -> dict[str, str]:
 
 def unit_in_name(name: str) -> str | None:
     """The unit that a name such as "t_us" or "time [s]" states."""
-    words = set(_words(name))
-    return next((unit for unit, forms in _UNIT_SPELLINGS.items() if words & set(forms)), None)
+    return next((unit for unit, forms in _UNIT_SPELLINGS.items() if words(name) & set(forms)), None)
+
+
+def parse_unit(unit: str | None) -> str | None:
+    """Check a unit of time that the user gave."""
+    if unit and unit.lower() not in NANOSECONDS:
+        raise unknown("time unit", unit, NANOSECONDS)
+    return unit.lower() if unit else None
 
 
 def to_events(t: NDArray, x: NDArray, y: NDArray, p: NDArray, unit: str = "us") -> NDArray:
-    """Pack columns of any numeric type, refusing every value that would not survive it."""
+    """Pack columns of any numeric type. Fractional pixels are rounded."""
     events = np.empty(len(t), EVENT)
     if len(t):
-        side = MAX_SENSOR_SIDE - 1
-        events["t"] = _microseconds(t, unit)
-        events["x"], events["y"] = _whole("x", x, 0, side), _whole("y", y, 0, side)
-        events["p"] = _whole("polarity", p, -1, 1) > 0
+        events["t"] = to_microseconds(t, unit)
+        events["x"], events["y"] = _pixels("x", x), _pixels("y", y)
+        _check_range("polarity", p, -1, 1)
+        if p.dtype.kind == "f" and (broken := p != np.rint(p)).any():
+            raise UserError(f"polarity must be a whole number, not {p[broken][0]}.")
+        events["p"] = p > 0
     return events
 
 
-def copy_events(source: NDArray | Mapping[str, Any]) -> NDArray:
+def copy_events(source: NDArray | Mapping[str, Any], unit: str | None = None) -> NDArray:
     """Convert a structured array, as tonic and faery give, or a dict of columns."""
     names = source if isinstance(source, Mapping) else np.asarray(source).dtype.names or ()
     found = find_columns(names)
@@ -71,30 +80,41 @@ def copy_events(source: NDArray | Mapping[str, Any]) -> NDArray:
     t, x, y, p = (np.asarray(source[name]).reshape(-1) for name in found.values())
     if not len(t) == len(x) == len(y) == len(p):
         raise UserError("The columns t, x, y and p differ in length.")
-    if t.dtype.kind == "f" and (t != np.rint(t)).any():
-        raise UserError("Times must be whole microseconds. Multiply seconds by 1e6, and round.")
-    return to_events(t, x, y, p)
+    unit = unit or unit_in_name(found["t"])
+    if not unit and t.dtype.kind == "f" and (t != np.rint(t)).any():
+        raise UserError("Times must be whole microseconds, unless time_unit says what they are.")
+    return to_events(t, x, y, p, unit or "us")
+
+
+def to_microseconds(t: NDArray, unit: str) -> NDArray:
+    latest = min(LATEST_TIME * 1000 // NANOSECONDS[unit], 2**62)
+    _check_range(f"A time in {unit}", t, -latest, latest)
+    if t.dtype.kind == "f":
+        return np.rint(t.astype(np.float64, copy=False) * (NANOSECONDS[unit] / 1000))
+    if unit == "us":
+        return t
+    t = t.astype(np.int64, copy=False)
+    return (t + 500) // 1000 if unit == "ns" else t * (NANOSECONDS[unit] // 1000)
+
+
+def check_numbers(name: str, values: NDArray) -> None:
+    if values.dtype.kind not in "biuf":
+        raise UserError(f"{name} holds {values.dtype} values, not numbers.")
 
 
 def _check_range(name: str, values: NDArray, lowest: int, highest: int) -> None:
-    if values.dtype.kind not in "biuf":
-        raise UserError(f"{name} holds {values.dtype} values, not numbers.")
+    check_numbers(name, values)
     for value in (values.min().item(), values.max().item()):
         if not lowest <= value <= highest:
             raise UserError(f"{name} must be from {lowest} to {highest}, not {value}.")
 
 
-def _whole(name: str, values: NDArray, lowest: int, highest: int) -> NDArray:
-    _check_range(name, values, lowest, highest)
-    if values.dtype.kind == "f" and (broken := values != np.rint(values)).any():
-        raise UserError(f"{name} must be a whole number, not {values[broken][0]}.")
-    return values
-
-
-def _microseconds(t: NDArray, unit: str) -> NDArray:
-    latest = min(LATEST_TIME * 1000 // NANOSECONDS[unit], 2**62)
-    _check_range(f"A time in {unit}", t, -latest, latest)
-    if t.dtype.kind == "f":
-        return np.rint(t.astype(np.float64) * (NANOSECONDS[unit] / 1000))
-    t = t.astype(np.int64, copy=False)
-    return (t + 500) // 1000 if unit == "ns" else t * (NANOSECONDS[unit] // 1000)
+def _pixels(name: str, values: NDArray) -> NDArray:
+    check_numbers(name, values)
+    if np.can_cast(values.dtype, np.uint16):
+        return values
+    values = np.rint(values) if values.dtype.kind == "f" else values
+    if values.min() >= 0 and values.max().item() <= _NOWHERE:
+        return values
+    wide = values.astype(np.float64)
+    return np.where((wide >= 0) & (wide <= _NOWHERE), wide, _NOWHERE)

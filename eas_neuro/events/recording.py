@@ -8,25 +8,32 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from eas_neuro import defaults
 from eas_neuro.errors import UserError
-from eas_neuro.events.arrays import Sensor, parse_sensor
+from eas_neuro.events.arrays import Sensor, joined, orient, parse_sensor, trained_sensor
+from eas_neuro.events.chunks import Chunks
 from eas_neuro.events.formats import open_reader
 from eas_neuro.events.formats.reader import FileReader, MemoryReader, Reader, reading
 from eas_neuro.events.frame import Frame
-from eas_neuro.events.stream import USUAL_LATENESS_US, Stream, check_length, period_us, window_ends
+from eas_neuro.events.scan import Scan
+from eas_neuro.events.strays import Dropped, check_few_off, on_sensor
+from eas_neuro.events.stream import (
+    USUAL_LATENESS_US,
+    Windows,
+    check_length,
+    period_us,
+    window_ends,
+)
 from eas_neuro.events.tally import Tally
-from eas_neuro.events.timeline import Timeline, between
+from eas_neuro.events.timeline import Timeline, between, in_order
 from eas_neuro.settings import Settings
 
 log = logging.getLogger(__name__)
 
-# A clock has been reset, not jostled, when this many events in a row are this far back in time.
-_RESET_EVENTS = 16
-_RESET_US = 100_000
+# No model's bins are this long.
+_USELESS_RESOLUTION_US = 1_000_000
 
 
 class Recording:
@@ -36,15 +43,26 @@ class Recording:
     """
 
     def __init__(
-        self, name: str, reader: Reader, sensor: str | tuple[int, int] | None = None
+        self,
+        name: str,
+        reader: Reader,
+        sensor: str | tuple[int, int] | None = None,
+        swap_xy: bool = False,
+        settings: Settings | None = None,
     ) -> None:
-        self.name = name
-        self.reader = reader
-        given = parse_sensor(sensor) if sensor else None
-        if given and reader.sensor and given != reader.sensor:
-            log.warning(f"{name} states its sensor, {reader.sensor}, so {given} is not used.")
-        self.stated_sensor = reader.sensor or given
-        self.sensor_source = "the file" if reader.sensor else "--sensor" if given else "the events"
+        self.name, self.reader = name, reader
+        self._chunks = Chunks(reader, swap_xy)
+        self._trained = trained_sensor(settings) if settings else None
+        own, given = reader.sensor, parse_sensor(sensor) if sensor else None
+        if own and swap_xy:
+            # The size may describe the camera, or the file's own axes.
+            with reading(name):
+                for events in reader.chunks():
+                    own = orient(own, events["y"], events["x"])
+                    break
+        if given and own and given != own:
+            log.warning(f"{name} states its sensor, {own}, so {given} is not used.")
+        self.stated_sensor = own or given
 
     @classmethod
     def from_events(
@@ -54,34 +72,34 @@ class Recording:
 
     @property
     def files(self) -> list[Path]:
-        return [self.reader.path] if isinstance(self.reader, FileReader) else []
+        return self.reader.files if isinstance(self.reader, FileReader) else []
 
     @property
     def sensor(self) -> Sensor:
-        return self.stated_sensor or self.tally.extent
+        return self.stated_sensor or self._scan.sensor
 
-    @cached_property
+    @property
+    def sensor_source(self) -> str:
+        if self.stated_sensor:
+            return "the file" if self.reader.sensor else "--sensor"
+        return "the model" if self.sensor == self._trained else "the events"
+
+    @property
     def tally(self) -> Tally:
-        tally, recent = Tally(), np.empty(0, np.int64)
+        return self._scan.tally
+
+    @property
+    def dropped(self) -> Dropped:
+        return self._scan.dropped
+
+    @property
+    def span(self) -> tuple[int, int]:
+        """The first and last times. Where the file can seek, they are found to within an event."""
+        if not self._seeks:
+            return self.tally.first, self.tally.last
         with reading(self.name):
-            for events in self.reader.chunks():
-                tally.add(events)
-                if self.stated_sensor:
-                    tally.check_within(self.stated_sensor)
-                if tally.lateness > _RESET_US:
-                    _check_no_reset(np.concatenate([recent, events["t"]]))
-                recent = np.concatenate([recent, events["t"][-2 * _RESET_EVENTS :]])
-                recent = recent[-2 * _RESET_EVENTS :]
-            if not tally.events:
-                raise UserError("It holds no events.")
-            parse_sensor(tally.extent)
-        if tally.wraps:
-            log.info(f"{self.name}: its clock wraps at 32 bits, and times are counted on past it.")
-        if tally.lateness > USUAL_LATENESS_US:
-            log.info(
-                f"{self.name}: events up to {tally.lateness / 1000:g} ms out of order are sorted."
-            )
-        return tally
+            _, times, _ = self._chunks.landmarks(64)
+        return int(times.min()), int(times.max())
 
     def summary(self) -> dict[str, Any]:
         return {
@@ -93,57 +111,123 @@ class Recording:
             "width": self.sensor.width,
             "height": self.sensor.height,
             "sensor_source": self.sensor_source,
+            "off_sensor": self.dropped.off_sensor,
+            "mistimed": self.dropped.mistimed,
         }
 
     def chunks(self) -> Iterator[NDArray]:
         """All the events, in order of time."""
-        lateness, tally, timeline = self.tally.lateness, Tally(), Timeline()
-        with reading(self.name):
-            for events in self.reader.chunks():
-                late = tally.late
-                timeline.add(tally.add(events), ordered=tally.late == late)
-                settled = tally.last - lateness
-                if len(ready := between(timeline.events, self.tally.first, settled)):
-                    yield ready
-                timeline.forget(before=settled)
-        yield timeline.events
+        timeline = Timeline()
+        for events, part, settled in self._by_start():
+            timeline.add(events, part)
+            if len(ready := between(timeline.events, self.tally.first, settled)):
+                yield ready
+            timeline.forget(before=settled)
 
-    def frame_count(self, settings: Settings, every_ms: float = defaults.EVERY_MS) -> int:
-        tally, period = self.tally, period_us(every_ms)
+    def between(self, start: int, end: int, sensor: Sensor | None = None) -> NDArray:
+        """The sorted events of [start, end) that are on `sensor`, by default the recording's.
+
+        A file that can seek needs no first pass for this. Until it has had one, events more than
+        2 ms out of order may be missed.
+        """
+        sensor = sensor or self.sensor
+        scan = None if self._seeks else self._scan
+        with reading(self.name):
+            if scan:
+                numbers = [n for n, p in enumerate(scan.parts) if p.first < end and start <= p.last]
+                near = joined(scan.load(numbers, again=True))
+            else:
+                near = self._chunks.around(start - USUAL_LATENESS_US, end + USUAL_LATENESS_US)
+            events = on_sensor(near, sensor)
+            check_few_off(len(near) - len(events), len(near), sensor)
+        # A copy, so that a frame does not hold on to whole chunks.
+        return joined([between(in_order(events), start, end)])
+
+    def check(self, settings: Settings) -> None:
+        """Refuse a recording that these settings cannot cut into windows and bins."""
+        tally = self.tally
         with reading(self.name):
             check_length(tally, settings)
-            return len(window_ends(tally.first, tally.last, period))
+            length = -1000 * settings.window or tally.last - tally.first
+            self._check_resolution(tally, length / settings.Tm)
+
+    def frame_count(self, settings: Settings, every_ms: float = defaults.EVERY_MS) -> int:
+        period = period_us(every_ms)
+        self.check(settings)
+        with reading(self.name):
+            return len(window_ends(self.tally.first, self.tally.last, period))
 
     def frames(self, settings: Settings, every_ms: float = defaults.EVERY_MS) -> Iterator[Frame]:
         """A frame at each multiple of `every_ms`, from the first event until past the last."""
         self.frame_count(settings, every_ms)
-        stream = Stream(self.sensor, settings, every_ms, self.tally.lateness)
+        windows = Windows(self.sensor, settings, every_ms)
+        for events, part, settled in self._by_start():
+            windows.add(events, part)
+            yield from windows.close(until=settled)
+        yield from windows.finish()
+
+    @property
+    def _seeks(self) -> bool:
+        return self.reader.seeks and self.reader.count > 0 and "_scan" not in vars(self)
+
+    @cached_property
+    def _scan(self) -> Scan:
         with reading(self.name):
-            for events in self.reader.chunks():
-                yield from stream.feed_owned(events)
-        yield from stream.finish()
+            scan = Scan(self._chunks, self.stated_sensor, self._trained)
+            self._check_resolution(scan.tally, _USELESS_RESOLUTION_US)
+        if off := scan.dropped.off_sensor:
+            log.info(f"{self.name}: events off the {scan.sensor} sensor are left out: {off:,}.")
+        if mistimed := scan.dropped.mistimed:
+            log.info(f"{self.name}: events far from all others in time are left out: {mistimed}.")
+        if (clock := self._chunks.clocks[-1]) and clock.wraps:
+            log.info(f"{self.name}: its clock wraps at 32 bits, and times are counted on past it.")
+        if (lateness := scan.tally.lateness) > USUAL_LATENESS_US:
+            log.info(f"{self.name}: events up to {lateness / 1000:g} ms out of order are sorted.")
+        return scan
+
+    def _by_start(self) -> Iterator[tuple[NDArray, Tally, int]]:
+        """Each chunk, its tally, and the time before which no later chunk has an event.
+
+        In order of their first times, so that one late event keeps only its own chunk waiting.
+        """
+        parts = self._scan.parts
+        numbers = sorted(np.flatnonzero([p.events for p in parts]), key=lambda n: parts[n].first)
+        settled = [*(parts[number].first for number in numbers[1:]), self.tally.last + 1]
+        with reading(self.name):
+            yield from zip(
+                self._scan.load(numbers), (parts[n] for n in numbers), settled, strict=True
+            )
+
+    def _check_resolution(self, tally: Tally, bin_us: float) -> None:
+        times = tally.steps + 1
+        crowded = tally.events >= 4 * times + 4
+        if self.reader.time_unit and crowded and tally.resolution >= bin_us:
+            apart = (
+                f"{times:,} times, {tally.resolution / 1e6:g} s apart" if times > 1 else "one time"
+            )
+            raise UserError(
+                f"Its times are too coarse to fill the bins: {tally.events:,} events have only "
+                f"{apart}. A spreadsheet or float32 cuts such digits off; save the events again "
+                "from their source."
+            )
 
 
 def open_recording(
     path: str | PathLike[str],
     sensor: str | tuple[int, int] | None = None,
     time_unit: str | None = None,
+    *,
+    camera: str | None = None,
+    swap_xy: bool = False,
+    settings: Settings | None = None,
 ) -> Recording:
-    """`sensor` and `time_unit` (s, ms, us or ns) stand in for what the file does not state."""
+    """Open a file of events, or a ROS 2 bag's folder.
+
+    `sensor` and `time_unit` (s, ms, us or ns) stand in for what the file does not state, and so
+    does the sensor that a model with these `settings` was trained for. `camera` picks one of
+    several, by default the left. `swap_xy` is for files whose x is the row.
+    """
     path = Path(path)
     with reading(path):
-        reader = open_reader(path, time_unit)
-    return Recording(path.name, reader, sensor)
-
-
-def _check_no_reset(times: NDArray) -> None:
-    if len(times) < 2 * _RESET_EVENTS:
-        return
-    back = times[:-_RESET_EVENTS] - times[_RESET_EVENTS:] > _RESET_US
-    for index in np.flatnonzero(sliding_window_view(back, _RESET_EVENTS).all(axis=1)):
-        before, after = times[index : index + 2 * _RESET_EVENTS].reshape(2, -1)
-        if before.min() > after.max():
-            raise UserError(
-                f"Its clock goes back from {before[-1] / 1e6:.6f} s to {after[0] / 1e6:.6f} s and "
-                "carries on. If it is two recordings, split it there; if one, sort it by time."
-            )
+        reader = open_reader(path, time_unit, camera)
+    return Recording(path.name, reader, sensor, swap_xy, settings)

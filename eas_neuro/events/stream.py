@@ -1,23 +1,36 @@
 """Cutting events into windows as they arrive."""
 
+import logging
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from eas_neuro import defaults
 from eas_neuro.errors import UserError
-from eas_neuro.events.arrays import Sensor, parse_sensor
+from eas_neuro.events.arrays import EVENT, Sensor, joined, parse_sensor, swap_axes
 from eas_neuro.events.binning import window_start
-from eas_neuro.events.columns import copy_events
+from eas_neuro.events.columns import LATEST_TIME, copy_events, parse_unit, to_microseconds
 from eas_neuro.events.frame import Frame
-from eas_neuro.events.tally import Tally
+from eas_neuro.events.strays import Dropped, check_few_off, on_sensor
+from eas_neuro.events.tally import Clock, Tally, unwrap
 from eas_neuro.events.timeline import Timeline, between
+from eas_neuro.jit import compiled
 from eas_neuro.limits import MAX_WHOLE_RECORDING_MS, MAX_WINDOW_MS, MAX_WINDOWS
 from eas_neuro.settings import Settings
 
+log = logging.getLogger(__name__)
+
 # How far out of order events may be where there is no chance to look at them all first.
 USUAL_LATENESS_US = 2000
+# A stream believes a longer jump in time only if the next event bears it out.
+_JUMP_US = 1_000_000
+_NEVER = -2 * LATEST_TIME
+# `closed` is the end of the last window that `advance` closed. `behind` late events have come in a
+# row, with times from `since` to `until`. So many, over so long a jump, are another recording.
+_GATE = np.dtype([(n, "i8") for n in ("last", "closed", "late", "behind", "since", "until")])
+_MOST_BEHIND = 100
 
 
 def period_us(every_ms: float) -> int:
@@ -46,10 +59,43 @@ def check_length(tally: Tally, settings: Settings) -> None:
         )
 
 
-class Stream:
-    """The frames of events that come in chunks. How they are chunked makes no difference.
+class Windows:
+    """Events go in, and frames come out once the caller knows that they are whole."""
 
-    A window closes once an event is `lateness_us` past its end, so that stragglers still count.
+    def __init__(self, sensor: Sensor, settings: Settings, every_ms: float) -> None:
+        self._sensor, self._settings = sensor, settings
+        self.period = period_us(every_ms)
+        self.tally = Tally()
+        self._timeline = Timeline()
+        self._last_end: int | None = None
+
+    def add(self, events: NDArray, tally: Tally) -> None:
+        self.tally = self.tally.then(tally)
+        check_length(self.tally, self._settings)
+        self._timeline.add(events, tally)
+
+    def close(self, until: int) -> Iterator[Frame]:
+        """The frames not yet given that end by `until`."""
+        if not self.tally.events:
+            return
+        after = self.tally.first if self._last_end is None else self._last_end
+        for end in window_ends(after, until - self.period, self.period):
+            self._last_end = end
+            start = window_start(end, self._settings)
+            self._timeline.forget(before=start)
+            events = between(self._timeline.events, start, end)
+            yield Frame(end, self._sensor, self._settings, events)
+
+    def finish(self) -> Iterator[Frame]:
+        return self.close(until=self.tally.last + self.period)
+
+
+class Stream:
+    """The frames of a live camera's events. How they are chunked makes no difference.
+
+    A window closes once an event is 2 ms past its end, so that stragglers still count. Later ones
+    are dropped, as are strays, and `dropped` counts them. Times are in microseconds, unless
+    `time_unit` says otherwise.
     """
 
     def __init__(
@@ -57,47 +103,91 @@ class Stream:
         sensor: Sensor,
         settings: Settings,
         every_ms: float = defaults.EVERY_MS,
-        lateness_us: int = USUAL_LATENESS_US,
+        *,
+        time_unit: str | None = None,
+        swap_xy: bool = False,
     ) -> None:
-        self.sensor = parse_sensor(sensor)
-        self.settings = settings
-        self._period = period_us(every_ms)
-        self._lateness = lateness_us
-        self._tally = Tally()
-        self._timeline = Timeline()
-        self._last_end: int | None = None
+        self.sensor, self.settings = parse_sensor(sensor), settings
+        self.dropped = Dropped()
+        self._unit, self._swap_xy = parse_unit(time_unit), swap_xy
+        self._windows = Windows(self.sensor, settings, every_ms)
+        self._clock: Clock | None = None
+        self._gate = np.array([(_NEVER, _NEVER, 0, 0, 0, 0)], _GATE)
+        self._doubtful = np.empty(0, EVENT)
+        self._fed = 0
 
     def feed(self, events: NDArray | Mapping[str, Any]) -> Iterator[Frame]:
-        """Take events with fields t (microseconds), x, y and p. Give the frames they close."""
-        return self.feed_owned(copy_events(events))
-
-    def feed_owned(self, events: NDArray) -> Iterator[Frame]:
-        """`feed` without the copy, for an EVENT array that the caller gives up."""
-        tally, late = self._tally, self._tally.late
-        tally.add(events)
-        tally.check_within(self.sensor)
-        check_length(tally, self.settings)
-        if tally.lateness > self._lateness:
+        """Take events with fields t, x, y and p. Give the frames that they close."""
+        events = copy_events(events, self._unit)
+        kept = on_sensor(swap_axes(events) if self._swap_xy else events, self.sensor)
+        off = self.dropped.off_sensor + len(events) - len(kept)
+        if len(kept) < len(events):
+            check_few_off(off, self._fed + len(events), self.sensor)
+        self._fed += len(events)
+        self._clock = unwrap(kept, self._clock)
+        self._admit(kept, off, more=True)
+        gate = self._gate[0]
+        if gate["behind"] > _MOST_BEHIND and gate["until"] - gate["since"] > _JUMP_US:
+            gate["behind"] = 0
             raise UserError(
-                f"An event came {tally.lateness} microseconds after a later one, and a stream "
-                f"waits {self._lateness} at most. Sort the events by time, or call finish() "
-                "between recordings."
+                f"The clock went back from {max(gate['last'], gate['closed']) / 1e6:.6f} s to "
+                f"{gate['since'] / 1e6:.6f} s and carries on. Call finish() between recordings."
             )
-        self._timeline.add(events, ordered=tally.late == late)
-        return self._frames(until=tally.last - self._lateness)
+        return self._windows.close(until=self._windows.tally.last - USUAL_LATENESS_US)
+
+    def advance(self, t: float) -> Iterator[Frame]:
+        """Give the frames that end by `t`, for a quiet camera. Events in them are late from now."""
+        until = int(to_microseconds(np.array([t]), self._unit or "us")[0])
+        end = until - until % self._windows.period
+        window_ends(self._windows.tally.first, end, self._windows.period)  # Refuses a wild time.
+        self._flush()
+        if self._windows.tally.events:
+            self._gate["closed"] = max(self._gate[0]["closed"], end)
+        return self._windows.close(until)
 
     def finish(self) -> Iterator[Frame]:
         """Give the frames that are still open."""
-        return self._frames(until=self._tally.last + self._period)
+        self._flush()
+        return self._windows.finish()
 
-    def _frames(self, until: int) -> Iterator[Frame]:
-        if not self._tally.events:
-            return
-        start = self._tally.first if self._last_end is None else self._last_end
-        for end in window_ends(start, self._tally.last, self._period):
-            if end > until:
-                return
-            self._last_end = end
-            start = window_start(end, self.settings)
-            self._timeline.forget(before=start)
-            yield Frame(end, self.sensor, self.settings, between(self._timeline.events, start, end))
+    def _flush(self) -> None:
+        self._admit(np.empty(0, EVENT), self.dropped.off_sensor, more=False)
+
+    def _admit(self, events: NDArray, off: int, more: bool) -> None:
+        if len(self._doubtful):
+            events = joined([self._doubtful, events])
+        count, doubtful = _pass_gate(events, self._gate, more, self._windows.period * MAX_WINDOWS)
+        self._doubtful = events[len(events) - doubtful :].copy()
+        self._windows.add(events[:count], Tally.of(events[:count]))
+        late = int(self._gate[0]["late"])
+        mistimed = self._fed - off - late - doubtful - self._windows.tally.events
+        before, self.dropped = self.dropped, Dropped(late, off, mistimed)
+        kinds = ("over 2 ms late", f"off the {self.sensor} sensor", "far from the others in time")
+        for kind, earlier, now in zip(kinds, before, self.dropped, strict=True):
+            if now and not earlier:
+                log.warning(f"Events that are {kind} are left out, and counted in `dropped`.")
+
+
+@compiled
+def _pass_gate(events: NDArray, gates: NDArray, more: bool, longest: int) -> tuple[int, int]:
+    """Move the timely events to the front. Give their number, and 1 if the last must wait."""
+    gate, count = gates[0], 0
+    for index in range(len(events)):
+        time = events[index].t
+        if time < max(gate.last - USUAL_LATENESS_US, gate.closed):
+            gate.since, gate.until = gate.since if gate.behind else time, time
+            gate.late, gate.behind = gate.late + 1, gate.behind + 1
+            continue
+        if time - max(gate.last, gate.closed) > _JUMP_US:
+            ends, started = index + 1 == len(events), gate.last != _NEVER
+            if ends and more:
+                return count, 1
+            following = time if ends else events[index + 1].t
+            ahead = time - following > _JUMP_US and following != 0
+            unstamped = not started and time == 0 and following > _JUMP_US
+            if ahead or unstamped or (started and ends and time - gate.last > longest):
+                continue
+        gate.last, gate.behind = max(gate.last, time), 0
+        events[count] = events[index]
+        count += 1
+    return count, 0

@@ -1,71 +1,94 @@
-"""One look at every event: undo the clock's wrapping, and take the measure of the rest."""
+"""Counting events, and undoing their clock's wrapping."""
 
-import numpy as np
+from typing import NamedTuple
+
 from numpy.typing import NDArray
 
-from eas_neuro.errors import UserError
 from eas_neuro.events.arrays import Sensor
+from eas_neuro.events.columns import LATEST_TIME
 from eas_neuro.jit import compiled
 
 CLOCK_PERIOD = 2**32
-# Just after a wrap, a step forward this close to a whole period is a straggler from before it.
-_STRAGGLER_US = 2**24
-_FIGURES = ("events", "on", "first", "last", "late", "lateness", "x", "y", "wraps", "stamp")
-_STATE = np.dtype([(name, "i8") for name in _FIGURES])
 
 
-class Tally:
-    """Figures of the events so far. They do not depend on how the events were chunked."""
+class Clock(NamedTuple):
+    """How often a 32-bit clock has wrapped, and its last two times."""
 
-    def __init__(self, wraps: int = 0) -> None:
-        self._state = np.zeros(1, _STATE)
-        self._state["wraps"] = wraps
-        self.events = self.on = 0
-        self.first = self.last = 0
-        # How many events came after a later one, and the most microseconds by which any did.
-        self.late = self.lateness = 0
-        self.extent = Sensor(1, 1)
-        self.wraps = wraps
+    wraps: int
+    last: int
+    before: int
 
-    def add(self, events: NDArray) -> NDArray:
-        """Count the next events, and unwrap their times in place."""
-        if len(events):
-            _add(events, self._state)
-            figures = self._state.item()
-            self.events, self.on, self.first, self.last, self.late, self.lateness = figures[:6]
-            self.extent, self.wraps = Sensor(figures[6] + 1, figures[7] + 1), figures[8]
-        return events
 
-    def check_within(self, sensor: Sensor) -> None:
-        for axis, reach, side in zip("xy", self.extent, sensor, strict=True):
-            if reach > side:
-                raise UserError(f"An event at {axis} = {reach - 1} is outside the {sensor} sensor.")
+def unwrap(events: NDArray, clock: Clock | None = None) -> Clock | None:
+    """Count times on past each wrap, in place. Give the clock for the events that follow."""
+    if not len(events):
+        return clock
+    first = int(events[0]["t"])
+    return Clock(*_unwrap(events, *(clock or (0, first, first))))
+
+
+class Tally(NamedTuple):
+    """Figures of some events. `then` joins those of consecutive chunks."""
+
+    events: int = 0
+    on: int = 0
+    first: int = 2 * LATEST_TIME
+    last: int = -2 * LATEST_TIME
+    # The most microseconds by which an event came after a later one.
+    lateness: int = 0
+    # How often the time moved on, and by how little.
+    steps: int = 0
+    resolution: int = LATEST_TIME
+    max_x: int = 0
+    max_y: int = 0
+
+    @classmethod
+    def of(cls, events: NDArray) -> "Tally":
+        return cls(len(events), *_measure(events)) if len(events) else cls()
+
+    def then(self, other: "Tally") -> "Tally":
+        if not self.events or not other.events:
+            return self if self.events else other
+        step = other.first - self.last
+        return Tally(
+            self.events + other.events,
+            self.on + other.on,
+            min(self.first, other.first),
+            max(self.last, other.last),
+            max(self.lateness, other.lateness, -step),
+            self.steps + other.steps + (step > 0),
+            min(self.resolution, other.resolution, step if step > 0 else LATEST_TIME),
+            max(self.max_x, other.max_x),
+            max(self.max_y, other.max_y),
+        )
+
+    def within(self, sensor: Sensor) -> bool:
+        return self.max_x < sensor.width and self.max_y < sensor.height
 
 
 @compiled
-def _add(events: NDArray, states: NDArray) -> None:
-    state = states[0]
-    if state.events == 0:
-        state.stamp = events[0].t
-        state.first = state.last = state.stamp + state.wraps * CLOCK_PERIOD
-    on, first, last, late, lateness = state.on, state.first, state.last, state.late, state.lateness
-    x, y, wraps, stamp = state.x, state.y, state.wraps, state.stamp
+def _unwrap(events: NDArray, wraps: int, last: int, before: int) -> tuple[int, int, int]:
     for event in events:
-        step = event.t - stamp
-        if -CLOCK_PERIOD < step < -CLOCK_PERIOD // 2:
+        time = event.t + wraps * CLOCK_PERIOD
+        # Against two events, so that one stray time cannot shift all that follow.
+        if last - CLOCK_PERIOD < time < min(last, before) - CLOCK_PERIOD // 2:
             wraps += 1
-        elif wraps and CLOCK_PERIOD - _STRAGGLER_US < step < CLOCK_PERIOD:
+        elif wraps and CLOCK_PERIOD // 2 < time - last < CLOCK_PERIOD:
             wraps -= 1
-        stamp = event.t
-        event.t = time = stamp + wraps * CLOCK_PERIOD
-        if time < last:
-            late += 1
-            lateness = max(lateness, last - time)
-            first = min(first, time)
-        else:
-            last = time
-        on += event.p
-        x, y = max(x, event.x), max(y, event.y)
-    state.events += len(events)
-    state.on, state.first, state.last, state.late, state.lateness = on, first, last, late, lateness
-    state.x, state.y, state.wraps, state.stamp = x, y, wraps, stamp
+        before, last = last, event.t + wraps * CLOCK_PERIOD
+        event.t = last
+    return wraps, last, before
+
+
+@compiled
+def _measure(events: NDArray) -> tuple[int, ...]:
+    first = last = events[0].t
+    on = lateness = steps = x = y = 0
+    resolution = LATEST_TIME
+    for event in events:
+        step = event.t - last
+        first, last, lateness = min(first, event.t), max(last, event.t), max(lateness, -step)
+        steps += step > 0
+        resolution = min(resolution, step if step > 0 else LATEST_TIME)
+        on, x, y = on + event.p, max(x, event.x), max(y, event.y)
+    return on, first, last, lateness, steps, resolution, x, y

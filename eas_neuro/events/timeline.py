@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from eas_neuro.errors import UserError
-from eas_neuro.events.arrays import EVENT
+from eas_neuro.events.arrays import EVENT, joined
+from eas_neuro.events.tally import Tally
 from eas_neuro.limits import MAX_HELD_EVENTS
 
 
@@ -17,7 +18,10 @@ def between(events: NDArray, start: int, end: int) -> NDArray:
 
 
 def in_order(events: NDArray) -> NDArray:
-    return events.take(np.argsort(events["t"], kind="stable"))
+    if not Tally.of(events).lateness:
+        return events
+    order = np.argsort(events["t"], kind="stable")
+    return events.view(f"V{EVENT.itemsize}").take(order).view(EVENT)
 
 
 class Timeline:
@@ -31,11 +35,11 @@ class Timeline:
     def events(self) -> NDArray:
         return self._buffer[self._start : self._end]
 
-    def add(self, events: NDArray, ordered: bool) -> None:
-        """`ordered` promises that the events are sorted, and that none precedes those held."""
-        if not ordered:
-            settled = bisect_left(self.events["t"], events["t"].min())
-            events = in_order(np.concatenate([self.events[settled:], events]))
+    def add(self, events: NDArray, tally: Tally) -> None:
+        """Take events in any order, with their tally."""
+        if tally.lateness or (len(self.events) and tally.first < self.events[-1]["t"]):
+            settled = bisect_left(self.events["t"], tally.first)
+            events = in_order(joined([self.events[settled:], events]))
             self._end = self._start + settled
         if self._end + len(events) > len(self._buffer):
             self._move(room=len(events))
@@ -56,6 +60,5 @@ class Timeline:
         self._append(held)
 
     def _append(self, events: NDArray) -> None:
-        # As bytes, because NumPy copies records one field at a time.
         self._buffer[self._end : self._end + len(events)].view(np.uint8)[:] = events.view(np.uint8)
         self._end += len(events)

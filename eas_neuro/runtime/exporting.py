@@ -33,6 +33,7 @@ def export(
     settings: Mapping[str, Any] | None = None,
     model_preset: str | None = None,
     calibrate: str | PathLike[str] | Recording | Split | None = None,
+    reading: Mapping[str, Any] | None = None,
     keep_sample: bool = False,
     onnx: str | PathLike[str] | None = None,
 ) -> Bundle:
@@ -40,7 +41,8 @@ def export(
 
     `bits` is the width of the chip's weights. `recipe` is a preset in export/, or a TOML file.
     `settings` override what the checkpoint's log says, and `model_preset` names the published
-    recipe that gives the rest. `calibrate` is a recording or a split, used to quantize better.
+    recipe that gives the rest. `calibrate` is a recording or a split, used to quantize better,
+    and `reading` holds `open_recording`'s options for it.
     Only with `keep_sample` does the bundle hold any of its events. `onnx` is where to write the
     whole float detector too.
     """
@@ -51,12 +53,19 @@ def export(
         raise UserError("--keep-sample stores events of the --calibrate data, and none was given.")
     if model_preset:
         settings = {**(settings or {}), MODEL_PRESET: model_preset}
-    data = open_source(calibrate) if isinstance(calibrate, str | PathLike) else calibrate
 
     # These import torch and onnx, which running a bundle does not need.
     from eas_neuro.compiler.export import compile_checkpoint
     from eas_neuro.compiler.onnx_float import build_detector
     from eas_neuro.frontends.eas_snn.model import from_module, load_checkpoint, train_log
+
+    if isinstance(checkpoint, str | PathLike):
+        loaded = load_checkpoint(Path(checkpoint), settings)
+    else:
+        loaded = from_module(checkpoint, settings)
+    data = calibrate
+    if isinstance(data, str | PathLike):
+        data = open_source(data, **(reading or {}), settings=loaded.settings)
 
     taken = [Path(recipe), *(data.files if data else ())]
     taken += [path, train_log.beside(path)] if path else []
@@ -68,10 +77,6 @@ def export(
     if onnx and Path(onnx).suffix.lower() not in (".onnx", ""):
         raise UserError(f"--onnx writes an ONNX model, so its name ends in .onnx, unlike {onnx}.")
 
-    if isinstance(checkpoint, str | PathLike):
-        loaded = load_checkpoint(Path(checkpoint), settings)
-    else:
-        loaded = from_module(checkpoint, settings)
     bundle = compile_checkpoint(loaded, bits, recipe, data)
     if keep_sample and data is not None:
         bundle = replace(bundle, sample=recorded_sample(data, loaded.settings))

@@ -22,7 +22,7 @@ from eas_neuro.workers import Workers
 Model = Bundle | FloatModel
 
 # The rest are compiled into the graph or the ANN part.
-ADJUSTABLE = ("Tm", "Tl", "window", "data_name", "test_conf", "nmsthre", "class_names")
+ADJUSTABLE = ("Tm", "Tl", "window", "data_name", "sensor", "test_conf", "nmsthre", "class_names")
 
 
 def open_model(

@@ -7,13 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from eas_neuro.events import Split
+from eas_neuro.events.formats import is_recording
 from eas_neuro.settings import DEFAULTS, Settings
 from eas_neuro.training.recipe import Recipe, make_recipe
 
 log = logging.getLogger(__name__)
 
 # Events can fill a terabyte, so evenly spread blocks stand for them. Labels are read whole.
-_EVENT_SUFFIXES = (".dat", ".bin", ".h5")
+_LABEL_ENDINGS = ("_bbox.npy", "labels.npz", "_us.npy", "_idx.npy", ".txt")
 _BLOCKS, _BLOCK_BYTES = 16, 4096
 _DIGITS = 12
 _CAUSES = {
@@ -36,7 +37,8 @@ def of_run(
         "contents": contents.hexdigest()[:_DIGITS],
         "--init": init_sha256 and init_sha256[:_DIGITS],
     }
-    return sources | settings.model_dump() | recipe.model_dump()
+    # `contents` covers the sensor, which older runs did not record.
+    return sources | settings.model_dump(exclude={"sensor"}) | recipe.model_dump()
 
 
 def difference(saved: Mapping[str, Any], identity: Mapping[str, Any]) -> str | None:
@@ -55,7 +57,8 @@ def difference(saved: Mapping[str, Any], identity: Mapping[str, Any]) -> str | N
 
 def _contents(path: Path) -> bytes:
     size = path.stat().st_size
-    if path.suffix.lower() not in _EVENT_SUFFIXES or size <= _BLOCKS * _BLOCK_BYTES:
+    is_labels = not is_recording(path) or path.name.lower().endswith(_LABEL_ENDINGS)
+    if is_labels or size <= _BLOCKS * _BLOCK_BYTES:
         return path.read_bytes()
     blocks = []
     with path.open("rb") as file:

@@ -76,6 +76,7 @@ def make_plan(
     train, val = (open_split(data / name, sensor) for name in ("train", "val"))
     classes = _classes(train, val)
     from_data: dict[str, Any] = {"data_name": train.data_name, "num_classes": len(classes)}
+    from_data["sensor"] = tuple(train.sensor)
     if classes != tuple(map(str, range(len(classes)))):
         from_data["class_names"] = classes
 

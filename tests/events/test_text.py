@@ -74,7 +74,7 @@ def test_a_last_line_cut_short_is_left_out_with_a_notice(line, tmp_path, notices
         (CLEAN + "#DIV/0!,1,1,1\n", "Line 62 does not have numbers"),
         (CLEAN + "300000,1,1\n" + "300001,1,1,1\n", "Line 62 does not"),
         (CLEAN + "300000,1,1,1,1\n", "Line 62 does not"),
-        (CLEAN + "300000,-4,1,1\n", "Line 62: x must be from 0"),
+        (CLEAN + "300000,4,1,7\n", "Line 62: polarity must be"),
         (CLEAN + "nan,4,1,1\n", "Line 62: A time"),
         (text(EVENTS, "1,{t},{x},{y},{p}", ""), "has 5 columns"),
         ("t_us;x;y;p\n17.612;1;1;1\n", "separator of thousands"),

@@ -123,8 +123,7 @@ def test_other_libraries_arrays_are_taken_as_they_are(whole, dtype):
 @pytest.mark.parametrize(
     ("events", "cause"),
     [
-        ({"t": [9000, 10], "x": [1, 1], "y": [1, 1], "p": [1, 1]}, "8990 microseconds after"),
-        ({"t": [1], "x": [1], "y": [60], "p": [1]}, "y = 60 is outside"),
+        (make_events(sensor=(200, 60)), "off the 90x60 sensor"),
         ({"t": [0.25], "x": [1], "y": [1], "p": [1]}, "whole microseconds"),
         (np.zeros((3, 4)), "need the fields"),
     ],

@@ -2,11 +2,13 @@
 
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 from eas_neuro.errors import UserError
 from eas_neuro.events.arrays import Sensor, parse_sensor
 from eas_neuro.events.datasets import caltech, prophesee, rvt
 from eas_neuro.events.datasets.split import Split
+from eas_neuro.events.formats import is_recording
 from eas_neuro.events.recording import Recording, open_recording
 
 
@@ -24,11 +26,12 @@ def open_source(
     path: str | PathLike[str],
     sensor: str | tuple[int, int] | None = None,
     time_unit: str | None = None,
+    **options: Any,
 ) -> Recording | Split:
     """Open a recording or a split."""
-    if Path(path).is_dir() or caltech.holds(Path(path)):
+    if (Path(path).is_dir() and not is_recording(Path(path))) or caltech.holds(Path(path)):
         return open_split(path, sensor)
-    return open_recording(path, sensor, time_unit)
+    return open_recording(path, sensor, time_unit, **options)
 
 
 def _open(folder: Path, sensor: Sensor | None) -> Split:

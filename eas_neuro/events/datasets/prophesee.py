@@ -13,12 +13,10 @@ from eas_neuro.events.binning import window_start
 from eas_neuro.events.datasets.classes import CLASS_NAMES, find_classes_file, read_class_names
 from eas_neuro.events.datasets.labels import crop, outside, to_labels, with_area
 from eas_neuro.events.datasets.split import LabelledRecording, Split
-from eas_neuro.events.formats.dat import DatReader
 from eas_neuro.events.formats.npy import load_array
 from eas_neuro.events.formats.reader import reading
 from eas_neuro.events.frame import Frame
 from eas_neuro.events.recording import Recording, open_recording
-from eas_neuro.events.stream import USUAL_LATENESS_US, check_length
 from eas_neuro.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -47,28 +45,20 @@ class PropheseeRecording(LabelledRecording):
         return len(self._times)
 
     def frame(self, index: int, settings: Settings) -> Frame:
-        return self._frame(index, settings, USUAL_LATENESS_US)
-
-    def frames(self, settings: Settings, every_ms: float | None = None) -> Iterator[Frame]:
-        tally = self.recording.tally
-        with reading(self.recording.name):
-            check_length(tally, settings)
-        return (self._frame(index, settings, tally.lateness) for index in range(len(self)))
-
-    def _frame(self, index: int, settings: Settings, lateness: int) -> Frame:
-        reader = self.recording.reader
-        assert isinstance(reader, DatReader)
         time = end = int(self._times[index])
         # Like the authors, look further back when nothing moved. Histograms keep their places.
         for _ in range(1 + (_EARLIER_WINDOWS if settings.window and settings.Tl == 1 else 0)):
             start = window_start(end, settings)
-            with reading(self.recording.name):
-                events = reader.between(start, end, lateness, self.sensor)
+            events = self.recording.between(start, end, self.sensor)
             if len(events):
                 break
             end = start
         labels = self._labels[self._bounds[index] : self._bounds[index + 1]]
         return Frame(time, self.sensor, settings, events, labels)
+
+    def frames(self, settings: Settings, every_ms: float | None = None) -> Iterator[Frame]:
+        self.recording.check(settings)
+        return super().frames(settings)
 
 
 def holds(folder: Path) -> bool:

@@ -1,7 +1,6 @@
 """The ATIS binary format of N-MNIST and N-Caltech101: five bytes an event, and no header."""
 
 from collections.abc import Iterator
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,9 +17,8 @@ _OVERFLOW_ROW, _OVERFLOW_US = 240, 1 << 13
 class AtisReader(FileReader):
     format = "ATIS binary"
 
-    def __init__(self, path: Path) -> None:
-        super().__init__(path)
-        self._records = Records(path, 0, _RECORD)
+    def _inspect(self) -> None:
+        self._records = Records(self.path, 0, _RECORD)
 
     def chunks(self) -> Iterator[NDArray]:
         delay = 0

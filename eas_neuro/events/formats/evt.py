@@ -1,4 +1,4 @@
-"""Prophesee's RAW files, in the EVT 2.0 and 3.0 encodings.
+"""Prophesee's RAW files, in the EVT 2.0, 2.1 and 3.0 encodings.
 
 faery reads these too, but moves an early event forward in time, and drops the part of a vector
 that is off the sensor, both without a word.
@@ -6,15 +6,15 @@ that is off the sensor, both without a word.
 
 import re
 from collections.abc import Iterator
-from pathlib import Path
 
 import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
 from numpy.typing import NDArray
 
 from eas_neuro.errors import UserError
-from eas_neuro.events.arrays import EVENT, GEN4_SENSOR, Sensor
+from eas_neuro.events.arrays import EVENT, GEN4_SENSOR, Sensor, joined
 from eas_neuro.events.formats.header import read_header
-from eas_neuro.events.formats.reader import CHUNK_EVENTS, FileReader, Records
+from eas_neuro.events.formats.reader import FileReader, Records
 from eas_neuro.jit import compiled
 
 _SENSOR_OF_PLUGIN = {
@@ -26,45 +26,73 @@ _SENSOR_OF_PLUGIN = {
     "genx320": Sensor(320, 320),
 }
 # `high`, `y` and `x` are -1 until the stream gives them. `unplaced` counts events before that.
-_STATE = np.dtype([(name, "i8") for name in ("high", "low", "y", "x", "p", "unplaced", "reserved")])
+# `keeps_low` is for a dialect in which a new upper part of the time leaves the lower as it was.
+_FIELDS = ("high", "low", "y", "x", "p", "unplaced", "reserved", "keeps_low")
+_STATE = np.dtype([(name, "i8") for name in _FIELDS])
 _VECTOR_EVENTS = 12
+# Each version's word, and the most events that one holds.
+_WORDS = {"2": ("<u4", 1), "2.1": ("<u8", 32), "3": ("<u2", _VECTOR_EVENTS)}
+
+
+class EvtDecoder:
+    """Turns the words of one stream into events, however the stream is cut."""
+
+    def __init__(self, version: str) -> None:
+        self._version = version
+        self._states = np.array([(-1, 0, -1, -1, 0, 0, 0, 0)], _STATE)
+        self.state = self._states[0]
+        self._room = np.empty(0, EVENT)
+
+    def decode(self, words: NDArray, origin: int) -> NDArray:
+        if (most := len(words) * _WORDS[self._version][1]) > len(self._room):
+            self._room = np.empty(most, EVENT)
+        decode = _decode_evt3 if self._version == "3" else _decode_evt2
+        return joined([self._room[: decode(words, origin, self._states, self._room)]])
+
+    def report(self, reader: FileReader) -> None:
+        """Say what was left out."""
+        if unplaced := self.state["unplaced"]:
+            reader.warn(f"{unplaced} events precede the first time or row, and are left out.")
+        if reserved := self.state["reserved"]:
+            reader.warn(f"{reserved} words of an unknown type are left out.")
 
 
 class EvtReader(FileReader):
-    def __init__(self, path: Path) -> None:
-        super().__init__(path)
-        header = read_header(path)
-        stated = header.values.get("evt") or header.values.get("format", "").partition(";")[0]
-        self._version = stated.removeprefix("evt").removesuffix(".0")
+    def _inspect(self) -> None:
+        header = read_header(self.path)
+        stated = header.values.get("format", "").partition(";")[0] or header.values.get("evt")
         if not stated:
             raise UserError("It is not a Prophesee RAW file: no header line names its encoding.")
-        if self._version not in ("2", "3"):
+        self._version = stated.removeprefix("evt").removesuffix(".0").replace("21", "2.1")
+        if self._version not in _WORDS:
             raise UserError(
-                f"Its encoding is {stated:.20}, and only EVT 2.0 and 3.0 are read. Prophesee's "
-                "metavision_file_to_dat converts it."
+                f"Its encoding is {stated:.20}, and only EVT 2.0, 2.1 and 3.0 are read. "
+                "Prophesee's metavision_file_to_dat converts it."
             )
         self.format = f"Prophesee EVT {self._version}"
         plugin = re.split("[_ ]", header.values.get("plugin_name", ""))
         self.sensor = header.sensor or next(filter(None, map(_SENSOR_OF_PLUGIN.get, plugin)), None)
         self._origin = header.origin
-        self._words = Records(path, header.size, "<u4" if self._version == "2" else "<u2")
+        self._words = Records(self.path, header.size, _WORDS[self._version][0])
+        self._legacy = self._version == "2.1" and self._is_legacy(header.values.get("endianness"))
+
+    def _is_legacy(self, stated: str | None) -> bool:
+        """Whether each word's upper half comes first, as from an IMX636. Old headers do not say."""
+        halves = self._words.read(0, 4096).view("<u4").reshape(-1, 2)
+        # The upper half of a time's word has type 8, and its lower half is empty.
+        first, second = ((halves >> 28 == 8) & (halves[:, ::-1] == 0)).sum(axis=0)
+        return stated == "legacy" if stated else bool(first > second)
 
     def chunks(self) -> Iterator[NDArray]:
-        decode = _decode_evt2 if self._version == "2" else _decode_evt3
-        states = np.array([(-1, 0, -1, -1, 0, 0, 0)], _STATE)
-        state, room = states[0], np.empty(CHUNK_EVENTS * _VECTOR_EVENTS, EVENT)
+        decoder = EvtDecoder(self._version)
         for words in self._words:
-            count = decode(words, self._origin, states, room)
-            if state["reserved"] > self._words.count // 100:
-                raise UserError(f"It is corrupt: many of its words are not {self.format}.")
-            if count:
-                yield room[:count].view(np.uint8).copy().view(EVENT)
-        if state["unplaced"]:
-            self.warn(
-                f"{state['unplaced']} events precede the first time or row, and are left out."
+            events = decoder.decode(
+                words << 32 | words >> 32 if self._legacy else words, self._origin
             )
-        if state["reserved"]:
-            self.warn(f"{state['reserved']} words of an unknown type are left out.")
+            if decoder.state["reserved"] > self._words.count // 100:
+                raise UserError(f"It is corrupt: many of its words are not {self.format}.")
+            yield events
+        decoder.report(self)
 
 
 @compiled
@@ -76,16 +104,25 @@ def _advance(high: int, stamp: int, period: int) -> int:
 
 @compiled
 def _decode_evt2(words: NDArray, origin: int, states: NDArray, events: NDArray) -> int:
-    state, count = states[0], 0
-    for word in words:
+    """A word of 2.1 is one of 2.0, above a mask of 32 pixels that start at its x."""
+    state, count, wide = states[0], 0, words.itemsize == 8
+    for whole in words:
+        word, pixels = np.int64(whole), 1
+        if wide:
+            word, pixels = word >> 32 & 0xFFFFFFFF, word & 0xFFFFFFFF
         kind = word >> 28
-        if kind <= 1 and state.high < 0:
-            state.unplaced += 1
-        elif kind <= 1:  # CD_OFF, CD_ON
-            event = events[count]
-            event.t = origin + (state.high << 6 | word >> 22 & 0x3F)
-            event.x, event.y, event.p = word >> 11 & 0x7FF, word & 0x7FF, kind
-            count += 1
+        if kind <= 1:  # CD_OFF, CD_ON
+            x = word >> 11 & 0x7FF
+            while pixels:
+                skip = trailing_zeros(pixels)
+                pixels &= pixels - 1
+                if state.high < 0:
+                    state.unplaced += 1
+                    continue
+                event = events[count]
+                event.t = origin + (state.high << 6 | word >> 22 & 0x3F)
+                event.x, event.y, event.p = x + skip, word & 0x7FF, kind
+                count += 1
         elif kind == 8:  # EVT_TIME_HIGH
             state.high = _advance(state.high, word & 0xFFFFFFF, 1 << 28)
         elif kind not in (10, 14, 15):  # Triggers and vendors' extras are not events.
@@ -115,7 +152,7 @@ def _decode_evt3(words: NDArray, origin: int, states: NDArray, events: NDArray) 
             state.low = value
         elif kind == 8:  # EVT_TIME_HIGH
             high = _advance(state.high, value, 1 << 12)
-            state.high, state.low = high, state.low if high == state.high else 0
+            state.high, state.low = high, state.low if high == state.high or state.keeps_low else 0
         elif kind not in (7, 9, 10, 14, 15):  # Triggers, padding and extras are not events.
             state.reserved += 1
         placed = min(state.high, state.y, x) >= 0

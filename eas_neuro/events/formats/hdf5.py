@@ -1,4 +1,4 @@
-"""HDF5 files of events, DSEC's among them."""
+"""HDF5 files of events, as Metavision, DSEC, MVSEC, M3ED and RVT write them."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,7 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from eas_neuro.events.formats.tables import Arrays, TableReader
+from eas_neuro.errors import UserError
+from eas_neuro.events.formats.ecf import ECF_FILTER, EcfArray
+from eas_neuro.events.formats.tables import FACTS, Arrays, TableReader
 
 
 def open_hdf5(path: Path) -> Any:
@@ -21,6 +23,7 @@ def open_hdf5(path: Path) -> Any:
 
 class Hdf5Reader(TableReader):
     format = "HDF5"
+    seeks = True
 
     @contextmanager
     def _open(self) -> Iterator[Arrays]:
@@ -29,16 +32,29 @@ class Hdf5Reader(TableReader):
         arrays: dict[str, Any] = {}
 
         def collect(path: str, item: Any) -> None:
-            if isinstance(item, h5py.Dataset):
-                # One that was never written would read as zeros, however long it claims to be.
-                if item.id.get_storage_size() or not item.size:
-                    arrays[path] = item
-            else:
-                for name in {"width", "height", "t_offset"} & item.attrs.keys():
-                    arrays[join(path, name)] = np.asarray(item.attrs[name])
+            # A data set that was never written would read as zeros, however long it claims to be.
+            if isinstance(item, h5py.Dataset) and (item.id.get_storage_size() or not item.size):
+                arrays[path] = EcfArray(item) if ECF_FILTER in _filters(item) else item
+            for name in FACTS & item.attrs.keys():
+                arrays[join(path, name)] = np.asarray(item.attrs[name])
 
         with open_hdf5(self.path) as file:
             collect("", file)
             # This follows no link to another file.
             file.visititems(collect)
             yield arrays
+
+    def _check_readable(self, array: Any) -> None:
+        import h5py
+
+        for code in _filters(array) if isinstance(array, h5py.Dataset) else ():
+            if not h5py.h5z.filter_avail(code):
+                raise UserError(
+                    f"Its events are compressed with HDF5 filter {code}, which is not installed. "
+                    "Put that plugin on HDF5_PLUGIN_PATH, or save them uncompressed."
+                )
+
+
+def _filters(dataset: Any) -> list[int]:
+    properties = dataset.id.get_create_plist()
+    return [properties.get_filter(index)[0] for index in range(properties.get_nfilters())]

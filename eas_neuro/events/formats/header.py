@@ -19,7 +19,7 @@ class Header:
 
     @property
     def sensor(self) -> Sensor | None:
-        values = self.values | dict(re.findall(r"(\w+)=(\w+)", self.values.get("format", "")))
+        values = self.values
         if "width" in values and "height" in values:
             return parse_sensor(f"{values['width']}x{values['height']}")
         return parse_sensor(values["geometry"]) if "geometry" in values else None
@@ -42,4 +42,5 @@ def read_header(path: Path) -> Header:
     while values.get("end") != "" and (line := _LINE.match(start, size)):
         key, _, value = " ".join(line[1].decode("latin-1").lower().split()).partition(" ")
         values[key.rstrip(":")], size = value, line.end()
-    return Header(values, size)
+    # The format line goes on with options, as in "EVT3;height=720;width=1280".
+    return Header(values | dict(re.findall(r"(\w+)=(\w+)", values.get("format", ""))), size)

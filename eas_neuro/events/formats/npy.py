@@ -20,6 +20,11 @@ from eas_neuro.events.formats.tables import Arrays, TableReader
 class NumpyReader(TableReader):
     format = "NumPy"
 
+    def _inspect(self) -> None:
+        super()._inspect()
+        self.seeks = self.path.suffix.lower() == ".npy"
+        self.worth_caching = not self.seeks
+
     @contextmanager
     def _open(self) -> Iterator[Arrays]:
         with _open_arrays(self.path) as arrays:

@@ -3,8 +3,8 @@
 import struct
 from collections.abc import Iterable, Iterator
 from itertools import islice
-from pathlib import Path
 from typing import Any, BinaryIO
+from xml.etree import ElementTree
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 from eas_neuro.errors import UserError
 from eas_neuro.events.arrays import EVENT, parse_sensor
 from eas_neuro.events.columns import LATEST_TIME
-from eas_neuro.events.formats.reader import CHUNK_EVENTS, FileReader, decoding
+from eas_neuro.events.formats.reader import FileReader, decoding, in_chunks
 
-_AEDAT_SIGNATURE = b"#!AER-DAT"
+_NAMING_KEYS = ("originalModuleName", "originalOutputName", "source")
 _MAX_HEADER_BYTES = 1 << 24
 # A packet starts with its stream's number and its length.
 _PACKET_START = struct.Struct("<II")
@@ -23,38 +23,50 @@ _PACKET_START = struct.Struct("<II")
 class EventStreamReader(FileReader):
     format = "Event Stream"
 
-    def __init__(self, path: Path) -> None:
+    def _inspect(self) -> None:
         import faery
 
-        super().__init__(path)
         with decoding(self.format):
-            self._stream = faery.events_stream_from_file(path, file_type="es")
+            self._stream = faery.events_stream_from_file(self.path, file_type="es")
         self.sensor = parse_sensor(self._stream.dimensions())
 
     def chunks(self) -> Iterator[NDArray]:
+        last = None
         with decoding(self.format):
-            yield from _joined(self._stream)
+            for events in _as_events(self._stream):
+                last = events[-1].item()
+                yield events
+        if last and not self._ends_with(*last[1:3]):
+            self.warn("the last record is cut short, and is left out.")
+
+    def _ends_with(self, x: int, y: int) -> bool:
+        """faery passes over a cut record. A whole DVS file ends with its last event's pixel."""
+        assert self.sensor
+        with self.path.open("rb") as file:
+            is_dvs = file.read(16)[-1] == 1
+            file.seek(max(self.path.stat().st_size - 4096, 0))
+            tail = file.read().rstrip(b"\xfe\xff")  # These only move the clock.
+        pixel = struct.pack("<HH", x, self.sensor.height - 1 - y)
+        return not is_dvs or not tail or tail.endswith(pixel)
 
 
-class AedatReader(FileReader):
+class Aedat4Reader(FileReader):
     format = "AEDAT 4"
 
-    def __init__(self, path: Path) -> None:
+    def _inspect(self) -> None:
         from faery.extension import aedat
 
-        super().__init__(path)
-        with decoding(self.format), path.open("rb") as file:
-            index_position = _read_aedat_header(file)
-            self._packets, self._cut = _count_packets(file, index_position, path.stat().st_size)
-            with aedat.Decoder(path) as decoder:
+        with decoding(self.format), self.path.open("rb") as file:
+            index, description = _read_aedat_header(file)
+            self._packets, self._cut = _count_packets(file, index, self.path.stat().st_size)
+            with aedat.Decoder(self.path) as decoder:
                 tracks = [track for track in decoder.tracks() if track.data_type == "events"]
+            tracks.sort(key=lambda track: track.id)
+            root = ElementTree.fromstring(description)
         if not tracks:
             raise UserError("It has no stream of events.")
-        self._track, self.sensor = tracks[0].id, parse_sensor(tracks[0].dimensions or (0, 0))
-        if len(tracks) > 1:
-            self.warn(
-                f"of its {len(tracks)} streams of events, number {self._track} alone is used."
-            )
+        track = tracks[self.choose_camera([_stream_name(root, track.id) for track in tracks])]
+        self._track, self.sensor = track.id, parse_sensor(track.dimensions or (0, 0))
 
     def chunks(self) -> Iterator[NDArray]:
         from faery.extension import aedat
@@ -62,31 +74,27 @@ class AedatReader(FileReader):
         count = 0
         with decoding(self.format), aedat.Decoder(self.path) as decoder:
             packets: Iterator[tuple[Any, Any]] = islice(decoder, self._packets)
-            for events in _joined(packet for track, packet in packets if track.id == self._track):
+            for events in _as_events(
+                packet for track, packet in packets if track.id == self._track
+            ):
                 count += len(events)
                 yield events
         if self._cut:
             self.warn(f"it is cut short or damaged. The {count:,} events before that are used.")
 
 
-def _joined(packets: Iterable[NDArray]) -> Iterator[NDArray]:
-    """faery's small packets as chunks."""
-    held = bytearray()
-    for packet in packets:
-        held += packet.view(np.uint8).data
-        if len(held) >= CHUNK_EVENTS * EVENT.itemsize:
-            yield _as_events(held)
-            held = bytearray()
-    if held:
-        yield _as_events(held)
-
-
-def _as_events(data: bytearray) -> NDArray:
+def _as_events(packets: Iterable[NDArray]) -> Iterator[NDArray]:
     """faery's layout is ours, but for the sign of `t`."""
-    events = np.frombuffer(data, EVENT)
-    if (latest := events["t"].view(np.uint64).max()) > LATEST_TIME:
-        raise ValueError(f"it has a time of {latest} microseconds")
-    return events
+    for events in in_chunks(packet.view(EVENT) for packet in packets):
+        if (latest := events["t"].view(np.uint64).max()) > LATEST_TIME:
+            raise ValueError(f"it has a time of {latest} microseconds")
+        yield events
+
+
+def _stream_name(description: ElementTree.Element, number: int) -> str:
+    attributes = description.iterfind(f"node/node[@name='{number}']//attr")
+    names = [each.text or "" for each in attributes if each.get("key") in _NAMING_KEYS]
+    return "/".join([str(number), *names])
 
 
 def _count_packets(file: BinaryIO, index_position: int, size: int) -> tuple[int, bool]:
@@ -103,14 +111,9 @@ def _count_packets(file: BinaryIO, index_position: int, size: int) -> tuple[int,
     return count, position > size or position != (size if index_position < 0 else index_position)
 
 
-def _read_aedat_header(file: BinaryIO) -> int:
-    """Check the FlatBuffer, on which faery panics if it is damaged. Give the index's position."""
-    version = file.readline(32).removeprefix(_AEDAT_SIGNATURE).strip()
-    if version in (b"1.0", b"2.0", b"3.0", b"3.1"):
-        empty = all(line.startswith(b"#") for line in iter(lambda: file.readline(4096), b""))
-        state = "has a header and no events" if empty else "needs converting"
-        raise UserError(f"It is AEDAT {version.decode()}, and {state}. Only AEDAT 4 is read.")
-    if version != b"4.0":
+def _read_aedat_header(file: BinaryIO) -> tuple[int, str]:
+    """The index's position and the XML. faery panics on a damaged FlatBuffer, so check it here."""
+    if file.readline(32).strip() != b"#!AER-DAT4.0":
         raise ValueError("it does not start as one")
     header = file.read(min(int.from_bytes(file.read(4), "little"), _MAX_HEADER_BYTES))
 
@@ -125,6 +128,6 @@ def _read_aedat_header(file: BinaryIO) -> int:
     compression, index, description = (table + slot for slot in slots)
     read("i", compression)
     text = description + read("I", description)
-    read(f"{read('I', text)}s", text + 4).decode()
+    xml = read(f"{read('I', text)}s", text + 4).decode()
     # A FlatBuffer leaves out a field that has its default value.
-    return read("q", index) if index != table else -1
+    return read("q", index) if index != table else -1, xml

@@ -1,8 +1,9 @@
 """What every format's reader gives."""
 
+import errno
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -11,8 +12,8 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from eas_neuro.errors import UserError
-from eas_neuro.events.arrays import Sensor
-from eas_neuro.events.columns import copy_events
+from eas_neuro.events.arrays import Sensor, joined
+from eas_neuro.events.columns import copy_events, words
 
 log = logging.getLogger(__name__)
 
@@ -20,21 +21,50 @@ log = logging.getLogger(__name__)
 CHUNK_EVENTS = 1 << 16
 
 
+# From where to where, counted in events.
+Spans = Iterable[tuple[int, int]]
+
+
 class Reader(ABC):
-    """Events as a file has them. It holds no file open, so it can be sent to another process."""
+    """Events as a file has them. It holds no file open, so it can be sent to another process.
+
+    A reader gives `chunks`, or else `read` and a `count`.
+    """
 
     format: str
     sensor: Sensor | None = None
+    # The unit of the file's times, where its format leaves that open.
+    time_unit: str | None = None
+    count = 0
+    # Whether `read` goes straight to any event.
+    seeks = False
+    # Whether decoding takes longer than copying its result.
+    worth_caching = True
 
-    @abstractmethod
     def chunks(self) -> Iterator[NDArray]:
-        """New EVENT arrays, none empty, in the file's order and with its clock's wrapping."""
+        """New EVENT arrays in the file's order, with its clock's wrapping and its strays."""
+        return self.read((at, at + CHUNK_EVENTS) for at in range(0, self.count, CHUNK_EVENTS))
+
+    def read(self, spans: Spans) -> Iterator[NDArray]:
+        """Such an array for each span, which may reach past the end."""
+        raise NotImplementedError
 
 
 class FileReader(Reader):
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    """`time_unit` and `camera` are what the user asked for."""
+
+    def __init__(self, path: Path, time_unit: str | None = None, camera: str | None = None) -> None:
+        self.path, self.files = path, [path]
+        self.given_unit, self._camera = time_unit, camera
+        self._cameras: Sequence[str] = ()
         self._said: set[str] = set()
+        self._inspect()
+        if not self._cameras:
+            self.choose_camera(["its only one"])
+
+    @abstractmethod
+    def _inspect(self) -> None:
+        """Learn what the file holds, from its header or its first events."""
 
     def warn(self, text: str) -> None:
         """Say something once, however often the file is read."""
@@ -42,16 +72,36 @@ class FileReader(Reader):
             self._said.add(text)
             log.warning(f"{self.path.name}: {text}")
 
+    def choose_camera(self, names: Sequence[str], in_order: bool = True) -> int:
+        """Which of the file's cameras to read. `in_order` makes unnamed ones left, then right."""
+        self._cameras, wanted = names, self._camera or "left"
+        found = [n for n, name in enumerate(names) if name == wanted]
+        found = found or [n for n, name in enumerate(names) if words(wanted) <= words(name)]
+        sides = ["left", "right"][: len(names)]
+        if len(names) == 1 and not self._camera:
+            found = [0]
+        elif wanted.lower() in sides and not words(" ".join(names)) & {"left", "right"}:
+            found = [sides.index(wanted.lower())] if in_order or len(names) == 1 else []
+        if len(found) != 1:
+            asked = f"no one camera '{self._camera}'" if self._camera else "several sets of events"
+            raise UserError(f"It holds {asked}. Choose with --camera: {', '.join(names):.300}.")
+        if len(names) > 1 and not self._camera:
+            self.warn(
+                f"of {len(names)} cameras, {names[found[0]]} is used. --camera picks another."
+            )
+        return found[0]
+
 
 class MemoryReader(Reader):
     format = "events in memory"
+    seeks, worth_caching = True, False
 
     def __init__(self, events: NDArray | Mapping[str, Any], sensor: Sensor) -> None:
         self._events, self.sensor = copy_events(events), sensor
+        self.count = len(self._events)
 
-    def chunks(self) -> Iterator[NDArray]:
-        for start in range(0, len(self._events), CHUNK_EVENTS):
-            yield self._events[start : start + CHUNK_EVENTS].copy()
+    def read(self, spans: Spans) -> Iterator[NDArray]:
+        return (joined([self._events[start:stop]]) for start, stop in spans)
 
 
 class Records:
@@ -70,6 +120,18 @@ class Records:
     def __iter__(self) -> Iterator[NDArray]:
         for start in range(0, self.count, CHUNK_EVENTS):
             yield self.read(start, start + CHUNK_EVENTS)
+
+
+def in_chunks(packets: Iterable[NDArray]) -> Iterator[NDArray]:
+    """Small packets of events, joined into chunks."""
+    held, count = [], 0
+    for packet in packets:
+        held.append(packet)
+        if (count := count + len(packet)) >= CHUNK_EVENTS:
+            yield joined(held)
+            held, count = [], 0
+    if count:
+        yield joined(held)
 
 
 @contextmanager
@@ -92,6 +154,11 @@ def reading(name: str | Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise UserError(
+                f"The disk of the temporary folder is full, so {name} cannot be decoded there. "
+                "Free some space, or set TMPDIR."
+            ) from error
         raise UserError(f"Cannot read {name}: {error.strerror or error}.") from error
     except UserError as error:
         raise UserError(f"{name}: {error}") from error

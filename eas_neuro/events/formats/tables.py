@@ -3,7 +3,6 @@
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager
-from pathlib import Path
 from posixpath import basename, dirname, join
 from typing import Any
 
@@ -11,59 +10,69 @@ import numpy as np
 from numpy.typing import NDArray
 
 from eas_neuro.errors import UserError
-from eas_neuro.events.arrays import parse_sensor
-from eas_neuro.events.columns import LATEST_TIME, find_columns, to_events
+from eas_neuro.events.arrays import Sensor, orient, parse_sensor
+from eas_neuro.events.columns import LATEST_TIME, find_columns, to_events, unit_in_name
 from eas_neuro.events.formats.guessing import choose_unit, guess_order
-from eas_neuro.events.formats.reader import CHUNK_EVENTS, FileReader, decoding
+from eas_neuro.events.formats.reader import CHUNK_EVENTS, FileReader, Spans, decoding
 
 # By their paths. Each has a shape and a dtype, and is read when it is sliced.
 Arrays = Mapping[str, Any]
+# Producers disagree on the order of these pairs.
+_SIZE_PAIRS = ("sensor_resolution", "calib/resolution", "resolution")
+_UNITS = ("units", "unit", "time_unit")
+# What an array or an attribute may say about the events.
+FACTS = {"width", "height", "geometry", "t_offset", *_SIZE_PAIRS, *_UNITS}
 
 
 class TableReader(FileReader):
     """Events as four arrays in one group, as one array with fields, or as one of four columns."""
 
-    def __init__(self, path: Path, time_unit: str | None) -> None:
-        super().__init__(path)
+    def _inspect(self) -> None:
         with decoding(self.format), self._open() as arrays:
-            self._names = _find_events(arrays)
-            self._count = _length(arrays, self._names)
+            found = _find_events(arrays)
+            cameras = [dirname(names[0]) if names[1:] else names[0] for names in found]
+            self._names = found[self.choose_camera(cameras, in_order=False)]
+            self.count, first = _length(arrays, self._names), self._names[0]
+            for name in self._names:
+                self._check_readable(arrays[name])
             self._keys: list[Any] = []
-            column = basename(self._names[0])
+            column = basename(first)
             if len(self._names) == 1:
-                rows = arrays[self._names[0]][0:CHUNK_EVENTS]
+                rows = arrays[first][0:CHUNK_EVENTS]
                 fields = [*find_columns(rows.dtype.names or ()).values()]
                 self._keys = fields or [np.s_[:, index] for index in guess_order(rows, {})]
                 column = fields[0] if fields else ""
-            group = dirname(self._names[0])
-            width, height, origin = (
-                _number(arrays, group, name) for name in ("width", "height", "t_offset")
-            )
-            times = self._columns(arrays, 0)[0]
-        if width is not None and height is not None:
-            self.sensor = parse_sensor((width, height))
-        # DSEC's offset, which like its times is in microseconds.
-        self._origin = origin or 0
-        self._unit = choose_unit(path, time_unit or ("us" if origin else None), column, times)
+            t, x, y, _ = self._columns(arrays, 0, CHUNK_EVENTS)
+            # DSEC's offset. Its times and Metavision's are in microseconds.
+            self._origin = _number(arrays, first, "t_offset") or 0
+            implied = "us" if self._origin or first == "CD/events" else None
+            units = " ".join(_text(_fact(arrays, first, name)) for name in _UNITS)
+            stated = self.given_unit or unit_in_name(units) or unit_in_name(column) or implied
+            self.time_unit: str = choose_unit(self.path, stated, t, x, y)
+            self.sensor = _sensor(arrays, first, x, y)
 
     @abstractmethod
     def _open(self) -> AbstractContextManager[Arrays]: ...
 
-    def chunks(self) -> Iterator[NDArray]:
+    def _check_readable(self, array: Any) -> None:
+        """Name what a sound array would need to be read."""
+
+    def read(self, spans: Spans) -> Iterator[NDArray]:
         with decoding(self.format), self._open() as arrays:
-            for start in range(0, self._count, CHUNK_EVENTS):
-                t, x, y, p = self._columns(arrays, start)
-                events = to_events(t, x, y, p, self._unit)
-                events["t"] += self._origin
+            for span in spans:
+                t, x, y, p = self._columns(arrays, *span)
+                events = to_events(t, x, y, p, self.time_unit)
+                if self._origin:
+                    events["t"] += self._origin
                 yield events
 
-    def _columns(self, arrays: Arrays, start: int) -> list[NDArray]:
-        pieces = [arrays[name][start : start + CHUNK_EVENTS] for name in self._names]
+    def _columns(self, arrays: Arrays, start: int, stop: int) -> list[NDArray]:
+        pieces = [arrays[name][start:stop] for name in self._names]
         return [pieces[0][key] for key in self._keys] or [piece.reshape(-1) for piece in pieces]
 
 
-def _find_events(arrays: Arrays) -> list[str]:
-    """The paths of t, x, y and p, or of the one array that holds them all."""
+def _find_events(arrays: Arrays) -> list[list[str]]:
+    """For each camera, the paths of t, x, y and p, or of the one array that holds them all."""
     found = []
     for group in sorted({dirname(name) for name in arrays}):
         members = (name for name in arrays if dirname(name) == group and arrays[name].shape)
@@ -71,13 +80,11 @@ def _find_events(arrays: Arrays) -> list[str]:
             found.append([join(group, name) for name in columns.values()])
     with_fields = [[n] for n, a in arrays.items() if len(find_columns(a.dtype.names or ())) == 4]
     plain = [[n] for n, a in arrays.items() if a.shape and a.shape[1:] == (4,)]
-    found = found or with_fields or plain
+    # Poses and calibrations have four columns too.
+    found = found or with_fields or [n for n in plain if "event" in basename(n[0])] or plain
     if not found:
         raise UserError("It has no arrays or fields t, x, y and p, and no array of four columns.")
-    if len(found) > 1:
-        places = ", ".join(names[0] for names in found[:4])
-        raise UserError(f"It holds several sets of events ({places}). Save one on its own.")
-    return found[0]
+    return found
 
 
 def _length(arrays: Arrays, names: list[str]) -> int:
@@ -91,12 +98,37 @@ def _length(arrays: Arrays, names: list[str]) -> int:
     return shape[0]
 
 
-def _number(arrays: Arrays, group: str, name: str) -> int | None:
-    """A single number stored beside the events, or else at the top of the file."""
-    array = arrays.get(join(group, name), arrays.get(name))
-    if array is None or array.shape not in ((), (1,)):
-        return None
-    number = np.asarray(array[...]).item()
+def _fact(arrays: Arrays, path: str, name: str) -> list[Any]:
+    """The few values stored under `name` on an array, beside it or in any group above."""
+    while (array := arrays.get(join(path, name))) is None and path:
+        path = dirname(path)
+    if array is None or array.shape not in ((), (1,), (2,)):
+        return []
+    return np.asarray(array[...]).reshape(-1).tolist()
+
+
+def _text(values: list[Any]) -> str:
+    return "x".join(v.decode(errors="replace") if isinstance(v, bytes) else str(v) for v in values)
+
+
+def _whole(name: str, number: Any) -> int:
     if not isinstance(number, int | float) or not abs(number) <= LATEST_TIME or number % 1:
         raise UserError(f"Its {name} must be a whole number, not {number!r:.40}.")
     return int(number)
+
+
+def _number(arrays: Arrays, path: str, name: str) -> int | None:
+    values = _fact(arrays, path, name)
+    return _whole(name, values[0]) if len(values) == 1 else None
+
+
+def _sensor(arrays: Arrays, path: str, x: NDArray, y: NDArray) -> Sensor | None:
+    width, height = (_number(arrays, path, name) for name in ("width", "height"))
+    if width is not None and height is not None:
+        return parse_sensor((width, height))
+    if geometry := _fact(arrays, path, "geometry"):
+        return parse_sensor(_text(geometry))
+    for name in _SIZE_PAIRS:
+        if len(pair := _fact(arrays, path, name)) == 2:
+            return orient(parse_sensor((_whole(name, pair[0]), _whole(name, pair[1]))), x, y)
+    return None

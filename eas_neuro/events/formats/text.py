@@ -4,7 +4,6 @@ import csv
 import re
 from collections.abc import Iterator
 from itertools import islice
-from pathlib import Path
 from typing import TextIO
 
 import numpy as np
@@ -12,7 +11,8 @@ from numpy.typing import NDArray
 
 from eas_neuro.errors import UserError
 from eas_neuro.events.arrays import Sensor, parse_sensor
-from eas_neuro.events.columns import find_columns, to_events
+from eas_neuro.events.columns import find_columns, to_events, unit_in_name
+from eas_neuro.events.formats.decimals import parse_decimals
 from eas_neuro.events.formats.guessing import choose_unit, guess_order
 from eas_neuro.events.formats.reader import FileReader
 
@@ -31,8 +31,7 @@ _SIZES = (r"x@(\d+).*y@(\d+)", r"geometry\W+(\d+)[x,](\d+)", r"^\s*(\d+)[ \t]+(\
 class TextReader(FileReader):
     format = "text"
 
-    def __init__(self, path: Path, time_unit: str | None) -> None:
-        super().__init__(path)
+    def _inspect(self) -> None:
         with self._open() as file:
             lines = list(islice(iter(lambda: file.readline(_LONGEST_LINE), ""), _LONGEST_PREAMBLE))
         self._skip, self._separator = _find_first_event(lines)
@@ -46,20 +45,22 @@ class TextReader(FileReader):
             )
         # Until the order is guessed, the columns come as they stand.
         self._columns = list(named.values()) if len(named) == 4 else [0, 1, 2, 3]
-        rows = next(self._blocks())[1]
+        rows = next(self._blocks())[2]
         if len(named) < 4:
             self._columns = guess_order(rows, named)
             rows = rows[:, self._columns]
         column = names[self._columns[0]] if names else ""
-        self._unit = choose_unit(path, time_unit, column, rows[:, 0])
+        t, x, y, _ = rows.T
+        stated = self.given_unit or unit_in_name(column)
+        self.time_unit: str = choose_unit(self.path, stated, t, x, y)
 
     def chunks(self) -> Iterator[NDArray]:
-        for lines, rows in self._blocks():
+        for number, text, rows in self._blocks():
             try:
                 t, x, y, p = rows.T
-                yield to_events(t, x, y, p, self._unit)
+                yield to_events(t, x, y, p, self.time_unit)
             except UserError:
-                self._blame(lines, self._unit)
+                self._blame(number, text, self.time_unit)
                 raise
 
     def _open(self) -> TextIO:
@@ -85,8 +86,8 @@ class TextReader(FileReader):
             self.warn(f"line {number} is taken as a title: {line.strip():.60}")
         return names
 
-    def _blocks(self) -> Iterator[tuple[dict[int, str], NDArray]]:
-        """Lines by their numbers, and their rows of t, x, y and p."""
+    def _blocks(self) -> Iterator[tuple[int, str, NDArray]]:
+        """Each block's first line number, its text, and its rows of t, x, y and p."""
         with self._open() as file:
             for _ in range(self._skip):
                 file.readline(_LONGEST_LINE)
@@ -94,13 +95,12 @@ class TextReader(FileReader):
             while text := file.read(_BLOCK_CHARACTERS) + file.readline(_LONGEST_LINE):
                 if not text.endswith("\n") and file.read(1):
                     raise UserError(f"A line has more than {_LONGEST_LINE} characters.")
-                *whole, last = text.split("\n")
-                if last and not self._is_cut(last, whole):
-                    whole.append(last)
-                lines = dict(enumerate(whole, number))
-                number += len(whole)
-                if len(rows := self._parse(lines)):
-                    yield lines, rows
+                if not text.endswith("\n"):
+                    *whole, last = text.split("\n")
+                    text = text.removesuffix(last) if self._is_cut(last, whole) else text + "\n"
+                if len(rows := self._parse(number, text)):
+                    yield number, text, rows
+                number += text.count("\n")
 
     def _is_cut(self, last: str, before: list[str]) -> bool:
         """Whether a final line without a line end lost a field, or the end of its time."""
@@ -116,15 +116,18 @@ class TextReader(FileReader):
             self.warn("the last line is cut short, and is left out.")
         return cut
 
-    def _parse(self, lines: dict[int, str]) -> NDArray:
+    def _parse(self, number: int, text: str) -> NDArray:
+        if (rows := parse_decimals(text, self._separator, self._width, self._columns)) is not None:
+            return rows
+        lines = text.split("\n")
         try:
-            return self._load(list(lines.values()))
+            return self._load(lines)
         except ValueError:
             pass
         try:
-            return self._load(list(map(self._tidy, lines.values())))
+            return self._load(list(map(self._tidy, lines)))
         except ValueError:
-            self._blame(lines, unit=None)
+            self._blame(number, text, unit=None)
             raise
 
     def _load(self, lines: list[str]) -> NDArray:
@@ -146,9 +149,9 @@ class TextReader(FileReader):
         fields += [""] * (self._width - len(fields))
         return (self._separator or " ").join(field.replace(",", ".") for field in fields)
 
-    def _blame(self, lines: dict[int, str], unit: str | None) -> None:
+    def _blame(self, first: int, text: str, unit: str | None) -> None:
         """Raise an error that names the first line at fault."""
-        for number, line in lines.items():
+        for number, line in enumerate(text.split("\n"), first):
             try:
                 t, x, y, p = self._load([self._tidy(line)]).T
                 if unit:

@@ -50,7 +50,7 @@ def settle(
     layers |= {source: _settings_in(values) for source, values in recorded.items()}
     name = preset or published.matching(resolve({"weights": layers["weights"]})[0])
     fallback = PRESET_SOURCE if preset else ASSUMED
-    recipe = published.recipe(str(name or "gen1")).model_dump(exclude={"class_names"})
+    recipe = published.recipe(str(name or "gen1")).model_dump(exclude={"class_names", "sensor"})
     settings, sources = resolve(layers | {fallback: recipe})
     unstated = [key for key in settings.trained_with if sources[key] == ASSUMED]
     if unstated and not name:
