@@ -24,16 +24,16 @@ from typing import Any, NamedTuple
 
 import onnxruntime
 import torch
+from eas_neuro.compiler.onnx_float import build_detector
+from eas_neuro.runtime.ann import AnnRunner
 from numpy.typing import NDArray
 from speed_case import Case, python
 
 from eas_neuro import Bundle, Detector, export
 from eas_neuro.backends import lava_installed
 from eas_neuro.backends.cpu import Program
-from eas_neuro.compiler.onnx_float import build_detector
 from eas_neuro.detection import to_boxes
 from eas_neuro.events import Frame, open_recording
-from eas_neuro.runtime.ann import AnnRunner
 from eas_neuro.runtime.profiling import profile
 from eas_neuro.workers import Workers
 

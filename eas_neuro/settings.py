@@ -9,15 +9,17 @@ from pydantic import (
     ConfigDict,
     Field,
     ValidationError,
+    ValidationInfo,
     field_validator,
     model_validator,
 )
 
 from eas_neuro.errors import UserError, explain, unknown
-from eas_neuro.limits import MAX_CLASSES, MAX_INPUT_SIDE, MAX_STEPS, MAX_WINDOW_MS
+from eas_neuro.limits import MAX_CLASSES, MAX_INPUT_SIDE, MAX_SENSOR_SIDE, MAX_STEPS, MAX_WINDOW_MS
 
 Steps = Annotated[int, Field(ge=1, le=MAX_STEPS)]
 Side = Annotated[int, Field(ge=1, le=MAX_INPUT_SIDE)]
+SensorSide = Annotated[int, Field(ge=1, le=MAX_SENSOR_SIDE)]
 
 # The detectors' coarsest stride.
 SIDE_MULTIPLE = 32
@@ -35,6 +37,7 @@ _WORDS: dict[str, dict[str, Any]] = {
     "use_spike": {"true": True, "false": False},
     "reset": {"none": None},
     "norm": {"none": False},
+    "sensor": {"none": None},
     "aggregation": {"event_sum": "micro_sum"},  # The authors' 1Mpx loader's name for the same bins.
 }
 
@@ -74,6 +77,8 @@ class Settings(BaseModel):
     input_size: tuple[Side, Side] = (640, 640)
     max_count: int | None = Field(None, ge=1, le=255)
     data_name: Literal["gen1", "gen4", "n-caltech"] = "gen1"
+    # The width and height of the camera in training, for recordings that state no size.
+    sensor: tuple[SensorSide, SensorSide] | None = None
 
     # Output to boxes
     test_conf: float = Field(0.01, ge=0, le=1)
@@ -94,7 +99,7 @@ class Settings(BaseModel):
         """The settings that mean something for this architecture."""
         if self.detects:
             return [name for name in type(self).model_fields if name != "max_count"]
-        return ["T", "Tm", "window", "input_size", "max_count"]
+        return ["T", "Tm", "window", "input_size", "max_count", "sensor"]
 
     @property
     def in_dim(self) -> int:
@@ -140,14 +145,15 @@ class Settings(BaseModel):
         }
         return values | {key: _WORDS.get(key, {}).get(word, word) for key, word in words.items()}
 
-    @field_validator("input_size", mode="before")
+    @field_validator("input_size", "sensor", mode="before")
     @classmethod
-    def _read_size(cls, value: Any) -> Any:
+    def _read_size(cls, value: Any, field: ValidationInfo) -> Any:
         if not isinstance(value, str | int):
             return value
         sides = re.split(r"\s*[x\u00d7,\s]\s*", str(value).strip("()[] "))
         if len(sides) > 2:
-            raise ValueError("give it as HEIGHTxWIDTH")
+            order = "WIDTHxHEIGHT" if field.field_name == "sensor" else "HEIGHTxWIDTH"
+            raise ValueError(f"give it as {order}")
         return sides[0], sides[-1]
 
     @field_validator("class_names", mode="before")
@@ -177,6 +183,9 @@ class Settings(BaseModel):
         if "" in self.class_names or len(set(self.class_names)) < len(self.class_names):
             raise ValueError("class_names has an empty or a repeated name")
         return self
+
+
+DEFAULTS = Settings.model_construct().model_dump()
 
 
 def parse_assignments(assignments: Iterable[str]) -> dict[str, str]:

@@ -3,12 +3,20 @@
 import numpy as np
 import torch
 
+from eas_neuro.compiler import compile_graph
+from eas_neuro.compiler.recipe import Recipe
 from eas_neuro.events import EVENT, Sensor
+from eas_neuro.frontends.eas_snn.graph import float_graph
 from eas_neuro.frontends.eas_snn.model import Network
 from eas_neuro.settings import Settings
 
 SMALL = {"width": 0.125, "input_size": (64, 96), "use_spike": "full_spike"}
 SENSOR = Sensor(90, 60)
+
+
+def compiled(settings, weights=None, **recipe):
+    """The integer graph and the host graph. Without weights, only their sizes mean anything."""
+    return compile_graph(float_graph(settings, weights), Recipe(**recipe))
 
 
 def poisson_bins(settings, seed, rate=0.5):

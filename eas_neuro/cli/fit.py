@@ -28,8 +28,9 @@ def command(
     Example: eas-neuro fit -m detector.eas.h5 --board oheo-gulch
     """
     from eas_neuro.cli.inputs import choose_model
-    from eas_neuro.compiler.lowering import blank_graph
+    from eas_neuro.compiler import compile_graph
     from eas_neuro.errors import UserError
+    from eas_neuro.frontends.eas_snn.graph import float_graph
     from eas_neuro.settings import describe_architecture, parse_assignments, resolve
     from eas_neuro.targets.loihi2.boards import load_board
     from eas_neuro.targets.loihi2.fit import fit
@@ -42,7 +43,7 @@ def command(
         preset, _ = separate(read_preset(model_preset))
         settings, _ = resolve({"--set": parse_assignments(assignments or ()), model_preset: preset})
         notice(f"Architecture: {describe_architecture(settings)}.")
-        graph = blank_graph(settings)
+        graph = compile_graph(float_graph(settings)).graph
     else:
         chosen, _ = choose_model(model, assignments, or_demo=True)
         settings, graph = chosen.settings, chosen.graph

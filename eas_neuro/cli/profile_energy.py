@@ -29,14 +29,14 @@ def command(
     every: options.Every = defaults.EVERY_MS,
     threads: options.Threads = None,
     assignments: options.Assignments = None,
-    sensor: options.Sensor = None,
-    time_unit: options.TimeUnit = None,
+    reading: options.Reading = options.AS_STATED,
     as_json: options.Json = False,
 ) -> None:
     """Count a window's operations, and estimate its energy beside the same network as an ANN.
 
     Example: eas-neuro profile-energy drive_td.dat --prices loihi -o energy.csv
     """
+    from eas_neuro.assumptions import assumed
     from eas_neuro.cli import energy_summary
     from eas_neuro.cli.inputs import choose
     from eas_neuro.errors import UserError
@@ -49,7 +49,7 @@ def command(
         energy_files.check_format(output)
         check_output(output)
     if model_preset:
-        if events or model or sensor or time_unit:
+        if events or model or reading:
             raise UserError(
                 "--model-preset counts an architecture, so it takes no model or events."
             )
@@ -60,8 +60,7 @@ def command(
         inputs = choose(
             model,
             events,
-            sensor=sensor,
-            time_unit=time_unit,
+            reading=reading,
             assignments=assignments,
             outputs=[output],
         )
@@ -71,7 +70,9 @@ def command(
         profile = profiling.profile(inputs.model, frames, backend, prices=prices, threads=threads)
         show = partial(energy_summary.print_profile, profile, source, synthetic, layers)
     if output:
-        energy_files.write_profile(output, profile, synthetic)
+        energy_files.write_profile(
+            output, profile, synthetic, {} if model_preset else assumed(inputs.model)
+        )
         notice(f"Wrote {output}.")
     if as_json:
         print_json(energy_files.as_json(profile, synthetic))

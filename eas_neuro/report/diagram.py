@@ -29,7 +29,10 @@ def modules(graph: op.Graph, host: op.Graph) -> list[Module]:
                 place = placement(graph, node)[0] if part is graph else "host"
                 if (column[-1].name, column[-1].place) != (name := _module_name(node), place):
                     column.append(Module(name, place, ()))
-                column[-1].shape = part.edges[node.name].shape[1:]
+                *sides, channels = part.edges[node.name].shape[1:]
+                if name.startswith("predictors") and column[-1].shape:
+                    channels += column[-1].shape[-1]  # They stand side by side.
+                column[-1].shape = *sides, channels
                 column[-1].sources |= read - {len(column) - 1}
                 read = {len(column) - 1}
             rows |= dict.fromkeys(node.values, read)
@@ -40,7 +43,7 @@ def _module_name(node: op.Node) -> str:
     """YOLOX's layers are too many to draw, so they go by the authors' modules."""
     parts = short_name(node.name).split(".")
     if parts[0] == "head" and len(parts) > 2:
-        return f"head {parts[2]}"
+        return f"{'predictors' if parts[1].endswith('_preds') else 'head'} {parts[2]}"
     if not node.name.startswith("backbone."):
         return node.name
     return ".".join(parts[: 2 if parts[0].startswith("dark") else 1])

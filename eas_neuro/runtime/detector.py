@@ -14,7 +14,7 @@ from eas_neuro import defaults
 from eas_neuro.backends import Backend, Values
 from eas_neuro.detection import BOX, to_boxes
 from eas_neuro.errors import UserError
-from eas_neuro.events import Frame, Stream, open_source, parse_sensor
+from eas_neuro.events import Dropped, Frame, Stream, open_source, parse_sensor
 from eas_neuro.runtime.models import Model, require_boxes
 from eas_neuro.runtime.session import Session
 
@@ -60,6 +60,11 @@ class Detector:
     def backend(self) -> Backend:
         return self.session.backend
 
+    @property
+    def dropped(self) -> Dropped:
+        """The events that `feed` has left out since the last `finish`."""
+        return self._stream.dropped if self._stream else Dropped()
+
     def process(self, frames: Iterable[Frame]) -> Iterator[Result]:
         """Run each frame, in order. Frames are read a few ahead."""
         self.session.check_open()
@@ -74,6 +79,10 @@ class Detector:
     def feed(self, events: NDArray) -> NDArray:
         """Take the next events, with fields x, y, t and p. Give the boxes of windows they close."""
         return self._boxes(self._live().feed(events))
+
+    def advance(self, time: int) -> NDArray:
+        """Move the clock on while the camera is quiet. Give the boxes of the windows that close."""
+        return self._boxes(self._live().advance(time))
 
     def finish(self) -> NDArray:
         """Give the boxes of the windows still open. The next `feed` starts a new recording."""

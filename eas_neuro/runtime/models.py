@@ -16,7 +16,7 @@ from eas_neuro.settings import canonical, resolve
 Model = Bundle | FloatModel
 
 # The rest are compiled into the graphs.
-ADJUSTABLE = ("Tm", "Tl", "window", "data_name", "test_conf", "nmsthre", "class_names")
+ADJUSTABLE = ("Tm", "Tl", "window", "data_name", "sensor", "test_conf", "nmsthre", "class_names")
 
 
 def open_model(

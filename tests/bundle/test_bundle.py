@@ -27,7 +27,7 @@ def test_reading_and_writing_changes_nothing(copy, tmp_path):
 
 def test_a_changed_weight_is_noticed(copy):
     with h5py.File(copy, "r+") as file:
-        file["graph/backbone.backbone.dark3.0/weights"][0, 0, 0, 0] ^= 1
+        file["graph/4/connections/0/weights"][0, 0, 0, 0] ^= 1
     with pytest.raises(UserError, match="do not match its checksum"):
         read_bundle(copy)
 
@@ -58,7 +58,7 @@ def test_a_bundle_cut_short_is_refused(small, copy, kept):
 @reuses_folder
 @given(data=st.data(), value=st.sampled_from([None, -1, 0, 7, 10**30, 0.5, "x", [], {}, True]))
 def test_a_wrong_manifest_is_refused_or_runs(small, copy, data, value):
-    arrays = read_arrays(small / "model.eas.h5")
+    _, arrays = read_arrays(small / "model.eas.h5")
     entry = manifest = json.loads(arrays["manifest"].tobytes())
     while entry and isinstance(entry, dict | list):
         parent = entry
@@ -80,8 +80,8 @@ def test_a_wrong_manifest_is_refused_or_runs(small, copy, data, value):
 
 def test_a_newer_format_is_named(copy):
     with h5py.File(copy, "r+") as file:
-        file.attrs["format_version"] = 2
-    with pytest.raises(UserError, match=r"format version 2.*newer"):
+        file.attrs["format_version"] = 3
+    with pytest.raises(UserError, match=r"format version 3.*newer"):
         read_bundle(copy)
 
 
@@ -89,7 +89,7 @@ def test_a_newer_format_is_named(copy):
 def test_outside_files_are_never_read(copy, tmp_path, way):
     outside = str(tmp_path / "outside.h5")
     with h5py.File(copy, "r+") as file, h5py.File(outside, "w") as other:
-        other["ann"] = ann = file.pop("ann")[()]
+        other["ann"] = ann = file.pop("manifest")[()]
         if way == "link":
             file["ann"] = h5py.ExternalLink(outside, "ann")
         elif way == "storage":
@@ -111,7 +111,7 @@ def test_a_claim_of_huge_data_is_refused_before_reading(copy):
 
 def test_only_uncompiled_settings_can_change(copy):
     with Detector(copy, settings={"Tm": 16}) as detector:
-        assert detector.model.graph.input.bins == 16
+        assert detector.model.graph.input.edge.steps == 16
         assert detector.model.fingerprint != read_bundle(copy).fingerprint
     with pytest.raises(UserError, match="T is compiled into the bundle"):
         Detector(copy, settings={"T": 4})

@@ -3,10 +3,10 @@ import json
 
 import numpy as np
 import pytest
+from small_networks import compiled
 from tiny_graphs import residual_graph
 
 from eas_neuro import UserError
-from eas_neuro.compiler.lowering import blank_graph
 from eas_neuro.settings import Settings
 from eas_neuro.targets.loihi2 import Convolution, Population
 from eas_neuro.targets.loihi2.boards import load_board
@@ -44,7 +44,9 @@ def test_the_limit_that_binds_is_named():
 
 
 def test_relays_pools_and_the_clock_are_counted():
-    result = fit(blank_graph(Settings(input_size=(256, 320), use_spike="full_spike")), "hala-point")
+    result = fit(
+        compiled(Settings(input_size=(256, 320), use_spike="full_spike")).graph, "hala-point"
+    )
     roles = {row.population.role for row in result.populations}
     assert roles == {"layer", "relay", "pool", "upsample", "clock"}
     assert result.cores > result.bare_cores >= result.bare_neurons / 4096

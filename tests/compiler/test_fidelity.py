@@ -4,16 +4,14 @@ import json
 
 import numpy as np
 import pytest
-from small_networks import lively_network, poisson_bins
+from small_networks import compiled, lively_network, poisson_bins
 
 from eas_neuro.arithmetic import ONE, REAL_MAX
 from eas_neuro.backends.cpu import Program
-from eas_neuro.compiler import lowering
-from eas_neuro.compiler.export import compile_checkpoint
-from eas_neuro.compiler.onnx_ann import build_ann
 from eas_neuro.events import open_split
+from eas_neuro.frontends.eas_snn.compiling import compile_checkpoint
 from eas_neuro.frontends.eas_snn.model import from_module, load_checkpoint
-from eas_neuro.runtime.ann import AnnRunner
+from eas_neuro.graph.interpreter import Interpreter
 from eas_neuro.runtime.floating import as_graph_values
 from eas_neuro.runtime.verification import float_disagreement
 from eas_neuro.settings import Settings
@@ -50,7 +48,7 @@ def test_under_one_percent_of_reference_spikes_are_wrong(reference_run, digits):
         load_checkpoint(reference_run / "best_ckpt.pth"),
         open_split(digits / "test"),
     )
-    graph = lowering.lower(checkpoint.weights, checkpoint.settings)
+    graph = compiled(checkpoint.settings, checkpoint.weights).graph
     windows = [split.frame(index, checkpoint.settings).bins() for index in range(0, 300, 40)]
     assert 0 < wrong_share(graph, checkpoint.network, windows) < 0.01
 
@@ -80,27 +78,29 @@ def test_unseen_networks_keep_their_meaning(changes):
     assert np.isclose(slices, trace["embedding"], rtol=0.02, atol=0.1).mean() > 0.97
 
     for node, exact, rounded in each_node_alone(graph, network, bins):
-        if graph.edges[node.name].real:
+        if not graph.edges[node.name].spikes:
             assert np.abs(exact - rounded).mean() < 0.02 * np.abs(exact).mean()
         elif node not in graph.spiking_layers:
             assert exact.any() and np.array_equal(exact, rounded), node.name
     if graph.spiking_layers:
         assert wrong_share(graph, network, [bins]) < 0.01
 
-    def score_error(ann):
-        rows = AnnRunner(ann)(as_graph_values(graph, bins, trace, graph.outputs))
+    def score_error(host):
+        rows = Interpreter(host)(as_graph_values(graph, bins, trace, graph.outputs))["rows"][0, 0]
         return np.abs(rows[:, 4:] - trace["output"][:, 4:]).mean()
 
-    # Spike counts reach the ANN part exactly, and slices in 1/256ths.
+    # Spike counts reach the host head exactly, and slices in 1/256ths.
     limit = 1e-4 if graph.spiking_layers else 0.01
-    assert score_error(build_ann(checkpoint.weights, network.settings, graph)) < limit
+    assert score_error(compiled(network.settings, checkpoint.weights, ann_bits=32).host) < limit
     # Deep untrained layers magnify any error, so 8 bits are held to what 2% of noise does in float.
     rng = np.random.default_rng(0)
     noisy = {
         key: value * rng.normal(1, 0.02, value.shape) if value.ndim == 4 else value
         for key, value in checkpoint.weights.items()
     }
-    assert score_error(bundle.ann) < score_error(build_ann(noisy, network.settings, graph))
+    assert score_error(bundle.host) < score_error(
+        compiled(network.settings, noisy, ann_bits=32).host
+    )
 
 
 @pytest.mark.parametrize("case", range(14))
@@ -111,7 +111,7 @@ def test_integer_samplers_follow_the_authors(shared, case):
     prefix = f"{case}/weights/"
     weights = {key.removeprefix(prefix): store[key] for key in store if key.startswith(prefix)}
     ours = from_module(lively_network(**settings.model_dump())).weights
-    graph = lowering.lower(ours | weights, settings)
+    graph = compiled(settings, ours | weights).graph
     # The reference has 24 rows. Those near the zeros that pad it to 32 cannot be compared.
     bins = np.pad(store["bins"], ((0, 0), (0, 0), (0, 8), (0, 0)))
     slices = Program(graph, (), ["sampler"])({"bins": bins})["sampler"][:, :16] / ONE
@@ -135,7 +135,7 @@ def test_a_flash_saturates():
     assert all(np.array_equal(bright[name], blinding[name]) for name in graph.outputs)
 
 
-def test_a_blank_graph_has_the_shapes_of_a_real_one():
+def test_a_graph_without_weights_has_the_shapes_of_a_real_one():
     checkpoint = from_module(lively_network(norm=True))
-    real = lowering.lower(checkpoint.weights, checkpoint.settings)
-    assert lowering.blank_graph(checkpoint.settings).edges == real.edges
+    real = compiled(checkpoint.settings, checkpoint.weights).graph
+    assert compiled(checkpoint.settings).graph.edges == real.edges

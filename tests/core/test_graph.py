@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from random_graphs import random_graph
 
-from eas_neuro.graph import GraphError
+from eas_neuro.graph import Edge, GraphError
 
 
 def changed(name, **changes):
@@ -13,6 +13,8 @@ def changed(name, **changes):
     if neurons := changes.pop("neurons", None):
         arrays = {key: np.full_like(node.neurons.bias, value) for key, value in neurons.items()}
         changes["neurons"] = replace(node.neurons, **arrays)
+    if synapses := changes.pop("synapses", None):
+        changes["connections"] = (replace(*node.synapses, **synapses),)
     nodes = tuple(replace(n, **changes) if n is node else n for n in graph.nodes)
     return replace(graph, nodes=nodes)
 
@@ -22,13 +24,14 @@ def changed(name, **changes):
     [
         ("main", {"sources": ("output",)}, "main reads a value that comes later"),
         ("main", {"sources": ("stem",)}, "main must read spikes"),
-        ("main", {"bits": 4}, "main has weights over 4 bits"),
-        ("main", {"neurons": {"bias": 1001}}, "main has a bias that the chip"),
-        ("main", {"neurons": {"threshold": 100_001}}, "main has a threshold that the chip"),
-        ("main", {"neurons": {"bias": 127 << 7, "reset": 255 << 7}}, "main has a membrane"),
-        ("sum", {"sources": ("main",) * 256}, "sum can pass 255"),
+        ("main", {"synapses": {"bits": 4}}, "main has weights over 4 bits"),
+        ("main", {"synapses": {"stride": (1, 0)}}, "main has a wrong kernel, stride"),
+        ("main", {"synapses": {"dense": True}}, "main is a dense layer that does not cover"),
+        ("main", {"neurons": {"bias": 1 << 24}}, "main has a membrane"),
+        ("main", {"sources": ("encoder",) * 2}, "main needs a connection for each source"),
+        ("sum", {"sources": ("main",) * 256}, "second_branch must read spikes"),
         ("merged", {"sources": ("lateral", "fine")}, "merged joins different sizes"),
-        ("bins", {"height": 1 << 16, "width": 1 << 16}, "the limit is"),
+        ("bins", {"edge": Edge(4, 1 << 16, 1 << 16, 4).fixed()}, "the limit is"),
     ],
 )
 def test_a_graph_that_cannot_run_exactly_is_refused(name, changes, message):

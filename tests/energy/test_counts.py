@@ -6,14 +6,13 @@ from itertools import product
 
 import numpy as np
 import pytest
-from random_graphs import random_bins, random_graph
+from random_graphs import random_bins, random_graph, random_network
 
 from eas_neuro import graph as op
 from eas_neuro.backends.cpu import Program
 from eas_neuro.energy.activity import Meter
 from eas_neuro.energy.ledger import Ledger
 from eas_neuro.energy.prices import every_set
-from eas_neuro.energy.workload import Convolution, Reader, counted_layers
 from eas_neuro.targets import loihi2 as chip
 
 # Those in which every layer and the sampler fire, with three kinds of feedback among them.
@@ -23,9 +22,10 @@ SEEDS = (0, 1, 4, 6, 9)
 def taps(x, kernel, stride, padding):
     """For every output pixel and every tap inside the input: the tap, and that input pixel."""
     _, height, width, _ = x.shape
-    rows, columns = ((side + 2 * padding - kernel) // stride + 1 for side in (height, width))
-    for row, column, down, across in product(*map(range, (rows, columns, kernel, kernel))):
-        r, c = row * stride + down - padding, column * stride + across - padding
+    stride, padding = np.broadcast_to(stride, 2), np.broadcast_to(padding, 2)
+    rows, columns = ((height, width) + 2 * padding - kernel) // stride + 1
+    for row, column, down, across in product(*map(range, (rows, columns, *kernel))):
+        r, c = (row, column) * stride + (down, across) - padding
         if 0 <= r < height and 0 <= c < width:
             yield down, across, x[:, r, c].astype(int)
 
@@ -33,7 +33,7 @@ def taps(x, kernel, stride, padding):
 def brute_force(x, weights, stride, padding):
     """Dense operations, additions and effective operations."""
     dense = additions = effective = 0
-    for down, across, pixel in taps(x, weights.shape[1], stride, padding):
+    for down, across, pixel in taps(x, weights.shape[1:3], stride, padding):
         dense += pixel.size * len(weights)
         additions += pixel.sum() * len(weights)
         effective += ((pixel != 0)[:, None] & (weights[:, down, across] != 0)).sum()
@@ -44,7 +44,7 @@ def brute_force(x, weights, stride, padding):
 def run(seed):
     graph = random_graph(seed, bits=4, size=(24, 16 + 8 * (seed % 2)))
     values = Program(graph, (), list(graph.edges))({"bins": random_bins(graph, seed)})
-    ledger = Ledger(graph, counted_layers(graph, ()), every_set("paper")[1])
+    ledger = Ledger(graph, graph.costs(), every_set("paper")[1])
     ledger.add({name: values[name] for name in ledger.watch}, time=0)
     return graph, values, ledger
 
@@ -63,14 +63,17 @@ def test_any_convolution_at_any_size(seed):
     x = rng.integers(0, 3, edges["sum"].shape, np.uint8)
     readers = []
     for kernel, stride in zip(rng.choice([1, 3, 5, 7], 3), (1, 2, 2), strict=True):
-        shape = Convolution(height, width, 3, 4, kernel, stride, kernel // 2)
-        readers.append(Reader("sum", 2, shape, rng.integers(-1, 2, (4, kernel, kernel, 3))))
+        geometry = op.Geometry((kernel, kernel), (stride, 1), (kernel // 2,) * 2)
+        shape = op.ConvShape(height, width, 3, 4, geometry)
+        readers.append(op.FanOut("sum", 2, shape, rng.integers(-1, 2, (4, kernel, kernel, 3))))
     activity = Meter(graph, readers, ["sum"]).measure({"sum": x})
     assert activity.spikes["sum"] == x.sum() > 0
     for reader in readers:
-        shape, traffic = reader.convolution, activity.traffic[reader]
+        shape, traffic = reader.shape, activity.traffic[reader]
         counted = 2 * shape.synapses, traffic.additions, traffic.effective
-        assert counted == brute_force(x, reader.weights, shape.stride, shape.padding)
+        assert counted == brute_force(
+            x, reader.weights, shape.geometry.stride, shape.geometry.padding
+        )
         assert traffic.graded == (x.max() > 1)
 
 
@@ -83,19 +86,36 @@ def test_every_layer_of_a_random_graph(seed):
         assert row["spikes"] == spikes.sum() > 0
         assert row["updates"] == spikes.size
     for node in graph.nodes:
-        if isinstance(node, op.SpikingConv):
-            x, row = values[node.sources[0]], counts[node.name]
-            _, additions, _ = brute_force(x, node.weights, node.stride, node.padding)
+        if isinstance(node, op.Layer) and node.synapses:
+            x, row, (layer,) = values[node.sources[0]], counts[node.name], node.synapses
+            _, additions, _ = brute_force(x, layer.weights, layer.stride, layer.padding)
             assert (row["ac"], row["mac"]) == (additions, 0)
             assert row["bytes"] == additions * 4.5 + 8 * row["updates"] + 8 * row["spikes"]
-        elif isinstance(node, op.RealConv | op.Encoder):
-            x, layer = values[node.sources[0]], node.filter
+        elif isinstance(node, op.Layer):
+            x, (layer,) = values[node.sources[0]], node.connections
             dense, _, _ = brute_force(x, layer.weights, layer.stride, layer.padding)
             assert (counts[node.name]["ac"], counts[node.name]["mac"]) == (0, dense)
     stem = counts["stem"]
     assert stem["bytes"] == 2 * stem["mac"] + values["stem"].size
     for key, total in counts["total"].items():
         assert total == sum(counts[stage][key] for stage in op.STAGES)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_shortcuts_held_inputs_and_integrators(seed):
+    graph = random_network(seed, steps=3)
+    values = Program(graph, (), list(graph.edges))({"input": random_bins(graph, seed)})
+    costs = graph.costs()
+    activity = Meter(graph, [cost.fan_out for cost in costs], ()).measure(values)
+    for node in (node for node in graph.nodes if isinstance(node, op.Layer)):
+        rows, expected = [cost for cost in costs if cost.node == node.name], 0
+        for source, layer in zip(node.sources, node.synapses, strict=True):
+            x = np.broadcast_to(values[source], (3, *values[source].shape[1:]))
+            is_shortcut = (node.name, source) == ("residual", "first")
+            walked = brute_force(x, layer.weights, layer.stride, layer.padding)[1]
+            expected += x.sum() if is_shortcut else walked
+        assert sum(activity.traffic[row.fan_out].additions for row in rows) == expected > 0
+        assert sum(row.updates for row in rows) == values[node.name].size
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -119,8 +139,8 @@ def test_effective_operations_are_macs_where_spikes_were_summed(seed):
     graph, values, ledger = run(seed)
     expected = {"Effective_ACs": 0, "Effective_MACs": 0, "Dense": 0}
     for node in graph.spiking_layers[1:]:
-        x = values[node.sources[0]]
-        dense, _, effective = brute_force(x, node.weights, node.stride, node.padding)
+        x, (layer,) = values[node.sources[0]], node.synapses
+        dense, _, effective = brute_force(x, layer.weights, layer.stride, layer.padding)
         expected["Effective_MACs" if x.max() > 1 else "Effective_ACs"] += effective
         expected["Dense"] += dense
     assert all(expected.values())

@@ -12,7 +12,6 @@ from eas_neuro.backends.cpu import Program
 from eas_neuro.energy.counts import AC_SUM_BYTES
 from eas_neuro.energy.ledger import Ledger
 from eas_neuro.energy.prices import every_set, load_prices, names
-from eas_neuro.energy.workload import counted_layers
 from eas_neuro.errors import UserError
 from eas_neuro.events import open_recording
 from eas_neuro.runtime.profiling import profile, silent_profile, table_settings
@@ -87,7 +86,7 @@ def windows():
 
 
 def ledger_of(graph, windows, prices="paper"):
-    ledger = Ledger(graph, counted_layers(graph, ()), every_set(prices)[1])
+    ledger = Ledger(graph, graph.costs(), every_set(prices)[1])
     for index, values in enumerate(windows):
         ledger.add(values, time=1000 * index)
     return ledger

@@ -7,7 +7,6 @@ from random_graphs import random_bins, random_graph
 from eas_neuro.backends.cpu import Program
 from eas_neuro.energy.ledger import Ledger
 from eas_neuro.energy.prices import every_set
-from eas_neuro.energy.workload import counted_layers
 
 pytest.importorskip("neurobench", reason="an optional cross-check: see docs/energy.md")
 
@@ -23,7 +22,7 @@ class Replay(torch.nn.Module):
         self.nodes = nodes
         self.convolutions = torch.nn.ModuleList()
         self.neurons = torch.nn.ModuleList(torch.nn.ReLU() for _ in nodes)
-        for node in nodes:
+        for node in (layer.synapses[0] for layer in nodes):
             channels, size, _, reads = node.weights.shape
             layer = torch.nn.Conv2d(reads, channels, size, node.stride, node.padding, bias=False)
             layer.weight.data = torch.tensor(node.weights).permute(0, 3, 1, 2).float()
@@ -38,7 +37,7 @@ class Replay(torch.nn.Module):
 @pytest.mark.parametrize("seed", range(3))
 def test_metrics_agree(seed):
     graph = random_graph(seed, bits=3)
-    ledger = Ledger(graph, counted_layers(graph, ()), every_set("paper")[1])
+    ledger = Ledger(graph, graph.costs(), every_set("paper")[1])
     program, model = (
         Program(graph, (), list(graph.edges)),
         TorchModel(Replay(graph.spiking_layers[1:])),

@@ -4,9 +4,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 from playwright.sync_api import sync_playwright
-from small_networks import SENSOR, random_events
+from small_networks import SENSOR, compiled, random_events
 
-from eas_neuro.compiler.lowering import blank_graph
 from eas_neuro.events import Recording
 from eas_neuro.report.diagram import modules
 from eas_neuro.report.energy_text import number
@@ -85,11 +84,11 @@ def test_firing_times_and_intervals():
 
 def test_the_diagram_marks_places_and_skips():
     settings = Settings(width=0.125, input_size=(64, 96), use_spike="full_spike_v2")
-    column = modules(blank_graph(settings), settings)
+    column = modules(*compiled(settings))
     by_name = {module.name: module for module in column}
     on_host = [module.name for module in column if module.place == "host"]
     predictors = [f"predictors {level}" for level in range(3)]
-    assert on_host == ["event bins", "sampler", "stem", "dark2.0", *predictors]
+    assert on_host == ["input", "sampler", "stem", "dark2.0", *predictors]
     assert {column[row].name for row in by_name["C3_p4"].sources} == {"lateral_conv0", "dark4.1"}
     assert [column[row].name for row in by_name["head 0"].sources] == ["C3_p3"]
     assert by_name["predictors 2"].shape == (2, 3, 7)

@@ -5,9 +5,8 @@ from small_networks import lively_network, poisson_bins
 
 from eas_neuro import export
 from eas_neuro.backends.cpu import Program
-from eas_neuro.compiler import folding
+from eas_neuro.frontends.eas_snn.graph import batch_norm
 from eas_neuro.frontends.eas_snn.model import load_checkpoint, save_checkpoint
-from eas_neuro.graph import SpikingConv
 from eas_neuro.training.loop import train
 from eas_neuro.training.plan import make_plan
 
@@ -30,12 +29,16 @@ def test_export_reproduces_what_was_fine_tuned(shapes, start, tmp_path, alone, b
     layers = {layer.name: layer for layer in tuned.network.layers}
     trace = tuned.network.trace(poisson_bins(tuned.settings, 0))
     spikes = wrong = 0
-    for node in (node for node in graph.nodes if isinstance(node, SpikingConv)):
+    for node in (node for node in graph.spiking_layers if node.synapses):
         # Each channel's trained weights are its integers, times one scale.
-        trained = folding.fold(tuned.weights, layers[node.name])[0].transpose(0, 2, 3, 1)
-        scale = np.abs(node.weights.astype(int)).max((1, 2, 3)) / np.abs(trained).max((1, 2, 3))
-        np.testing.assert_allclose(trained * scale[:, None, None, None], node.weights, atol=1e-3)
-        assert node.bits == bits and len(np.unique(node.weights)) <= 2**bits
+        gain = batch_norm(tuned.weights, f"{node.name}.bn").gain[:, None, None, None]
+        trained = tuned.weights[layers[node.name].weight_key].transpose(0, 2, 3, 1) * gain
+        (synapses,) = node.synapses
+        scale = np.abs(synapses.weights.astype(int)).max((1, 2, 3)) / np.abs(trained).max((1, 2, 3))
+        np.testing.assert_allclose(
+            trained * scale[:, None, None, None], synapses.weights, atol=1e-3
+        )
+        assert synapses.bits == bits and len(np.unique(synapses.weights)) <= 2**bits
         given = {name: trace[name] for name in node.sources}
         found = Program(graph, tuple(given), (node.name,))(given)[node.name]
         spikes, wrong = spikes + int(found.sum()), wrong + (found != trace[node.name]).sum()

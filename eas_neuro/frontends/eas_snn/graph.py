@@ -30,11 +30,6 @@ def float_graph(settings: Settings, weights: Mapping[str, NDArray] | None = None
     return op.Graph((*nodes, *levels, rows), (ROWS,), settings.T)
 
 
-def sampling_ops(settings: Settings, weights: Mapping[str, NDArray]) -> list[op.Node]:
-    """The input and the sampler alone. The last op gives the slices."""
-    return list(_Builder(settings, weights).sampling())
-
-
 def unfocus(weight: NDArray) -> NDArray:
     """The Focus stem's weight as one convolution of twice the size and stride, on the plain input."""
     channels, _, size, _ = weight.shape

@@ -6,9 +6,11 @@ import onnxruntime
 import pytest
 from small_networks import lively_network, poisson_bins
 
-from eas_neuro.compiler.onnx_float import build_detector, write_slices
-from eas_neuro.compiler.onnx_layers import LayerWriter
+from eas_neuro.exporters.onnx import detector_model
+from eas_neuro.frontends.eas_snn.graph import float_graph
 from eas_neuro.frontends.eas_snn.model import from_module, load_checkpoint
+from eas_neuro.graph import Edge, Graph, Input
+from eas_neuro.graph.interpreter import Interpreter
 from eas_neuro.settings import Settings
 
 
@@ -21,7 +23,7 @@ def checked(model):
 
 def test_onnx_runtime_gives_the_golden_outputs(reference_run):
     checkpoint = load_checkpoint(reference_run / "best_ckpt.pth")
-    run = checked(build_detector(checkpoint.weights, checkpoint.settings))
+    run = checked(detector_model(float_graph(checkpoint.settings, checkpoint.weights)))
     with np.load(reference_run / "golden.npz") as golden:
         for window in "01":
             rows = run(golden[f"{window}/bins"])
@@ -33,13 +35,16 @@ def test_onnx_runtime_gives_the_golden_outputs(reference_run):
 def test_samplers_give_the_authors_slices(shared, case):
     with np.load(shared / "reference" / "samplers.npz") as file:
         bins, expected = file["bins"], file[f"{case}/output"]
-        settings = Settings(**json.loads(str(file[f"{case}/settings"])))
+        settings = Settings(
+            **json.loads(str(file[f"{case}/settings"])), width=1 / 64, input_size=(32, 32)
+        )
         weights = {k.split("/")[2]: file[k] for k in file if k.startswith(f"{case}/weights/")}
-    writer = LayerWriter(weights, settings.model_copy(update={"input_size": bins.shape[2:]}))
-    slices = write_slices(writer, writer.input("bins", bins.shape, np.float32))
-    run = checked(writer.finish(slices, "slices", expected.shape))
+    ours = from_module(lively_network(**settings.model_dump())).weights
+    edge = Edge(len(bins), *bins.shape[2:], bins.shape[1])
+    nodes = Input("bins", "sampler", (), edge), float_graph(settings, ours | weights)["sampler"]
+    slices = Interpreter(Graph(nodes, ("sampler",), settings.T))({"bins": bins})["sampler"]
     assert expected.any()
-    np.testing.assert_allclose(run(bins), expected, atol=1e-4)
+    np.testing.assert_allclose(slices.transpose(0, 3, 1, 2), expected, atol=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -55,7 +60,7 @@ def test_samplers_give_the_authors_slices(shared, case):
 def test_every_variant_matches_torch(changes):
     network = lively_network(input_size=(32, 64), **changes)
     checkpoint = from_module(network, changes | {"input_size": (32, 64)})
-    run = checked(build_detector(checkpoint.weights, checkpoint.settings))
+    run = checked(detector_model(float_graph(checkpoint.settings, checkpoint.weights)))
     windows = [poisson_bins(checkpoint.settings, seed) for seed in range(3)]
     assert not np.allclose(run(windows[0]), run(windows[1]), rtol=1e-2)
     # A potential within float rounding of its threshold can flip a spike, and so one window.
