@@ -31,7 +31,7 @@ def to_fixed(real: ArrayLike) -> NDArray[np.int16]:
 
 
 def membrane_bound(drive: ArrayLike, reset: ArrayLike, decay: int, steps: int) -> NDArray:
-    """A bound on a soft reset's |u| through a window and one more step, if |x + bias| <= `drive`."""
+    """A bound on a soft reset's |u| over a window and one more step, if |x + bias| <= `drive`."""
     decays, reset = (decay / DECAY_ONE) ** np.arange(steps), np.asarray(reset, np.float64)
     return ((np.asarray(drive) + reset) * decays.sum() + reset) * (1 << INPUT_SHIFT)
 

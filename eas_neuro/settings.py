@@ -37,6 +37,7 @@ _WORDS: dict[str, dict[str, Any]] = {
     "use_spike": {"true": True, "false": False},
     "reset": {"none": None},
     "norm": {"none": False},
+    "max_count": {"none": None},
     "sensor": {"none": None},
     "aggregation": {"event_sum": "micro_sum"},  # The authors' 1Mpx loader's name for the same bins.
 }
@@ -165,7 +166,9 @@ class Settings(BaseModel):
     def _check_together(self) -> "Settings":
         if self.detects and any(side % SIDE_MULTIPLE for side in self.input_size):
             size = display(self.input_size)
-            raise ValueError(f"input_size must be in multiples of {SIDE_MULTIPLE}, not {size}")
+            raise ValueError(
+                f"each side of input_size must be a multiple of {SIDE_MULTIPLE}, not {size}"
+            )
         if self.slices not in (1, self.T):
             raise ValueError(f"Ts must be 1 or equal T, which is {self.T}, not {self.Ts}")
         if self.spiking_stem and not self.use_spike:

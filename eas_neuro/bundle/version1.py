@@ -62,7 +62,7 @@ def _filter(old: Record) -> Record:
 
 
 class _HostReader:
-    """Follows the ONNX operators that version 1 wrote. `layers` describes its convolutions in order.
+    """Follows the ONNX operators that version 1 wrote. `layers` lists its convolutions in order.
 
     Operators that only lay out or scale a tensor for a convolution stand for the same value.
     """
@@ -122,7 +122,7 @@ class _HostReader:
     def convolution(self, kind: str, source: str, numbers: list[NDArray]) -> None:
         layer, (weights, *bias) = self.layers.pop(0), numbers
         size, zeros = layer["kernel"], np.zeros(layer["out_channels"], np.float32)
-        layout = {"stride": (layer["stride"],) * 2, "padding": (size // 2,) * 2}
+        layout: Record = {"stride": (layer["stride"],) * 2, "padding": (size // 2,) * 2}
         weights = weights.transpose(0, 2, 3, 1) if kind == "Conv" else weights.T
         weights = weights.reshape(len(zeros), size, size, -1)
         conv: op.FloatConv | op.Int8Conv = op.FloatConv(weights, *bias or [zeros], **layout)

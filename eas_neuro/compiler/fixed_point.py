@@ -58,15 +58,11 @@ def quantize_encoder(
 
 def quantize_sampler(node: op.Sampler) -> op.QuantizedSampler:
     values = {field.name: getattr(node, field.name) for field in fields(node)}
-    return op.QuantizedSampler(
-        **values
-        | {
-            stack: tuple(map(quantize_conv, values[stack]))
-            for stack in ("input_stack", "spike_stack")
-        }
-        | {
-            "leak": None if node.leak is None else round(node.leak * rule.DECAY_ONE),
-            "threshold": int(rule.to_fixed(node.threshold)),
-            "reset": None if node.reset is None else int(rule.to_fixed(node.reset)),
-        }
+    values.update(
+        input_stack=tuple(map(quantize_conv, values["input_stack"])),
+        spike_stack=tuple(map(quantize_conv, values["spike_stack"])),
+        leak=None if node.leak is None else round(node.leak * rule.DECAY_ONE),
+        threshold=int(rule.to_fixed(node.threshold)),
+        reset=None if node.reset is None else int(rule.to_fixed(node.reset)),
     )
+    return op.QuantizedSampler(**values)

@@ -19,7 +19,7 @@ class Recipe(BaseModel):
     bits: Width | None = None
     layer_bits: dict[str, Width] = {}
     ann_bits: Literal[8, 32] = 8
-    calibration_windows: int = Field(32, ge=1, le=10_000)
+    calibration_windows: int = Field(default=32, ge=1, le=10_000)
 
     def check_patterns(self, names: Sequence[str]) -> None:
         for pattern in self.layer_bits:

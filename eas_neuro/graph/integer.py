@@ -171,7 +171,7 @@ class Layer(Node):
     then y = activation_table[x], for each step of the source.
     """
 
-    connections: tuple[Synapses, ...] | tuple[QuantizedConv]
+    connections: tuple[Synapses | QuantizedConv, ...]
     neurons: Neurons | None
     activation: rule.Activation = "none"
     arity = None

@@ -136,8 +136,8 @@ class SpaceToDepth(Node):
     def infer(self, inputs: Sequence[Edge], steps: int) -> Edge:
         (x,), block = inputs, self.block
         require(block >= 1 and not (x.height % block or x.width % block), "cuts a block in two")
-        sides = {"height": x.height // block, "width": x.width // block}
-        y = replace(x, steps=1, channels=x.steps * block**2 * x.channels, axes="CHW", **sides)
+        y = replace(x, height=x.height // block, width=x.width // block, axes="CHW")
+        y = replace(y, steps=1, channels=x.steps * block**2 * x.channels)
         return y if y.spikes else y.real()
 
     def emit(self, onnx: "Writer", xs: Sequence[str], inputs: Sequence[Edge]) -> str:

@@ -11,7 +11,7 @@ _WINDOWS = "NTCHW"
 
 
 def as_windows(x: ArrayLike, edge: Edge) -> NDArray:
-    """[N, steps, C, H, W], from the source network's axes. Nothing is clipped or rounded unasked."""
+    """[N, steps, C, H, W], from the source network's axes. What would be clipped is refused."""
     x, axes = np.asarray(x), edge.source_axes
     sides = dict(zip("THWC", edge.shape, strict=True))
     fits = x.ndim == len(axes) and all(

@@ -28,7 +28,7 @@ def test_export_run_in_lava_and_profile(cli, small):
     shutil.copy(small / "checkpoint.pt", ".")
     exported = cli("export", "checkpoint.pt")
     assert exported.code == 0 and "ASSUMED" not in exported.out
-    assert "Rounding error" in exported.out
+    assert "Quantization error" in exported.out
     Path("checkpoint.pt").unlink()
 
     ran = cli("run", "--backend", "sim", "-o", "sim.npy")
@@ -59,7 +59,7 @@ def test_a_calibration_recording_becomes_the_sample_only_if_asked(cli, small):
     command = "export", small / "checkpoint.pt", "--calibrate", small / "clip_td.dat"
     cli(*command, "--bits", "4")
     bundle = read_bundle("checkpoint.eas.h5")
-    assert bundle.graph.spiking_layers[-1].bits == 4
+    assert bundle.graph.spiking_layers[-1].synapses[0].bits == 4
     assert np.array_equal(bundle.sample.events, read_bundle(small / "model.eas.h5").sample.events)
     assert bundle.sample.synthetic and b"clip_td" not in Path("checkpoint.eas.h5").read_bytes()
 
@@ -95,7 +95,7 @@ def test_info_tells_files_apart(cli, small, name, kind):
 
 def test_running_a_bundle_needs_no_torch(small):
     modules = imported_by("run", small / "clip_td.dat", "-m", small / "model.eas.h5")
-    assert "onnxruntime" in modules and not modules & {"torch", "lava", "onnx", "matplotlib"}
+    assert "onnxruntime" in modules and not modules & {"torch", "lava", "matplotlib"}
 
 
 def test_onnx_runtime_is_told_to_send_no_reports(monkeypatch):

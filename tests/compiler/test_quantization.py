@@ -11,6 +11,7 @@ from eas_neuro.backends.cpu import Program
 from eas_neuro.compiler import compile_graph
 from eas_neuro.compiler.fixed_point import quantize_conv
 from eas_neuro.compiler.recipe import Recipe
+from eas_neuro.graph.interpreter import Interpreter
 from eas_neuro.targets import loihi2
 from eas_neuro.targets.loihi2.quantization import quantize_synapses
 
@@ -59,6 +60,17 @@ def test_no_input_takes_a_hard_reset_layers_sum_past_16_bits():
     graph = compile_graph(one_layer(weights, np.zeros(4), 2, decay=0.5, reset="hard")).graph
     worst = 3 * graph["layer"].synapses[0].weights.sum((1, 2, 3), int).max()
     assert 29_000 < worst <= 32_767
+
+
+@pytest.mark.parametrize("reset", ["soft", "hard"])
+def test_neurons_that_get_no_input_fire_as_in_float(reset):
+    weights = np.random.default_rng(0).normal(0, 1, (200, 1, 1, 4))
+    graph = one_layer(weights, np.linspace(0.4, 1.3, 200), 3, decay=0.45, reset=reset)
+    silence = {"input": np.zeros(graph.input.shape, np.float32)}
+    expected = Interpreter(graph)(silence)["layer"]
+    assert 0.2 < expected.mean() < 0.8
+    found = Program(compile_graph(graph).graph, (), ["layer"])(silence)["layer"]
+    np.testing.assert_array_equal(found, expected)
 
 
 def test_a_layer_of_integers_keeps_them():

@@ -31,7 +31,7 @@ def changed(name, **changes):
         ("main", {"sources": ("encoder",) * 2}, "main needs a connection for each source"),
         ("sum", {"sources": ("main",) * 256}, "second_branch must read spikes"),
         ("merged", {"sources": ("lateral", "fine")}, "merged joins different sizes"),
-        ("bins", {"edge": Edge(4, 1 << 16, 1 << 16, 4).fixed()}, "the limit is"),
+        ("bins", {"edge": Edge(4, 1 << 16, 1 << 16, 2).fixed()}, "the limit is"),
     ],
 )
 def test_a_graph_that_cannot_run_exactly_is_refused(name, changes, message):

@@ -31,7 +31,7 @@ def float_graph(settings: Settings, weights: Mapping[str, NDArray] | None = None
 
 
 def unfocus(weight: NDArray) -> NDArray:
-    """The Focus stem's weight as one convolution of twice the size and stride, on the plain input."""
+    """The Focus stem's weight as a kernel of twice the size and stride, on the plain input."""
     channels, _, size, _ = weight.shape
     blocks = weight.reshape(channels, 2, 2, -1, size, size)  # the pixel's column, then its row
     return blocks.transpose(0, 3, 4, 2, 5, 1).reshape(channels, -1, 2 * size, 2 * size)
@@ -115,8 +115,8 @@ class _Builder:
             case "rate":
                 return [op.TimeSum(*head, mean=True)]
             case "pool":
-                size, margin = (layer.kernel,) * 2, (layer.padding,) * 2
-                return [op.Pool(*head, "max", op.Geometry(size, padding=margin))]
+                kernel, margin = (layer.kernel,) * 2, (layer.padding,) * 2
+                return [op.Pool(*head, "max", op.Geometry(kernel, padding=margin))]
         size = layer.channels, layer.in_channels, layer.kernel, layer.kernel
         weight = self.tensor(layer.weight_key, *size)
         if layer.kind == "predict":

@@ -1,11 +1,11 @@
 """A layer that reads spikes, in the integers that Loihi 2's fields hold."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from eas_neuro import arithmetic as rule
 from eas_neuro import graph as op
@@ -18,6 +18,9 @@ SCALES_TRIED, SCALE_KEPT = 8, 0.95
 # Under a lower threshold, a leak would lose too much to the potential's six fractional bits.
 _LEAST_KEPT_THRESHOLD = 16
 _BACK_OFF = 0.95
+# A neuron of fewer synapses often gets no input at all, in every pixel of an empty region at once.
+_FEW_SYNAPSES = 32
+_NUDGES = np.array([0, 1, -1, 2, -2, 4, -4])[:, None]
 
 
 class Quantized(NamedTuple):
@@ -120,6 +123,10 @@ def _hard(matrix: _Matrix, node: op.Neuron, steps: int) -> tuple[NDArray, op.Neu
     limit = formats.BIAS_MANTISSA_MAX
     bias = np.rint(matrix.bias * exact).clip(-limit, limit).astype(np.int32)
     if node.fires:
+        # Rounding the bias the other way costs little, where it keeps the spikes at rest.
+        both = np.stack([bias, bias + np.sign(matrix.bias * exact - bias)]).clip(-limit, limit)
+        found = _at_rest(both, decay / rule.DECAY_ONE, threshold, None, steps)
+        bias = _first_alike(both, found, _at_rest(matrix.bias, node.decay, 1, None, steps))
         return integers, op.HardLIF(decay, bias, threshold), exact * ones
     return (
         integers,
@@ -155,8 +162,35 @@ def _soft(matrix: _Matrix, node: op.Neuron, steps: int) -> tuple[NDArray, op.Neu
         integers = matrix.rounded(scale)
         wraps = neurons.membrane_bound(matrix.bound(integers), steps) > formats.MEMBRANE_MAX
         if not wraps.any():
-            return integers, neurons, scale
+            break
         scale = np.where(wraps, _BACK_OFF * scale, scale)
+    if matrix.rows.shape[1] < _FEW_SYNAPSES:
+        one = 1 << rule.INPUT_SHIFT
+        nudged = (neurons.threshold + _NUDGES * one // 4).clip(0, formats.BIAS_MAX)
+        nudged = _to_field(nudged, nudged, formats.BIAS_MANTISSA_MAX)
+        found = _at_rest(neurons.bias, decay / rule.DECAY_ONE, nudged / one, neurons.reset, steps)
+        wanted = _at_rest(matrix.bias, node.decay, 1, node.decay, steps)
+        neurons = replace(neurons, threshold=_first_alike(nudged, found, wanted))
+    return integers, neurons, scale
+
+
+def _at_rest(
+    bias: NDArray, decay: float, threshold: ArrayLike, reset: ArrayLike | None, steps: int
+) -> NDArray:
+    """The spikes of neurons that get no input, along a last axis. `reset` is subtracted after the
+    leak, or is None for a hard reset.
+    """
+    v, spikes = np.zeros(np.broadcast(bias, threshold).shape), []
+    for _ in range(steps):
+        spikes.append(fired := (v := v + bias) > np.asarray(threshold))
+        v = np.where(fired, 0 if reset is None else v * decay - np.asarray(reset), v * decay)
+    return np.stack(spikes, -1)
+
+
+def _first_alike(candidates: NDArray, found: NDArray, wanted: NDArray) -> NDArray:
+    """For each channel, the first candidate that fires as wanted, or else the first of all."""
+    best = (found == wanted).all(-1).argmax(0)
+    return candidates[best, np.arange(len(best))].astype(np.int32)
 
 
 def _greatest_scale(matrix: _Matrix, decay: int, steps: int) -> NDArray:
