@@ -146,7 +146,7 @@ def sim(case: Case) -> Iterator[Row]:
 
 def stock(case: Case) -> Iterator[Row]:
     """On the small network, since stock Lava needs gigabytes even for that."""
-    from eas_neuro.backends.lava.chip_sim import StockSimBackend
+    from eas_neuro.backends.lava.chip_sim import BaselineBackend
 
     bundle, recording = export(case.small_run / "best_ckpt.pth"), case.scenes(scale=1)
     with Detector(bundle, "sim", threads=2) as detector:
@@ -161,7 +161,7 @@ def stock(case: Case) -> Iterator[Row]:
                 raise TimeoutError
             yield frame.bins()
 
-    with StockSimBackend(bundle.graph, (), Workers()) as backend, suppress(TimeoutError):
+    with BaselineBackend(bundle.graph, (), Workers()) as backend, suppress(TimeoutError):
         list(backend.run(windows()))
     theirs = 1000 * min(later - earlier for earlier, later in pairwise(entries))
     yield Row("spiking_fpn on sim, ms a window", ours)

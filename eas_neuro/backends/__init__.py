@@ -4,7 +4,7 @@ import importlib
 import importlib.util
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from numpy.typing import NDArray
 
@@ -39,6 +39,10 @@ class Backend(ABC):
 
         It may read a few windows ahead, and can be called again once it is exhausted.
         """
+
+    def measured(self) -> Any:
+        """What a board's own probes say of the windows run so far. Only `loihi` has any."""
+        return None
 
     def close(self) -> None:  # noqa: B027 - a backend without processes has nothing to release
         """Release everything. Closing twice is harmless."""

@@ -1,17 +1,19 @@
 """What the graph that really goes to the chip does in one window.
 
 Beside the layers' weights it has synapses for soft resets, biases and blanking, and neurons for
-relays, pools and upsampling. All its neurons are updated on dead steps too. A population that is
-not a layer is counted with the layer whose spikes it passes on.
+relays, pools, upsampling and readouts. All its neurons are updated on idle steps too. A population
+that is not a layer is counted with the layer whose spikes it passes on.
 """
 
+import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from eas_neuro.energy.activity import Activity
-from eas_neuro.graph import ConvShape, Cost, FanOut, Geometry, Graph
+from eas_neuro.graph import ConvShape, Cost, FanOut, Graph
 from eas_neuro.targets import loihi2 as chip
 
 CHIP_QUANTITIES = ("chip_weight_ops", "chip_support_ops", "chip_updates", "chip_spikes")
@@ -25,30 +27,38 @@ class ChipCounts:
         lowered = chip.lower(graph)
         self.on_chip = np.isin([cost.node for cost in costs], [p.name for p in lowered.on_chip])
         self.fixed = np.zeros((len(costs), len(CHIP_QUANTITIES)))
-        self.fan_outs: dict[FanOut, int] = {}
+        self.fan_outs: dict[FanOut, tuple[int, int, str]] = {}
         self._senders: list[tuple[str, int]] = []
+        self._by_additions = self.on_chip.copy()
         rows = {cost.name: row for row, cost in enumerate(costs)}
+        on_host = {population.value for population in lowered.inputs}
 
         def row_of(value: str | None) -> int:
-            if value is None:
+            if value is None or value in on_host:
                 return int(self.on_chip.argmax())
             return rows[value] if value in rows else row_of(graph[value].sources[0])
 
         for population in lowered.on_chip:
             row = row_of(population.value)
             self.fixed[row, UPDATES] += population.size * lowered.period
-            if population.value:
-                self._senders.append((population.value, row))
-            else:
+            if not population.value:
                 self.fixed[row, SPIKES] += population.size
+            elif population.role not in ("integrator", "readout"):
+                self._senders.append((population.value, row))
+        for row, cost in enumerate(costs):
+            if self.on_chip[row] and cost.fan_out and cost.fan_out.value in on_host:
+                # A graded spike reaches each synapse once, whatever its value.
+                self._by_additions[row] = False
+                self.fan_outs[replace(cost.fan_out, weights=None)] = row, WEIGHT_OPS, "effective"
         for link in lowered.connections:
             if isinstance(link, chip.Synapses) and link.purpose != "weights":
                 source, target = (lowered.populations[n] for n in (link.source, link.target))
                 row = row_of(target.value)
                 if source.value:
-                    self.fan_outs[_fan_out(link, source, target, graph.steps)] = row
+                    counted = "additions" if source.levels > 1 else "effective"
+                    self.fan_outs[_fan_out(link, source, graph)] = row, SUPPORT_OPS, counted
                 else:
-                    pixels = target.size // len(link.weights)
+                    pixels = math.prod(link.repeat)
                     self.fixed[row, SUPPORT_OPS] += np.count_nonzero(link.weights) * pixels
 
     @property
@@ -58,23 +68,20 @@ class ChipCounts:
     def driven(self, additions: NDArray, activity: Activity) -> NDArray:
         """The work that one window's spikes add, given each layer's ACs."""
         counts = np.zeros_like(self.fixed)
-        counts[:, WEIGHT_OPS] = additions * self.on_chip
-        for fan_out, row in self.fan_outs.items():
-            counts[row, SUPPORT_OPS] += activity.traffic[fan_out].effective
+        counts[:, WEIGHT_OPS] = additions * self._by_additions
+        for fan_out, (row, column, counted) in self.fan_outs.items():
+            counts[row, column] += getattr(activity.traffic[fan_out], counted)
         for value, row in self._senders:
             counts[row, SPIKES] += activity.spikes[value]
         return counts
 
 
-def _fan_out(
-    link: chip.Synapses, source: chip.Population, target: chip.Population, steps: int
-) -> FanOut:
+def _fan_out(link: chip.Synapses, source: chip.Population, graph: Graph) -> FanOut:
     """Synapses within each channel, as a convolution. A weight of zero is no synapse."""
     assert source.value
-    width, height, channels = source.shape
-    copies, kernel = target.size // source.size, 2 * link.reach + 1
-    shape = ConvShape(
-        height, width, channels, copies, Geometry((kernel,) * 2, padding=(link.reach,) * 2)
-    )
-    weights = np.broadcast_to(link.weights, (copies, kernel, kernel, channels))
-    return FanOut(source.value, steps, shape, weights)
+    (width, height, _), channels = source.shape, source.channels
+    reached = np.count_nonzero(np.atleast_2d(link.weights), axis=0)[:channels]
+    copies, steps = int(reached.max()) * math.prod(link.repeat), graph.edges[source.value].steps
+    shape = ConvShape(height, width, channels, copies, link.geometry)
+    weights = np.broadcast_to(reached, (copies, *link.geometry.kernel, channels))
+    return FanOut(source.value, steps, shape, weights, graph.steps // steps)

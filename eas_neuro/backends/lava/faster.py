@@ -13,17 +13,19 @@ from scipy.sparse import csr_matrix, spmatrix
 class ConvModel(PyConvModelFixed):
     """Lava convolves each pair of channels apart. This adds a row of weights for each spike.
 
-    It takes binary spikes, one group and no dilation, which is all that the chip graph has.
+    It takes one group and no dilation, which is all that the chip graph has. It applies the
+    process's `weight_exp`, which Lava's model ignores.
     """
 
     def run_spk(self) -> None:
         self.a_out.send(self.a_buf)
         padding = [(side, side) for side in self.padding.tolist()]
-        spikes = np.pad(self.s_in.recv().astype(bool), [*padding, (0, 0)])
+        received = self.s_in.recv().astype(np.int16 if self.num_message_bits.item() else bool)
+        spikes = np.pad(received, [*padding, (0, 0)])
         patches = sliding_window_view(spikes, self.weight.shape[1:])
         patches = patches[:: self.stride[0], :: self.stride[1]]
         rows = self.weight[:, ::-1, ::-1].reshape(len(self.weight), -1).T
-        currents = csr_matrix(patches.reshape(-1, len(rows))) @ rows
+        currents = csr_matrix(patches.reshape(-1, len(rows))) @ rows << self.weight_exp.item()
         self.a_buf: np.ndarray = self.clamp_precision(currents.reshape(self.a_buf.shape))
 
 

@@ -5,9 +5,8 @@ It has never run on silicon. It uses the extension as lava-dl's public tutorials
 
 import importlib
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import cycle, islice
 from types import ModuleType
 from typing import Any
@@ -28,9 +27,12 @@ from eas_neuro.backends.lava.supervisor import Supervisor
 from eas_neuro.backends.lava.wiring import LAVA_MODELS, Wiring
 from eas_neuro.errors import BackendError
 from eas_neuro.graph import Graph
+from eas_neuro.targets.loihi2 import ChipGraph, formats, overflows
+from eas_neuro.targets.loihi2.fit import fit_lowered
 from eas_neuro.workers import Workers
 
 _ADAPTERS = "lava.proc.embedded_io.spike"
+_READERS = "lava.proc.embedded_io.state"
 _PROBES = "lava.utils.loihi2_profiler"
 _GENERATION = "N3B3"
 _HOST_BINARY = "nxcore/bin/nx_driver_server"
@@ -59,10 +61,16 @@ class _BoardWiring(Wiring):
     def enter(self, spikes: AbstractPort, reader: AbstractProcess) -> AbstractPort:
         adapters = _extension(_ADAPTERS)
         kind = adapters.PyToN3ConvAdapter if isinstance(reader, Conv) else adapters.PyToNxAdapter
-        return _through(kind, spikes)
+        bits = int(reader.num_message_bits.init)
+        adapter = kind(shape=spikes.shape, **({"num_message_bits": bits} if bits else {}))
+        spikes.connect(adapter.inp)
+        return adapter.out
 
-    def leave(self, name: str) -> AbstractPort:
-        return _through(_extension(_ADAPTERS).NxToPyAdapter, self.spikes[name])
+    def reader(self, shape: tuple[int, ...], interval: int, offset: int) -> AbstractProcess:
+        readers = _extension(_READERS)
+        if len(shape) > 1:  # A Conv drives these integrators, which are read at every step.
+            return readers.ReadConv(shape=shape)
+        return readers.Read(shape=shape, interval=interval, offset=offset)
 
 
 class _NeuroCoreConfig(Loihi2HwCfg):
@@ -79,55 +87,55 @@ class _NeuroCoreConfig(Loihi2HwCfg):
 
 class LoihiBackend(PipelineBackend):
     wiring_class = _BoardWiring
+    sees_spikes = False
 
     def __init__(self, graph: Graph, watch: Sequence[str], workers: Workers) -> None:
         if not loihi.is_installed():
             raise _missing("Intel's extension to Lava (lava-loihi)")
         _extension(_ADAPTERS)
-        _choose_board()
+        _extension(_READERS)
         self._probes: list[Any] = []
         self._replay: list[NDArray] = []
         super().__init__(graph, watch, workers)
 
-    def run(self, windows: Iterable[NDArray]) -> Iterator[Values]:
-        def remember(bins: NDArray) -> NDArray:
-            if len(self._replay) < _REPLAYED_WINDOWS:
-                self._replay.append(bins.copy())
-            return bins
-
-        return super().run(map(remember, windows))
-
-    @cached_property
     def measured(self) -> Measurement | None:
-        """None without probes, or before any run. Reading it ends this backend's runs.
+        """None before any run. It ends this backend's runs.
 
         A probe covers one run of a known length. So the graph is loaded again, with only its
         outputs leaving the chip, and runs the first windows that it saw over and over.
         """
         probes = _extension(_PROBES)
-        if not (self._replay and {"Loihi2Power", "Loihi2ExecutionTime"} <= {*dir(probes)}):
+        if not self._replay:
             return None
         self.close()
         windows = max(_MEASURED_STEPS // self.chip.period, 1)
         power = probes.Loihi2Power(num_steps=windows * self.chip.period)
         self._probes = [power, clock := probes.Loihi2ExecutionTime()]
         self._open(self.graph.outputs)
-        self._advance(list(islice(cycle(self._replay), windows)), {})
-        self.close()
+        try:
+            self._advance(list(islice(cycle(self._replay), windows)))
+        finally:
+            self.close()
         ms = float(clock.avg_time_per_step) * self.chip.period / 1000
         total, static = float(np.mean(power.total_power)), float(power.static_total_power)
         return Measurement(ms, total, static, (total - static) * ms)
 
-    def _supervise(self, wiring: Wiring, readout: HostProcess) -> Supervisor:
-        models = {process: process.own_model for process in (wiring.encoder, readout)}
+    def _submit(self, bins: NDArray, results: Values) -> None:
+        if len(self._replay) < _REPLAYED_WINDOWS:
+            self._replay.append(bins.copy())
+        super()._submit(bins, results)
+
+    def _accept(self, lowered: ChipGraph) -> None:
+        for overflow in overflows(lowered):
+            raise BackendError(f"{overflow} {formats.REEXPORT}")
+        for problem in fit_lowered(self.graph, lowered).problems:
+            raise BackendError(problem)
+
+    def _start(self, wiring: Wiring, outlet: HostProcess) -> Supervisor:
+        _choose_board()
+        models = {process: process.own_model for process in (wiring.encoder, outlet)}
         config = _NeuroCoreConfig(exception_proc_model_map=models, callback_fxs=self._probes)
         return Supervisor(wiring.encoder, config, SLOTS, on_board=True)
-
-
-def _through(kind: type, spikes: AbstractPort) -> AbstractPort:
-    adapter = kind(shape=spikes.shape)
-    spikes.connect(adapter.inp)
-    return adapter.out
 
 
 def _choose_board() -> None:

@@ -11,7 +11,7 @@ from lava.magma.core.sync.protocols.loihi_protocol import LoihiProtocol
 from lava.proc.io.source import PySendModelFloat, RingBuffer
 
 from eas_neuro.backends.lava.host import bins_message
-from eas_neuro.backends.lava.wiring import FAST_MODELS, Wiring
+from eas_neuro.backends.lava.wiring import FAST_MODELS, Wiring, shaped
 from eas_neuro.bundle import Bundle
 from eas_neuro.errors import unknown
 from eas_neuro.graph import Graph
@@ -19,15 +19,15 @@ from eas_neuro.targets import loihi2 as chip
 
 
 class SpikingNetwork(AbstractProcess):
-    """The host's encoder and the chip's stock processes, under Lava's LoihiProtocol.
+    """The host's encoder and the chip's built-in processes, under Lava's LoihiProtocol.
 
     bins_in            takes [Tm, channels, height, width] event counts at every time step, and
                        uses those of each window's first step
     spikes_out[name]   gives a layer's spikes, as (width, height, channels), at every time step
 
     A window lasts `period` time steps. Step t of window w, for t below `steps`, is at index
-    `depth[name] + w * period + t` of what the port sends. The port is silent on the other steps.
-    What it sends before index `depth[name]` belongs to no window.
+    `depth[name] + w * period + t` of what the port sends. What it sends on other steps, and
+    before index `depth[name]`, belongs to no window.
     """
 
     def __init__(self, graph: Graph, layers: Sequence[str]) -> None:
@@ -38,7 +38,8 @@ class SpikingNetwork(AbstractProcess):
         self.bins_in = InPort(bins_message(graph).shape)
         self.spikes_out: dict[str, OutPort] = {}
         self.depth: dict[str, int] = {}
-        for index, name in enumerate(layers):
+        leaving = [str(readout.population.value) for readout in lowered.readouts]
+        for index, name in enumerate(dict.fromkeys(layers or leaving)):
             if name not in lowered.populations:
                 raise unknown("spiking layer", name, lowered.populations)
             population = lowered.populations[name]
@@ -64,11 +65,10 @@ class _Parts(AbstractSubProcessModel):
             setattr(self, f"part_{index}", part)
         network.bins_in.connect(wiring.encoder.inputs["bins"])
         for name, port in network.spikes_out.items():
-            wiring.spikes[name].connect(port)
+            shaped(wiring.spikes[name], port.shape).connect(port)
 
 
 def as_process(model: Bundle | Graph, layers: Sequence[str] = ()) -> SpikingNetwork:
     """`layers` get an output port each. By default, they are those whose spikes leave the chip."""
     graph = model.graph if isinstance(model, Bundle) else model
-    leaving = [source for output in graph.outputs for source in graph[output].sources]
-    return SpikingNetwork(graph, list(dict.fromkeys(layers or leaving)))
+    return SpikingNetwork(graph, layers)

@@ -1,19 +1,20 @@
 """The `sim` backend: a Lava Process for each stage, whose model calls the tuned kernels."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections import deque
+from collections.abc import Sequence
 from itertools import groupby
 
 from lava.magma.core.decorator import implements, requires
 from lava.magma.core.model.py.model import PyAsyncProcessModel
 from lava.magma.core.resources import CPU
-from lava.magma.core.run_conditions import RunContinuous
 from lava.magma.core.run_configs import Loihi2SimCfg
 from lava.magma.core.sync.protocols.async_protocol import AsyncProtocol
 from numpy.typing import NDArray
 
-from eas_neuro.backends import Backend, Values
+from eas_neuro.backends import Values
 from eas_neuro.backends.cpu import Program
 from eas_neuro.backends.lava.host import HostProcess, bins_message, ports, value_message
+from eas_neuro.backends.lava.shared import SharedBackend
 from eas_neuro.backends.lava.supervisor import Supervisor, unregistered
 from eas_neuro.graph import Graph
 from eas_neuro.workers import Workers
@@ -38,7 +39,7 @@ class StageModel(PyAsyncProcessModel):
                 port.send(values[name])
 
 
-class SimBackend(Backend):
+class SimBackend(SharedBackend):
     def __init__(self, graph: Graph, watch: Sequence[str], workers: Workers) -> None:
         super().__init__(graph, watch, workers)
         with unregistered():
@@ -53,29 +54,22 @@ class SimBackend(Backend):
             port.flag_external_pipe(_DEPTH)
         config = Loihi2SimCfg(exception_proc_model_map={s: s.own_model for s in self.stages})
         self._lava = Supervisor(self.stages[0], config, _DEPTH)
-        self._lava.start(RunContinuous())
-        self._in_flight = 0
+        self._in_flight: deque[Values] = deque()
+        self._lava.start()
 
-    def run(self, windows: Iterable[NDArray]) -> Iterator[Values]:
-        # A run that was abandoned has left its last windows behind.
-        while self._in_flight:
-            self._receive()
-        for bins in windows:
-            with self._lava.guard():
-                self._lava.send(self._bins, bins)
-                self._in_flight += 1
-            while self._in_flight == _DEPTH or all(map(self._lava.ready, self._results.values())):
-                yield self._receive()
-        while self._in_flight:
-            yield self._receive()
+    def _submit(self, bins: NDArray, results: Values) -> None:
+        self._lava.send(self._bins, bins)
+        self._in_flight.append(results)
+        while len(self._in_flight) == _DEPTH or all(map(self._lava.ready, self._results.values())):
+            self._drain()
 
-    def close(self) -> None:
+    def _drain(self) -> None:
+        values = {name: self._lava.receive(port) for name, port in self._results.items()}
+        self._in_flight.popleft().update(values)
+
+    def _release(self) -> None:
+        self._in_flight.clear()
         self._lava.close()
-
-    def _receive(self) -> Values:
-        with self._lava.guard():
-            self._in_flight -= 1
-            return {name: self._lava.receive(port) for name, port in self._results.items()}
 
 
 def _stages(graph: Graph, wanted: Sequence[str]) -> list[HostProcess]:

@@ -16,13 +16,14 @@ from lava.magma.core.process.message_interface_enum import ActorType
 from lava.magma.core.process.ports.ports import InPort, OutPort
 from lava.magma.core.process.process import AbstractProcess, ProcessServer
 from lava.magma.core.process.variable import VarServer
+from lava.magma.core.run_conditions import RunContinuous, RunSteps
 from lava.magma.core.run_configs import RunConfig
 from lava.magma.runtime.mgmt_token_enums import MGMT_RESPONSE, enum_equal
 from lava.magma.runtime.runtime import Runtime
 from numpy.typing import NDArray
 
 from eas_neuro.backends.lava.actors import Actors
-from eas_neuro.errors import BackendError, UserError
+from eas_neuro.errors import BackendError
 
 _CHECK_SECONDS = 0.2
 _CAUSE_SECONDS = 3
@@ -47,7 +48,7 @@ def allow_recursion(processes: int) -> None:
 
 
 class Supervisor(Runtime):
-    """Compiles the graph around `process`, and starts its workers. Any fault closes it.
+    """Compiles the graph around `process`, and starts its workers. Close it after any fault.
 
     Each channel holds `slots` messages. `on_board` says that part of the graph is on a chip.
     """
@@ -66,26 +67,19 @@ class Supervisor(Runtime):
         names = dict.fromkeys(executable.runtime_service_builders.values(), "runtime service")
         names |= {builder: proc.name for proc, builder in executable.proc_builders.items()}
         self._actors, self._on_board, self._closed = Actors(names, on_board), on_board, False
-        with self.guard():
-            try:
-                self.initialize()
-            except OSError as error:
-                raise BackendError(f"Lava could not start its processes: {error}.") from error
-
-    @contextmanager
-    def guard(self) -> Iterator[None]:
-        """Close on any exception, since it may leave a message half sent."""
-        if self._closed:
-            raise BackendError("This backend has been closed. Open a new one.")
         try:
-            yield
-        except BaseException:
+            self.initialize()
+        except BaseException as error:
             self.close()
+            if isinstance(error, OSError):
+                raise BackendError(f"Lava could not start its processes: {error}.") from error
             raise
 
+    def start(self, steps: int | None = None) -> None:
+        """Run for so many steps, or for ever, without blocking."""
+        super().start(RunSteps(steps, blocking=False) if steps else RunContinuous())
+
     def send(self, port: InPort, data: NDArray) -> None:
-        if data.shape != port.shape:
-            raise UserError(f"A window must have the shape {port.shape}, not {data.shape}.")
         pipe = port.external_pipe_csp_send_port
         self._until(lambda: pipe._semaphore.acquire(timeout=_CHECK_SECONDS))
         pipe._semaphore.release()

@@ -1,23 +1,27 @@
 """The graph as it goes to Loihi 2, with no Lava in it. Backends, `fit` and energy all read it."""
 
+from eas_neuro.targets.loihi2.fields import faults, overflows
 from eas_neuro.targets.loihi2.lowering import lower
 from eas_neuro.targets.loihi2.parts import (
     ChipGraph,
     Connection,
     Convolution,
     Population,
+    Readout,
     Synapses,
-    pixel_links,
 )
-from eas_neuro.targets.loihi2.places import placement
+from eas_neuro.targets.loihi2.places import phases, placement
 
 __all__ = [
     "ChipGraph",
     "Connection",
     "Convolution",
     "Population",
+    "Readout",
     "Synapses",
+    "faults",
     "lower",
-    "pixel_links",
+    "overflows",
+    "phases",
     "placement",
 ]

@@ -6,16 +6,18 @@ synapse word, and one more for each full word of weights. A Conv's pixels share 
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache
 
 import numpy as np
+from numpy.typing import NDArray
 
-from eas_neuro.targets.loihi2 import Connection, Convolution, Population, pixel_links
+from eas_neuro.targets.loihi2 import Connection, Convolution, Population, Synapses
 from eas_neuro.targets.loihi2.boards import Chip
+from eas_neuro.targets.loihi2.parts import Shape
 
-Shape = tuple[int, int, int]
+# In Intel's table for PilotNet, an 8-bit weight of a Dense takes about 16 bits.
+_DENSE_INDEX_BITS = 8
 
 
 @dataclass(frozen=True)
@@ -38,8 +40,10 @@ def footprint(
     """
     shape = population.shape
 
+    costs = [_words(link, source, shape, chip) for link, source in incoming]
+
     def words(tile: Shape) -> int:
-        return sum(_words(link, source, shape, tile, chip) for link, source in incoming)
+        return sum(cost(tile) for cost in costs)
 
     def cores(tile: Shape) -> int:
         return math.prod(-(-side // part) for side, part in zip(shape, tile, strict=True))
@@ -72,24 +76,40 @@ def _sizes(whole: int) -> list[int]:
     return [whole, *(1 << power for power in reversed(range((whole - 1).bit_length())))]
 
 
-def _words(link: Connection, source: Shape, target: Shape, tile: Shape, chip: Chip) -> int:
+def _words(link: Connection, source: Shape, target: Shape, chip: Chip) -> Callable[[Shape], int]:
+    """The words that a connection takes in the core of a tile."""
     if isinstance(link, Convolution):
-        return link.weights[0].size * (tile[2] * link.bits // chip.word_bits + 1)
-    sides = [_reach(target[axis], source[axis], link.reach, tile[axis]) for axis in (0, 1)]
-    pixels, pairs = map(math.prod, zip(*sides, strict=True))
-    fan_out, bits = -(-pairs // pixels), link.bits + link.delay.bit_length()
-    if link.weights.ndim == 1:
+        bits = link.bits + _DENSE_INDEX_BITS * link.dense
+        return lambda tile: link.weights[0].size * (tile[2] * bits // chip.word_bits + 1)
+    return _sparse_words(link, source, target, chip)
+
+
+def _sparse_words(
+    link: Synapses, source: Shape, target: Shape, chip: Chip
+) -> Callable[[Shape], int]:
+    links = [link.pixel_links(axis, target, source) for axis in (0, 1)]
+    bits, matrix = link.bits + link.delay.bit_length(), link.weights.ndim == 2
+    read = source[2]
+    if matrix and link.purpose != "weights":
+        read = int(np.count_nonzero(link.weights.any(0)))
+    if scattered := not matrix or link.purpose in ("pool", "upsample"):
         # These targets are not neighbours in the core, so each synapse also holds an address.
-        axons, bits = pixels * tile[2], bits + (chip.neurons_per_core - 1).bit_length()
-    else:
-        read = source[2] if link.purpose == "weights" else np.count_nonzero(link.weights.any(0))
-        axons, fan_out = pixels * int(read), fan_out * tile[2]
-    return axons * (fan_out * bits // chip.word_bits + 1)
+        bits += (chip.neurons_per_core - 1).bit_length()
+    each = np.count_nonzero(link.weights, axis=1).max() if matrix else 1
+
+    def words(tile: Shape) -> int:
+        sides = map(_middle, links, tile)
+        pixels, pairs = map(math.prod, zip(*sides, strict=True))
+        synapses = tile[2] * int(each if scattered else read)
+        channels = min(read, synapses)
+        fan_out = -(-pairs // max(pixels, 1)) * -(-synapses // max(channels, 1))
+        return pixels * channels * (fan_out * bits // chip.word_bits + 1)
+
+    return words
 
 
-@cache
-def _reach(target_side: int, source_side: int, reach: int, length: int) -> tuple[int, int]:
+def _middle(links: NDArray, length: int) -> tuple[int, int]:
     """Along one axis of the middle tile: the source pixels that reach it, and the linked pairs."""
-    start = target_side // length // 2 * length
-    links = pixel_links(target_side, source_side, reach)[start : start + length]
-    return int(links.any(0).sum()), int(links.sum())
+    start = len(links) // length // 2 * length
+    tile = links[start : start + length]
+    return int(tile.any(0).sum()), int(tile.sum())

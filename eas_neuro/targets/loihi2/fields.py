@@ -1,43 +1,76 @@
-"""The check that every constant of a chip graph fits the field that holds it."""
+"""The proofs that a chip graph's constants fit their fields, and that no sum can outgrow its own."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
-from eas_neuro.graph import GraphError
+from eas_neuro import arithmetic as rule
+from eas_neuro.graph import Graph, Layer, SoftLIF
 from eas_neuro.targets.loihi2 import formats
-from eas_neuro.targets.loihi2.parts import (
-    DELAY_MAX,
-    FORGET,
-    ChipGraph,
-    Connection,
-    Population,
-    Synapses,
-)
-
-VTH_MAX = (1 << 17) - 1
-STATE_MAX = (1 << 23) - 1
+from eas_neuro.targets.loihi2.parts import FORGET, ChipGraph, Connection, Population, Synapses
 
 _Field = tuple[str, ArrayLike, int, int]
 
 
-def check_fields(chip: ChipGraph) -> None:
+def faults(graph: Graph, chip: ChipGraph) -> list[str]:
+    """What the chip cannot hold, a sentence for each. With any, its spikes would be wrong."""
     fields = [(p.name, field) for p in chip.on_chip for field in _neuron_fields(p)]
     fields += [(c.target, field) for c in chip.connections for field in _synapse_fields(c)]
+    found = []
     for owner, (name, values, low, high) in fields:
         least, most = int(np.min(values)), int(np.max(values))
         if least < low or most > high:
-            raise GraphError(
+            found.append(
                 f"{owner} needs {name} of {least if least < low else most:,}, "
                 f"and Loihi 2 holds {low:,} to {high:,}."
             )
+    for node in graph.nodes:
+        if isinstance(node, Layer) and node.synapses and node.name in chip.populations:
+            found += [f"{node.name} has {fault}." for fault in _layer_faults(graph, node)]
+    return found
+
+
+def overflows(chip: ChipGraph) -> list[str]:
+    """The sums that some input could take out of their field, a sentence for each."""
+    found = []
+    for population in chip.on_chip:
+        name, (high, low) = population.name, input_bounds(chip, population)
+        if high.max() > formats.INPUT_MAX or low.max() > formats.INPUT_MAX + 1:
+            worst = high.max() if high.max() > formats.INPUT_MAX else -low.max()
+            found.append(f"{name}'s input can add up to {worst:,}, which is over 16 bits.")
+        elif population.role == "integrator":
+            drive = (high << rule.INPUT_SHIFT) + (population.bias_mant << population.bias_exp)
+            decays = (1 - population.dv / rule.DECAY_ONE) ** np.arange(population.reset_interval)
+            if drive.max() * decays.sum() > population.vth << rule.INPUT_SHIFT:
+                found.append(f"{name} only integrates, and can reach the highest threshold.")
+    return found
+
+
+def input_bounds(chip: ChipGraph, population: Population) -> NDArray:
+    """For each channel, the most that a step's synapses can add, and the most they can subtract.
+
+    These bound every partial sum too. When blanking arrives, all sources are silent.
+    """
+    active, reset, blank = np.zeros((3, 2, population.shape[2]), np.int64)
+    for link in chip.into(population.name):
+        source, rows = chip.populations[link.source], link.weights.reshape(len(link.weights), -1)
+        signed = np.stack([rows.clip(min=0), rows.clip(max=0)])
+        if source.role == "clock":
+            bound = np.abs(signed).max(2).astype(np.int64)
+        else:
+            pixels = math.prod(link.geometry.kernel) if isinstance(link, Synapses) else 1
+            bound = np.abs(signed.sum(2, dtype=np.int64)) * pixels * source.peak
+        total = {"reset": reset, "blank": blank}.get(link.purpose, active)
+        total += bound << link.exponent
+    return np.maximum(active, blank) + reset
 
 
 def _neuron_fields(population: Population) -> Iterator[_Field]:
     yield "a decay", [population.du, population.dv], 0, FORGET
-    yield "a threshold", population.vth, 0, VTH_MAX
-    yield "a voltage", population.v, -STATE_MAX, STATE_MAX
+    yield "a threshold", population.vth, 0, formats.VTH_MAX
+    yield "a voltage", population.v, -rule.POTENTIAL_MAX, rule.POTENTIAL_MAX
     mantissa_max = formats.BIAS_MANTISSA_MAX
     yield "a bias mantissa", population.bias_mant, -mantissa_max - 1, mantissa_max
     yield "a bias exponent", population.bias_exp, 0, formats.EXPONENT_MAX
@@ -49,6 +82,29 @@ def _synapse_fields(connection: Connection) -> Iterator[_Field]:
         yield name, weights, -formats.SIGNED_MANTISSA_MAX - 1, formats.SIGNED_MANTISSA_MAX
     else:
         yield name, weights, -formats.UNSIGNED_MANTISSA_MAX, formats.UNSIGNED_MANTISSA_MAX
+    yield f"a {connection.purpose} exponent", connection.exponent, 0, formats.EXPONENT_MAX
     if isinstance(connection, Synapses):
-        yield f"a {connection.purpose} exponent", connection.exponent, 0, formats.EXPONENT_MAX
-        yield "a delay", connection.delay, 0, DELAY_MAX
+        yield "a delay", connection.delay, 0, formats.DELAY_MAX
+    elif not connection.dense:
+        for name, sizes in vars(connection.geometry).items():
+            yield f"a {name}", sizes, 0, formats.CONV_SIZE_MAX
+
+
+def _layer_faults(graph: Graph, layer: Layer) -> Iterator[str]:
+    neurons = layer.neurons
+    assert neurons
+    exponents: dict[str, ArrayLike] = {
+        "bias": formats.exponent_for(neurons.bias, formats.BIAS_MANTISSA_MAX)
+    }
+    if isinstance(neurons, SoftLIF):
+        exponents = {
+            "bias": formats.shared_exponent(neurons.bias, formats.SIGNED_MANTISSA_MAX),
+            "reset": formats.shared_exponent(neurons.reset, formats.UNSIGNED_MANTISSA_MAX),
+            "threshold": formats.exponent_for(neurons.threshold, formats.BIAS_MANTISSA_MAX),
+        }
+        bound = neurons.membrane_bound(layer.bounds(graph.reads(layer)).max(0), graph.steps).max()
+        if bound > formats.MEMBRANE_MAX:
+            yield f"a membrane that can reach {bound:,.0f}, over {formats.MEMBRANE_MAX:,}"
+    for name, exponent in exponents.items():
+        if (getattr(neurons, name) % np.left_shift(1, exponent)).any():
+            yield f"a {name} that the chip's mantissa and exponent cannot hold"

@@ -9,6 +9,13 @@ from eas_neuro.arithmetic import INPUT_SHIFT
 SIGNED_MANTISSA_MAX = 127
 UNSIGNED_MANTISSA_MAX = 255
 EXPONENT_MAX = 7
+SYNAPSE_MAX = UNSIGNED_MANTISSA_MAX << EXPONENT_MAX
+DELAY_MAX = 62
+
+# Lava's Conv holds its kernel, stride and padding as int8.
+CONV_SIZE_MAX = 127
+# The size of a graded spike.
+MESSAGE_BITS = 16
 
 # A neuron's synapses add up in 16 bits.
 INPUT_MAX = (1 << 15) - 1
@@ -18,12 +25,24 @@ VTH_MAX = (1 << 17) - 1
 BIAS_MANTISSA_MAX = 4095
 BIAS_MAX = BIAS_MANTISSA_MAX << EXPONENT_MAX
 
-# The 24-bit u wraps. Within just under half of that range, two synapses of the greatest strength
-# silence any neuron between windows, and cannot make it wrap.
-MEMBRANE_MAX = 2 * UNSIGNED_MANTISSA_MAX << (EXPONENT_MAX + INPUT_SHIFT)
+# The 24-bit u wraps. Just under half of its range leaves room for a threshold and for blanking.
+MEMBRANE_MAX = 2 * SYNAPSE_MAX << INPUT_SHIFT
+
+REEXPORT = "Export the model again from its source: that scales each layer to fit."
 
 
 def exponent_for(magnitude: ArrayLike, mantissa_max: int) -> NDArray[np.int64]:
     """The smallest exponent, from 0, at which a mantissa reaches each magnitude."""
     ratio = np.maximum(np.abs(magnitude) / mantissa_max, 1)
     return np.ceil(np.log2(ratio)).astype(np.int64)
+
+
+def shared_exponent(values: NDArray, mantissa_max: int) -> int:
+    """The exponent of a connection that holds all the values."""
+    return int(exponent_for(np.abs(values).max(), mantissa_max))
+
+
+def round_up(values: NDArray) -> NDArray[np.int64]:
+    """The least values, at or above these, that one connection of a single sign can hold."""
+    unit = 1 << shared_exponent(values, UNSIGNED_MANTISSA_MAX)
+    return np.ceil(values / unit).astype(np.int64) * unit

@@ -1,108 +1,144 @@
 """From the graph to populations and connections, scheduled so that every skip arrives on time.
 
 Each connection takes a time step, so a population is one step deeper than its deepest source, and
-its other sources must lag. A Conv has no delays. A lagging source therefore goes through a relay,
-which all readers at that depth share, or straight through a DelaySparse that holds the weights.
+its other sources must lag. The host sends a lagging input later. A Conv has no delays, so any other
+source goes through a relay, which all readers at that depth share, or straight through a
+DelaySparse that holds the weights.
 """
 
 from collections import defaultdict
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from eas_neuro import graph as op
+from eas_neuro.arithmetic import INPUT_SHIFT
 from eas_neuro.targets.loihi2 import neurons
-from eas_neuro.targets.loihi2.fields import check_fields
+from eas_neuro.targets.loihi2.formats import DELAY_MAX
 from eas_neuro.targets.loihi2.parts import (
-    DELAY_MAX,
+    POINTWISE,
     ChipGraph,
     Connection,
     Convolution,
     Population,
+    Purpose,
+    Readout,
     Role,
+    Shape,
     Synapses,
 )
-from eas_neuro.targets.loihi2.places import placement
+from eas_neuro.targets.loihi2.places import phases
+from eas_neuro.targets.loihi2.schedule import schedule
 
 # A DelaySparse shares no weights between pixels. Past this many synapses for each source neuron,
 # it takes more cores than the relay that it would save.
 DIRECT_SYNAPSES = 32
 
 
-@dataclass(frozen=True)
-class _Read:
-    """A layer's weights for one of the populations that its input is made of."""
+class _Part(NamedTuple):
+    """A population whose spikes add to some of a value's channels."""
 
-    layer: op.Layer
-    weights: NDArray
+    population: Population
+    first: int
 
-    @property
-    def stride(self) -> int:
-        return self.layer.synapses[0].stride[0]
-
-    @property
-    def bits(self) -> int:
-        return self.layer.synapses[0].bits
+    def columns(self, weights: NDArray) -> NDArray:
+        """Its share of the weights that read the whole value."""
+        own = weights[..., self.first : self.first + self.population.channels]
+        return own if self.population.levels == 1 else np.tile(own, self.population.levels)
 
 
-def lower(graph: op.Graph) -> ChipGraph:
-    """The chip's share of a graph. It is empty if nothing after the first spiking layer spikes."""
+def lower(graph: op.Graph, watch: Iterable[str] = ()) -> ChipGraph:
+    """The chip's share of a graph, with readouts for its outputs and for the values in `watch`.
+
+    It is empty if no layer reads spikes. `faults` says whether the chip can hold its constants.
+    """
     lowering = _Lowering(graph)
-    chip = ChipGraph(
-        lowering.populations, tuple(lowering.connections), graph.steps, lowering.period
-    )
-    check_fields(chip)
-    return chip
+    readouts = lowering.readouts([*graph.outputs, *watch])
+    connections, period = tuple(lowering.connections), lowering.schedule.period
+    return ChipGraph(lowering.populations, connections, readouts, graph.steps, period)
 
 
 class _Lowering:
     def __init__(self, graph: op.Graph) -> None:
-        self.graph = graph
-        # The chip resets at powers of two, and a window needs at least one dead step.
-        self.period = 1 << graph.steps.bit_length()
+        self.graph, self.phases = graph, phases(graph)
+        nodes = [node for node in graph.nodes if self.phases[node.name] == "chip"]
+        self.schedule = schedule(graph, [node for node in nodes if isinstance(node, op.Layer)])
         self.populations: dict[str, Population] = {}
         self.connections: list[Connection] = []
-        self.reads: dict[tuple[str, int], list[_Read]] = defaultdict(list)
-        for node in graph.nodes:
+        self.relays: dict[str, list[Population]] = defaultdict(list)
+        self.reads: dict[tuple[Population, int], list[Convolution]] = defaultdict(list)
+        for node in nodes:
             match node:
-                case op.Layer() if node.synapses:
+                case op.Layer():
                     self.layer(node)
                 case op.Pool():
-                    self.spread(node, "pool", node.geometry.padding[0])
+                    self.pool(node)
                 case op.Upsample():
-                    self.spread(node, "upsample", 0)
+                    self.total(node.name, "upsample", node.sources[0], repeat=node.factor)
         for (source, depth), reads in sorted(self.reads.items(), key=lambda item: item[0][1]):
-            self.deliver(self.populations[source], depth, reads)
+            self.deliver(source, depth, reads)
         if any(connection.source == neurons.CLOCK for connection in self.connections):
-            self.add(neurons.clock(self.period))
+            self.add(neurons.clock(self.schedule.period))
 
     def layer(self, node: op.Layer) -> None:
-        if len(node.synapses) > 1 or not isinstance(node.neurons, op.SoftLIF):
-            raise op.GraphError(f"{node.name} is not one connection into soft-reset neurons.")
-        parts = self.parts(node.sources[0])
-        depth = 1 + max(source.depth for source, _ in parts)
-        self.add(neurons.layer(node, self.shape(node.name), depth))
-        for source, first in parts:
-            weights = node.synapses[0].weights[..., first : first + source.shape[2]]
-            self.reads[source.name, depth - 1].append(_Read(node, weights))
-        current = node.bounds(self.graph.reads(node))
-        self.connections += neurons.support(node, current, depth, self.graph.steps, self.period)
+        pairs = zip(node.sources, node.synapses, strict=True)
+        reads = [(part, synapses) for value, synapses in pairs for part in self.parts(value)]
+        depth = 1 + max(part.population.depth for part, _ in reads)
+        target = self.add(neurons.layer(node, self.shape(node.name), depth, self.schedule))
+        for part, synapses in reads:
+            source, weights = part.population, part.columns(synapses.weights)
+            fields: dict[str, Any] = {
+                name: getattr(synapses, name) for name in ("geometry", "bits", "exponent")
+            }
+            if synapses.one_to_one and len(node.synapses) > 1:
+                self.link(source, target, "weights", weights[:, 0, 0], **fields)
+                continue
+            whole = synapses.geometry.kernel == source.shape[1::-1] and not any(synapses.padding)
+            read = Convolution("", node.name, weights, dense=synapses.dense and whole, **fields)
+            self.reads[source, depth - 1].append(read)
+        self.connections += neurons.support(node, target, self.schedule)
 
-    def spread(self, node: op.Node, role: Role, reach: int) -> None:
-        (source, _), *others = self.parts(node.sources[0])
-        if others:
-            raise op.GraphError(f"{node.name} reads a sum or a concatenation.")
-        target = Population(node.name, role, node.name, self.shape(node.name), source.depth + 1)
-        self.repeat(source, target, reach)
+    def pool(self, node: op.Pool) -> None:
+        (value,) = node.sources
+        if node.mode != "max" or self.graph.edges[value].peak == 1:
+            self.total(node.name, "pool", value, geometry=node.geometry)
+            return
+        # The greatest sum is over a level wherever any of them is.
+        source = self.populations.get(value) or self.total(value, "pool", value)
+        shape, depth = self.shape(node.name, source.levels), source.depth + 1
+        target = self.add(Population(node.name, "pool", node.name, shape, depth, 1, source.levels))
+        self.link(source, target, "pool", np.ones(shape[2]), bits=1, geometry=node.geometry)
 
-    def parts(self, value: str, first: int = 0) -> list[tuple[Population, int]]:
-        """The populations whose spikes add up to a value, each with its first channel in it."""
-        node = self.graph[value]
-        if placement(self.graph, node)[0] == "host" and value not in self.populations:
-            self.add(Population(value, "input", value, self.shape(value), depth=0))
+    def total(self, name: str, role: Role, value: str, **links: Any) -> Population:
+        """Add the population that adds up the linked pixels of a value, as far as its own peak."""
+        assert role in ("pool", "upsample")
+        parts, edge = self.parts(value), self.graph.edges[name]
+        target = Population(
+            name,
+            role,
+            name,
+            self.shape(name, edge.peak),
+            1 + max(part.population.depth for part in parts),
+            levels=edge.peak,
+            bias_mant=-np.arange(edge.peak).repeat(edge.channels),
+            bias_exp=np.array([INPUT_SHIFT]),
+        )
+        every_level = np.tile(np.eye(edge.channels, dtype=np.int8), (edge.peak, 1))
+        for part in parts:
+            self.link(part.population, target, role, part.columns(every_level), bits=1, **links)
+        return self.add(target)
+
+    def parts(self, value: str, first: int = 0) -> list[_Part]:
+        node, edge = self.graph[value], self.graph.edges[value]
+        if self.phases[value] == "before":
+            return [
+                _Part(Population(value, "input", value, self.shape(value), 0, edge.peak), first)
+            ]
         if not isinstance(node, op.Add | op.Concat):
-            return [(self.populations[value], first)]
+            return [_Part(self.populations[value], first)]
         parts = []
         for source in node.sources:
             parts += self.parts(source, first)
@@ -110,40 +146,83 @@ class _Lowering:
                 first += self.graph.edges[source].channels
         return parts
 
-    def deliver(self, source: Population, depth: int, reads: list[_Read]) -> None:
+    def deliver(self, source: Population, depth: int, reads: list[Convolution]) -> None:
         """Bring a population's spikes to the layers that need them as if fired at `depth`."""
-        lag = depth - source.depth
-        pointwise = all(read.weights.shape[1] == read.stride == 1 for read in reads)
-        fan_out = sum(len(read.weights) for read in reads)
-        if 0 < lag <= DELAY_MAX and pointwise and fan_out <= DIRECT_SYNAPSES:
-            self.connections += [
-                Synapses(source.name, r.layer.name, "weights", r.weights[:, 0, 0], 0, lag, r.bits)
-                for r in reads
-            ]
-            return
-        sender = self.relayed(source, depth).name
-        self.connections += [
-            Convolution(sender, r.layer.name, r.weights, r.stride, r.bits) for r in reads
-        ]
+        lags = source.role != "input" and 0 < depth - source.depth <= DELAY_MAX
+        pointwise = all(read.geometry == POINTWISE for read in reads)
+        direct = lags and pointwise and sum(len(r.weights) for r in reads) <= DIRECT_SYNAPSES
+        for read in reads:
+            if direct:
+                target, weights = self.populations[read.target], read.weights[:, 0, 0]
+                self.link(
+                    source, target, "weights", weights, bits=read.bits, exponent=read.exponent
+                )
+            else:
+                self.connections.append(replace(read, source=self.fired_at(source, depth).name))
 
-    def relayed(self, source: Population, depth: int) -> Population:
-        """The population that fires the source's spikes at `depth`. Ask for depths in order."""
-        copies = (p for p in self.populations.values() if p.value == source.value)
-        last = max(copies, key=lambda copy: copy.depth)
+    def link(
+        self,
+        source: Population,
+        target: Population,
+        purpose: Purpose,
+        weights: NDArray,
+        **fields: Any,
+    ) -> None:
+        """Add sparse synapses, with the delay that brings the source's spikes on time."""
+        longest = 0 if source.role == "input" else DELAY_MAX
+        source = self.fired_at(source, max(source.depth, target.depth - 1 - longest))
+        square = weights.shape == (len(weights),) * 2
+        if square and np.count_nonzero(weights) == np.count_nonzero(weights.diagonal()):
+            weights = weights.diagonal()
+        delay, weights = target.depth - 1 - source.depth, weights.astype(np.int16)
+        self.connections.append(
+            Synapses(source.name, target.name, purpose, weights, delay=delay, **fields)
+        )
+
+    def fired_at(self, source: Population, depth: int) -> Population:
+        """The population that fires the source's spikes at `depth`."""
+        if source.role == "input":
+            name = f"{source.name}+{depth}" if depth else source.name
+            return self.populations.get(name) or self.add(replace(source, name=name, depth=depth))
+        earlier = (p for p in (source, *self.relays[source.name]) if p.depth <= depth)
+        last = max(earlier, key=lambda copy: copy.depth)
         while last.depth < depth:
             hop = min(depth, last.depth + DELAY_MAX + 1)
             name = f"{source.name}+{hop - source.depth}"
-            last = self.repeat(last, Population(name, "relay", source.value, source.shape, hop))
+            relay = Population(name, "relay", source.value, source.shape, hop, 1, source.levels)
+            self.link(last, relay, "relay", np.ones(source.shape[2]), bits=1)
+            self.relays[source.name].append(last := self.add(relay))
         return last
 
-    def repeat(self, source: Population, target: Population, reach: int = 0) -> Population:
-        """Add a population that fires wherever a linked neuron of the source has."""
-        assert target.role in ("pool", "upsample", "relay")
-        ones, delay = np.ones(source.shape[2], np.int32), target.depth - source.depth - 1
-        self.connections.append(
-            Synapses(source.name, target.name, target.role, ones, 0, delay, bits=1, reach=reach)
-        )
-        return self.add(target)
+    def readouts(self, values: list[str]) -> tuple[Readout, ...]:
+        """A layer whose spikes are only counted is read once a window."""
+        asked: dict[str, set[str]] = defaultdict(set)
+        for value in dict.fromkeys(values):
+            self.trace(value, asked)
+        readouts = []
+        for name, wanted in asked.items():
+            population = layer = self.populations[name]
+            if layer.role == "layer":
+                population = self.add(neurons.counter(layer, self.schedule))
+                self.link(layer, population, "readout", np.ones(layer.shape[2]), bits=1)
+            value = name if name in wanted or len(wanted) > 1 else min(wanted)
+            readouts.append(Readout(value, population, every_step=value == name))
+        return tuple(readouts)
+
+    def trace(self, value: str, asked: dict[str, set[str]]) -> None:
+        """Note what the host must read from each layer to compute a value."""
+
+        def is_layer(name: str) -> bool:
+            return self.phases[name] == "chip" and isinstance(self.graph[name], op.Layer)
+
+        node = self.graph[value]
+        if is_layer(value):
+            asked[value].add(value)
+        elif isinstance(node, op.TimeSum) and is_layer(node.sources[0]):
+            asked[node.sources[0]].add(value)
+        elif self.phases[value] != "before":
+            for source in node.sources:
+                self.trace(source, asked)
 
     def add(self, population: Population) -> Population:
         if population.name in self.populations:
@@ -151,6 +230,6 @@ class _Lowering:
         self.populations[population.name] = population
         return population
 
-    def shape(self, value: str) -> tuple[int, int, int]:
+    def shape(self, value: str, levels: int = 1) -> Shape:
         edge = self.graph.edges[value]
-        return edge.width, edge.height, edge.channels
+        return edge.width, edge.height, levels * edge.channels

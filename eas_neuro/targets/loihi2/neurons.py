@@ -1,19 +1,23 @@
-"""The graph's neurons from a stock LIFReset, which has only a hard reset and no bias on u.
+"""The graph's neurons as Lava's LIFReset, which has only a hard reset and no bias on u.
 
-The membrane lives in u, and v only compares it with the threshold, which sits in the neuron's
-bias. A synapse from each neuron to itself makes the soft reset. A clock delivers the layer's bias
-on live steps, and blanks the first dead step: a spike there would reach into the next window.
+A hard-reset neuron is that neuron itself, and an integrator is one whose threshold is out of reach.
+
+For a soft reset the membrane lives in u, and v only compares it with the threshold, which sits in
+the neuron's bias. A synapse from each neuron to itself makes the reset. A clock delivers the
+layer's bias on active steps, and any blanking on the first idle one.
 """
 
-import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from eas_neuro import arithmetic as rule
-from eas_neuro.graph import Layer, SoftLIF
+from eas_neuro.graph import Accumulator, HardLIF, Layer, SoftLIF
 from eas_neuro.targets.loihi2 import formats
-from eas_neuro.targets.loihi2.parts import FORGET, Population, Synapses
+from eas_neuro.targets.loihi2.parts import FORGET, Population, Purpose, Shape, Synapses
+from eas_neuro.targets.loihi2.schedule import Schedule
 
 CLOCK = "clock"
 
@@ -34,50 +38,67 @@ def clock(period: int) -> Population:
     )
 
 
-def layer(node: Layer, shape: tuple[int, int, int], depth: int) -> Population:
-    assert isinstance(node.neurons, SoftLIF)
-    exponent = formats.exponent_for(node.neurons.threshold, formats.BIAS_MANTISSA_MAX)
+def counter(layer: Population, schedule: Schedule) -> Population:
+    """Integrators whose voltage is 64 times the spikes that a layer has fired in this window."""
     return Population(
-        node.name,
-        "layer",
-        node.name,
-        shape,
-        depth,
-        du=FORGET - node.neurons.decay,
-        bias_mant=-(node.neurons.threshold >> exponent),
-        bias_exp=exponent,
+        f"{layer.name} readout",
+        "readout",
+        layer.value,
+        layer.shape,
+        layer.depth + 1,
+        reset_interval=schedule.reset_interval,
+        dv=0,
+        vth=formats.VTH_MAX,
     )
 
 
-def support(
-    node: Layer, current: np.ndarray, depth: int, steps: int, period: int
-) -> Iterator[Synapses]:
-    """The layer's soft reset, bias and blanking, with no reset or bias that is all zero."""
-    assert isinstance(node.neurons, SoftLIF)
-    reset, bias = node.neurons.reset, node.neurons.bias
+def layer(node: Layer, shape: Shape, depth: int, schedule: Schedule) -> Population:
+    neurons, interval = node.neurons, schedule.reset_interval
+    plain = Population(node.name, "layer", node.name, shape, depth, reset_interval=interval)
+    if isinstance(neurons, SoftLIF):
+        exponent = formats.exponent_for(neurons.threshold, formats.BIAS_MANTISSA_MAX)
+        mantissa = -(neurons.threshold >> exponent)
+        return replace(plain, du=FORGET - neurons.decay, bias_mant=mantissa, bias_exp=exponent)
+    assert neurons
+    bias = neurons.bias - _clocked_bias(node, schedule)
+    exponent = formats.exponent_for(bias, formats.BIAS_MANTISSA_MAX)
+    return replace(
+        plain,
+        role="integrator" if isinstance(neurons, Accumulator) else "layer",
+        # dv is one bit short of clearing v, which a reset at every step does.
+        reset_interval=interval if neurons.decay else 1,
+        dv=min(rule.DECAY_ONE - neurons.decay, FORGET),
+        vth=neurons.threshold if isinstance(neurons, HardLIF) else formats.VTH_MAX,
+        bias_mant=bias >> exponent,
+        bias_exp=exponent + rule.INPUT_SHIFT,
+    )
 
-    def on_steps(which: range, weights: np.ndarray | int) -> np.ndarray:
-        matrix = np.zeros((len(bias), period), np.int32)
-        matrix[:, [(depth - 1 + step) % period for step in which]] = np.reshape(weights, (-1, 1))
-        return matrix
 
-    if reset.any():
-        exponent = int(formats.exponent_for(reset.max(), formats.UNSIGNED_MANTISSA_MAX))
+def support(node: Layer, population: Population, schedule: Schedule) -> Iterator[Synapses]:
+    """The layer's soft reset, and what the clock brings it. None of them is all zero."""
+
+    def clocked(purpose: Purpose, steps: range, weights: NDArray, largest: int) -> Synapses:
+        exponent = formats.shared_exponent(weights, largest)
+        matrix = np.zeros((len(weights), schedule.period), np.int32)
+        ticks = [(population.depth - 1 + step) % schedule.period for step in steps]
+        matrix[:, ticks] = weights[:, None] >> exponent
+        width, height, _ = population.shape
+        return Synapses(CLOCK, node.name, purpose, matrix, exponent, repeat=(height, width))
+
+    soft, steps = isinstance(node.neurons, SoftLIF), schedule.steps
+    if isinstance(node.neurons, SoftLIF) and (reset := node.neurons.reset).any():
+        exponent = formats.shared_exponent(reset, formats.UNSIGNED_MANTISSA_MAX)
         yield Synapses(node.name, node.name, "reset", -(reset >> exponent), exponent)
-    if bias.any():
-        exponent = int(formats.exponent_for(np.abs(bias).max(), formats.SIGNED_MANTISSA_MAX))
-        yield Synapses(CLOCK, node.name, "bias", on_steps(range(steps), bias >> exponent), exponent)
-    excess = max(_excess_after_window(node.neurons, current, steps), 1)
-    count = math.ceil(excess / (formats.UNSIGNED_MANTISSA_MAX << formats.EXPONENT_MAX))
-    for _ in range(count):
-        exponent = int(formats.exponent_for(excess / count, formats.UNSIGNED_MANTISSA_MAX))
-        weights = on_steps(range(steps, steps + 1), -formats.UNSIGNED_MANTISSA_MAX)
-        yield Synapses(CLOCK, node.name, "blank", weights, exponent)
+    if (bias := _clocked_bias(node, schedule)).any():
+        largest = formats.SIGNED_MANTISSA_MAX if soft else formats.UNSIGNED_MANTISSA_MAX
+        yield clocked("bias", range(steps), bias, largest)
+    if (blank := schedule.blanks.get(node.name)) is not None:
+        yield clocked("blank", range(steps, steps + 1), -blank, formats.UNSIGNED_MANTISSA_MAX)
 
 
-def _excess_after_window(neurons: SoftLIF, current: np.ndarray, steps: int) -> float:
-    """How far above its threshold any membrane can be on the first dead step, in weight units."""
-    drive = current[0] + neurons.bias
-    highest = rule.membrane_bound(drive.clip(min=0), 0, neurons.decay, steps)
-    excess = highest * neurons.decay / rule.DECAY_ONE - neurons.threshold
-    return float(excess.max()) / (1 << rule.INPUT_SHIFT)
+def _clocked_bias(node: Layer, schedule: Schedule) -> NDArray:
+    """A hard-reset layer that feeds a soft-reset one keeps no bias that could fire it when idle."""
+    assert node.neurons
+    if isinstance(node.neurons, SoftLIF):
+        return node.neurons.bias
+    return formats.round_up(node.neurons.bias.clip(min=0) * (node.name in schedule.silent))

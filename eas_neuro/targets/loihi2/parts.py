@@ -1,20 +1,23 @@
-"""Populations and the connections between them. Each becomes one stock Lava process."""
+"""Populations and the connections between them. Each becomes one of Lava's built-in processes."""
 
 import math
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from eas_neuro.arithmetic import DECAY_ONE, WEIGHT_BITS
+from eas_neuro.graph.geometry import Geometry, Pair
 
 # As `du`, this clears u at every step. As `dv`, it keeps 1/4096th of v.
 FORGET = DECAY_ONE - 1
-DELAY_MAX = 62
+POINTWISE = Geometry((1, 1))
 
-Role = Literal["input", "layer", "pool", "upsample", "relay", "clock"]
-Purpose = Literal["weights", "reset", "bias", "blank", "pool", "upsample", "relay"]
+Role = Literal["input", "layer", "integrator", "pool", "upsample", "relay", "readout", "clock"]
+Purpose = Literal["weights", "reset", "bias", "blank", "pool", "upsample", "relay", "readout"]
+Shape = tuple[int, int, int]
 
 
 def _zero() -> NDArray:
@@ -23,18 +26,24 @@ def _zero() -> NDArray:
 
 @dataclass(frozen=True, eq=False)
 class Population:
-    """A LIFReset for a layer, the host's spikes for an input, and a LIF for any other role.
+    """A LIF, or a LIFReset if it has a `reset_interval`. An input is what the host sends.
 
-    It fires the graph's `value`: step t of window w at Lava's time step
-    `1 + depth + w * period + t`. `shape` is Lava's (width, height, channels). The other fields are
-    Lava's too, with an entry for each channel. Their defaults fire on any input, and keep nothing.
+    It carries the graph's `value`: step t of window w at Lava's time step
+    `1 + depth + w * period + t`. An input whose `peak` is above 1 is sent as graded spikes. Other
+    sums have a block of channels for each of their `levels`: block n fires where the sum is over n.
+
+    `shape` is Lava's (width, height, channels). The last fields are Lava's too, with an entry for
+    each channel. Their defaults fire on any input, and keep nothing.
     """
 
     name: str
     role: Role
     value: str | None
-    shape: tuple[int, int, int]
+    shape: Shape
     depth: int
+    peak: int = 1
+    levels: int = 1
+    reset_interval: int = 0
     du: int = FORGET
     dv: int = FORGET
     vth: int = 0
@@ -46,16 +55,23 @@ class Population:
     def size(self) -> int:
         return math.prod(self.shape)
 
+    @property
+    def channels(self) -> int:
+        """Those of its value."""
+        return self.shape[2] // self.levels
+
 
 @dataclass(frozen=True, eq=False)
 class Convolution:
-    """A Conv, padded by half its kernel. Weights are the graph's: [out, rows, columns, in]."""
+    """A Conv, or a Dense. Its weights are the graph's [out, rows, columns, in] * 2 ** exponent."""
 
     source: str
     target: str
     weights: NDArray
-    stride: int
-    bits: int
+    geometry: Geometry
+    bits: int = WEIGHT_BITS
+    exponent: int = 0
+    dense: bool = False
     purpose: Purpose = "weights"
 
 
@@ -63,8 +79,9 @@ class Convolution:
 class Synapses:
     """A Sparse, or with a `delay` a DelaySparse. A spike arrives `delay + 1` steps later.
 
-    Every linked pair of pixels has the same `weights * 2 ** exponent`: a matrix [out, in], or a
-    vector that joins each channel to itself. `pixel_links` says which pixels are linked.
+    `geometry` links source pixels to target pixels, each of which comes `repeat` times. Every
+    linked pair has the same `weights * 2 ** exponent`: a matrix [out, in], or a vector that joins
+    each channel to itself.
     """
 
     source: str
@@ -74,24 +91,38 @@ class Synapses:
     exponent: int = 0
     delay: int = 0
     bits: int = WEIGHT_BITS
-    reach: int = 0
+    geometry: Geometry = POINTWISE
+    repeat: Pair = (1, 1)
 
-
-def pixel_links(target_side: int, source_side: int, reach: int) -> NDArray[np.bool_]:
-    """Along one axis, [target, source]: true within `reach` of the target's own position."""
-    position = np.arange(target_side) * source_side // target_side
-    return np.abs(position[:, None] - np.arange(source_side)) <= reach
+    def pixel_links(self, axis: int, target: Shape, source: Shape) -> NDArray[np.bool_]:
+        """Along one of Lava's axes, whether each [target, source] pair is linked."""
+        kernel, stride, padding, repeat = (
+            pair[1 - axis] for pair in (*vars(self.geometry).values(), self.repeat)
+        )
+        start = np.arange(target[axis]) // repeat * stride - padding
+        tap = np.arange(source[axis]) - start[:, None]
+        return (tap >= 0) & (tap < kernel)
 
 
 Connection = Convolution | Synapses
 
 
+@dataclass(frozen=True)
+class Readout:
+    """The host gets `value` from a population's voltage, at each step or at a window's last."""
+
+    value: str
+    population: Population
+    every_step: bool
+
+
 @dataclass(frozen=True, eq=False)
 class ChipGraph:
-    """A window takes `period` time steps: `steps` live ones, and then at least one dead one."""
+    """A window takes `period` time steps: `steps` active ones, and then any idle ones."""
 
     populations: dict[str, Population]
     connections: tuple[Connection, ...]
+    readouts: tuple[Readout, ...]
     steps: int
     period: int
 
@@ -109,8 +140,26 @@ class ChipGraph:
 
     @property
     def latency(self) -> int:
-        """Time steps from a window's first input spike to its last output spike, both included."""
+        """Time steps from a window's first input spike to its last result, both included."""
         return max((p.depth + self.steps for p in self.on_chip), default=0)
 
+    @property
+    def values_in(self) -> int:
+        """What the host sends for a window: at every step, a whole input for each connection."""
+        sources = (self.populations[connection.source] for connection in self.connections)
+        return self.period * sum(p.size for p in sources if p.role == "input")
+
+    @property
+    def values_out(self) -> int:
+        """The voltages that the host reads for a window."""
+        return sum(r.population.size * (self.period if r.every_step else 1) for r in self.readouts)
+
     def into(self, target: str) -> list[Connection]:
-        return [connection for connection in self.connections if connection.target == target]
+        return self._incoming[target]
+
+    @cached_property
+    def _incoming(self) -> dict[str, list[Connection]]:
+        incoming: dict[str, list[Connection]] = {name: [] for name in self.populations}
+        for connection in self.connections:
+            incoming[connection.target].append(connection)
+        return incoming

@@ -1,0 +1,55 @@
+"""How windows follow each other on the chip, with no state passing from one to the next.
+
+LIFReset clears a population at a power of two of steps, which is all that a hard reset needs. A
+soft reset is a synapse, so a spike on a window's last step would reach into the next window. Such a
+network needs that step idle and silent. A blanking current silences the first idle step, if there
+is one and the current fits the neuron's input. Otherwise, an empty window follows each window.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from eas_neuro import arithmetic as rule
+from eas_neuro.graph import Graph, Layer, SoftLIF
+from eas_neuro.targets.loihi2 import formats
+
+# The remainder in v can hide this much of a membrane's excess over its threshold.
+_LEAST_BLANK = (rule.POTENTIAL_MAX + 1) >> rule.DECAY_BITS + rule.INPUT_SHIFT
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """`silent` names what must not fire on idle steps. `blanks` has each channel's current."""
+
+    steps: int
+    reset_interval: int
+    period: int
+    silent: set[str]
+    blanks: dict[str, NDArray]
+
+
+def schedule(graph: Graph, layers: Sequence[Layer]) -> Schedule:
+    steps, interval = graph.steps, 1 << (graph.steps - 1).bit_length()
+    soft = {layer.name: layer.neurons for layer in layers if isinstance(layer.neurons, SoftLIF)}
+    silent = {node.name for node in graph.between((), soft)}
+    blanks = {
+        layer.name: _blank(soft[layer.name], layer.bounds(graph.reads(layer))[0], steps)
+        for layer in layers
+        if layer.name in soft
+    }
+    if all(
+        steps < interval and (blank + soft[name].reset).max() <= formats.SYNAPSE_MAX
+        for name, blank in blanks.items()
+    ):
+        return Schedule(steps, interval, interval, silent, blanks)
+    return Schedule(steps, interval, 2 * interval, silent, {})
+
+
+def _blank(neurons: SoftLIF, current: NDArray, steps: int) -> NDArray:
+    """What brings any membrane under its threshold. One that has just fired gets its reset too."""
+    highest = rule.membrane_bound((current + neurons.bias).clip(min=0), 0, neurons.decay, steps)
+    excess = (highest * neurons.decay / rule.DECAY_ONE - neurons.threshold) / 2**rule.INPUT_SHIFT
+    return formats.round_up(np.maximum(excess - neurons.reset, _LEAST_BLANK))
