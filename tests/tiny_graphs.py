@@ -1,11 +1,18 @@
-"""Graphs with as few layers as a test allows, since each layer is five processes in Lava."""
+"""Graphs with as few layers as a test allows: in Lava's runtime, a layer is up to five processes."""
 
 from dataclasses import replace
 
 import numpy as np
 import pytest
 import scalar_rules
-from random_graphs import fixed_input, random_bins, random_filter, random_neurons, random_synapses
+from random_graphs import (
+    fixed_input,
+    random_bins,
+    random_filter,
+    random_hard_neurons,
+    random_neurons,
+    random_synapses,
+)
 
 from eas_neuro import graph as op
 
@@ -55,3 +62,34 @@ def assert_follows_the_rules(graph, windows, results):
         for name in values:
             np.testing.assert_array_equal(found[name], values[name], name)
             assert found[name].dtype == graph.edges[name].dtype
+
+
+def chain_graph(steps=2, resets=("hard", "hard"), seed=0, size=(8, 12), channels=4):
+    """Held counts into `layer0`, `layer1` and so on. Its outputs count the last two's spikes."""
+    rng = np.random.default_rng(seed)
+    nodes = [
+        op.Input("counts", "sampler", (), op.Edge(2, *size, 2).counting(3)),
+        op.SpaceToDepth("held", "sampler", ("counts",), 2),
+    ]
+    for index, reset in enumerate(resets):
+        synapses = random_synapses(rng, channels if index else 16, channels, 3)
+        kind = random_hard_neurons if reset == "hard" else random_neurons
+        neurons = kind(rng, channels, 200 if index else 500)
+        nodes.append(op.Layer(f"layer{index}", "backbone", (nodes[-1].name,), (synapses,), neurons))
+    counts = [op.TimeSum(f"{node.name}.count", "backbone", (node.name,)) for node in nodes[2:][-2:]]
+    return op.Graph((*nodes, *counts), tuple(node.name for node in counts), steps)
+
+
+def saturated_graph(channels, weight, decay=4095, steps=3):
+    """Every input spike into 3x3 weights: half of `first`'s channels `weight`, half negated."""
+    graph, zeros = residual_graph(steps, channels), np.zeros(channels, np.int32)
+    graph = with_node(graph, "encoder", neurons=op.SoftLIF(0, zeros + 30_000, zeros, zeros))
+    signs = np.resize([1, -1], channels).reshape(-1, 1, 1, 1)
+    weights = (signs * np.full((1, 3, 3, channels), weight)).astype(np.int8)
+    graph = with_node(
+        graph,
+        "first",
+        connections=(op.Synapses(weights, padding=(1, 1)),),
+        neurons=op.SoftLIF(decay, zeros, zeros + 255, zeros + 4000),
+    )
+    return op.Graph(graph.nodes[:4], ("first",), steps)

@@ -1,3 +1,4 @@
+import shlex
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -10,6 +11,8 @@ from eas_neuro.cli.console import notice, print_json, print_table, say
 if TYPE_CHECKING:
     from eas_neuro.targets.loihi2.fit import Fit
 
+_SHOWN = 3
+
 
 def command(
     model: options.Model = None,
@@ -20,10 +23,11 @@ def command(
     model_preset: Annotated[
         str | None, Option(metavar="s|m", help="Size an architecture at 8 bits, with no model.")
     ] = None,
+    layers: Annotated[bool, Option("--layers", help="Also list every population.")] = False,
     assignments: options.Assignments = None,
     as_json: options.Json = False,
 ) -> None:
-    """Estimate the Loihi 2 cores and chips that a model needs. Exits with 1 if it does not fit.
+    """Check a model against a board's cores, chips and I/O. Exits with 1 if it does not fit.
 
     Example: eas-neuro fit -m detector.eas.h5 --board oheo-gulch
     """
@@ -50,10 +54,12 @@ def command(
     if as_json:
         print_json(_as_json(result))
     elif result.populations:
+        _print_answer(result, board)
         _print_needs(result)
-        _print_verdict(result)
+        if layers:
+            _print_populations(result)
     else:
-        say("Nothing in this model runs on the chip: only its sampler spikes, on the host.")
+        say("Nothing in this model runs on the chip: none of its layers reads spikes.")
     if not result.fits:
         raise typer.Exit(1)
 
@@ -66,8 +72,14 @@ def _as_json(result: "Fit") -> dict[str, Any]:
         "board": result.board.title,
         "board_chips": result.board.chips,
         "neurons": result.graph.neurons,
-        "bare_neurons": result.bare_neurons,
-        "bare_cores": result.bare_cores,
+        "bare_neurons": result.layer_neurons,
+        "bare_cores": result.layer_cores,
+        "readout_cores": result.readout_cores,
+        "values_in": result.graph.values_in,
+        "values_out": result.graph.values_out,
+        "problems": result.problems,
+        "warnings": result.warnings,
+        "without_precedent": result.without_precedent,
         "latency_steps": result.graph.latency,
         "steps_per_window": result.graph.period,
         "populations": [
@@ -84,9 +96,42 @@ def _as_json(result: "Fit") -> dict[str, Any]:
     }
 
 
+def _print_answer(result: "Fit", board: str) -> None:
+    say(repr(result))
+    for label, sentences in (("", result.problems), ("Warning: ", result.warnings)):
+        for sentence in sentences[:_SHOWN]:
+            say(label + sentence)
+        if others := sentences[_SHOWN:]:
+            say(f"--json lists {len(others):,} more.")
+    if not result.fits:
+        say("To train a detector that fits, from this one's checkpoint:")
+        say(f"    eas-neuro optimize CHECKPOINT DATA -o RUN --board {shlex.quote(board)}")
+
+
 def _print_needs(result: "Fit") -> None:
+    graph = result.graph
+    by_neurons = sum(row.cores for row in result.populations if row.limit == "neurons")
+    say(f"\nOn {result.chip.title}, it is {graph.neurons:,} neurons.")
+    say(f"Neurons limit {by_neurons:,} cores, and synapse memory {result.cores - by_neurons:,}.")
+    say(
+        f"The readout takes {result.readout_cores:,} cores. Without mapping overhead, the layers "
+        f"are {result.layer_neurons:,} neurons on {result.layer_cores:,} cores."
+    )
+    say(f"A window enters every {graph.period} time steps, and has left after {graph.latency}.")
+    say(
+        f"For each, the host sends {graph.values_in:,} values and reads {graph.values_out:,} "
+        "voltages. No spike counter is used."
+    )
+    if result.without_precedent:
+        say("\nNo public run on a board was found to have:")
+    for construct, (first, *others) in result.without_precedent.items():
+        say(f"- {construct}: {first}" + f" and {len(others):,} more" * bool(others))
+
+
+def _print_populations(result: "Fit") -> None:
+    say("")
     print_table(
-        ("Population", "Role", "Bound by", "Neurons", "Synapse words a core", "Cores"),
+        ("Population", "Role", "Limit", "Neurons", "Synapse words a core", "Cores"),
         [
             (p.name, p.role, row.limit, f"{p.size:,}", f"{row.words:,}", f"{row.cores:,}")
             for row in result.populations
@@ -94,20 +139,3 @@ def _print_needs(result: "Fit") -> None:
         ],
         text_columns=3,
     )
-    graph = result.graph
-    by_neurons = sum(row.cores for row in result.populations if row.limit == "neurons")
-    say(f"Estimate for {result.chip.title}: {graph.neurons:,} neurons on {result.cores:,} cores.")
-    say(f"Neurons bind {by_neurons:,} cores, and synapse memory {result.cores - by_neurons:,}.")
-    say(f"The layers alone are {result.bare_neurons:,} neurons on {result.bare_cores:,} cores.")
-    say(f"A window enters every {graph.period} time steps, and has left after {graph.latency}.")
-
-
-def _print_verdict(result: "Fit") -> None:
-    board, chip = result.board, result.chip
-    verdict = "fits" if result.fits else "does not fit"
-    say(f"It {verdict} {board.title}. Chips: {result.chips:,} needed, {board.chips:,} there.")
-    for row in result.oversized[:1]:
-        say(
-            f"{row.population.name} needs {row.words:,} synapse words a core, "
-            f"and {chip.title} has {chip.synapse_words_per_core:,}."
-        )

@@ -18,14 +18,23 @@ import pytest
 from random_graphs import random_bins
 from tiny_graphs import need_lava, residual_graph, windows_for
 
-from eas_neuro.backends import open_backend
+from eas_neuro import backends
 from eas_neuro.errors import BackendError
+from eas_neuro.workers import Workers
 
 need_lava()
 psutil = pytest.importorskip("psutil")
 
 GRAPH = residual_graph()
-both_backends = pytest.mark.parametrize("name", ["sim", "chip-sim"])
+
+
+def open_backend(name, graph):
+    """The baseline runs the chip's graph under Lava's runtime, as `loihi` does."""
+    from eas_neuro.backends.lava.chip_sim import BaselineBackend
+
+    if name == "baseline":
+        return BaselineBackend(graph, (), Workers())
+    return backends.open_backend(name, graph)
 
 
 def eventually(condition, seconds=15):
@@ -50,7 +59,7 @@ def holdings():
     }
 
 
-@both_backends
+@pytest.mark.parametrize("name", ["sim", "baseline"])
 def test_closing_releases_everything(name):
     before = holdings()
     with open_backend(name, GRAPH) as backend:
@@ -61,7 +70,7 @@ def test_closing_releases_everything(name):
 
 
 @pytest.mark.parametrize(
-    ("name", "module", "worker"), [("sim", "sim", "sampler"), ("chip-sim", "wiring", "encoder")]
+    ("name", "module", "worker"), [("sim", "sim", "sampler"), ("baseline", "wiring", "encoder")]
 )
 def test_an_error_in_a_worker_is_reported(name, module, worker, monkeypatch):
     def broken(graph, given, wanted):
@@ -85,7 +94,7 @@ def test_a_worker_that_dies_while_starting_is_reported(monkeypatch):
 
 @pytest.mark.parametrize(
     ("name", "worker"),
-    [("sim", "backbone"), ("chip-sim", "second"), ("chip-sim", "runtime service")],
+    [("sim", "backbone"), ("baseline", "second"), ("baseline", "runtime service")],
 )
 def test_a_killed_worker_is_named(name, worker):
     results = open_backend(name, GRAPH).run(repeat(random_bins(GRAPH, 0), 100))
@@ -159,16 +168,16 @@ def test_the_descriptor_limit_is_raised_or_the_graph_refused():
     low = psutil.Process().num_fds() + 20
     resource.setrlimit(resource.RLIMIT_NOFILE, (low, hard))
     try:
-        with open_backend("chip-sim", GRAPH) as backend:
+        with open_backend("baseline", GRAPH) as backend:
             assert len(list(backend.run(windows_for(GRAPH, 1)))) == 1
     finally:
         resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
-    body = "resource.setrlimit(resource.RLIMIT_NOFILE, (50, 50))\nopen_backend('chip-sim', graph)"
+    body = "resource.setrlimit(resource.RLIMIT_NOFILE, (50, 50))\nopen_backend('sim', graph)"
     with script(body) as parent:
         assert "open files, and the hard limit is 50" in parent.communicate(timeout=60)[0]
 
 
 def test_a_graph_too_large_for_the_memory_is_refused(monkeypatch):
-    monkeypatch.setattr("eas_neuro.backends.lava.chip_sim._machine_bytes", lambda: 10**7)
+    monkeypatch.setattr("eas_neuro.backends.lava.chip_sim._machine_bytes", lambda: 10**4)
     with pytest.raises(BackendError, match="GB"):
         open_backend("chip-sim", GRAPH)

@@ -5,8 +5,17 @@ import sys
 from pathlib import Path
 from unittest import mock
 
+import numpy as np
 import pytest
-from tiny_graphs import assert_follows_the_rules, need_lava, residual_graph, windows_for
+from random_graphs import random_synapses
+from tiny_graphs import (
+    assert_follows_the_rules,
+    chain_graph,
+    need_lava,
+    residual_graph,
+    saturated_graph,
+    windows_for,
+)
 
 from eas_neuro import graph as op
 from eas_neuro.backends import open_backend
@@ -70,36 +79,48 @@ def test_it_never_falls_back_to_a_python_model(extension, monkeypatch):
     assert os.environ["SLURM"] == "1"
 
 
-def test_spikes_cross_through_adapters_and_the_probes_are_read(extension, commands, monkeypatch):
-    from lava.utils import loihi2_profiler
-
+@pytest.fixture
+def compiled(extension, monkeypatch):
+    """The configuration and the processes of each graph that is loaded."""
     from eas_neuro.backends.lava import loihi
 
-    compiled = []
+    loaded = []
 
     class Recording(loihi.Supervisor):
         def __init__(self, process, config, *arguments, **options):
             super().__init__(process, config, *arguments, **options)
-            compiled.append((config, list(self._executable.process_list)))
+            loaded.append((config, list(self._executable.process_list)))
 
     monkeypatch.setattr(loihi, "Supervisor", Recording)
     monkeypatch.setattr(loihi, "_MEASURED_STEPS", 20)
     os.environ["NXSDKHOST"] = "board.invalid"
-    # The encoder feeds both a Conv and a DelaySparse.
-    skip = op.Add("sum", "backbone", ("encoder", "first"))
-    graph = op.Graph((*GRAPH.nodes[:4], skip, *GRAPH.nodes[6:]), GRAPH.outputs, GRAPH.steps)
+    return loaded
+
+
+def test_counts_enter_as_graded_spikes_and_only_voltages_leave(compiled, commands):
+    rng, chain = np.random.default_rng(0), chain_graph()
+    integrator = op.Accumulator(4000, np.arange(-2, 2, dtype=np.int32))
+    dense = random_synapses(rng, 16, 4, (4, 6), 1, 0, dense=True)
+    ends = (
+        op.Layer("map", "head", ("layer1",), (random_synapses(rng, 4, 4),), integrator),
+        op.Layer("vector", "head", ("held",), (dense,), integrator),
+    )
+    graph = op.Graph((*chain.nodes, *ends), (*chain.outputs, "map", "vector"), chain.steps)
     windows = windows_for(graph)
     with open_backend("loihi", graph, list(graph.edges)) as backend:
-        assert_follows_the_rules(graph, windows, list(backend.run(windows)))
+        results = list(backend.run(windows))
+    assert_follows_the_rules(graph, windows, results)
+    assert results[0]["map"].min() < 0 < results[0]["map"].max()
     assert commands == [["ping", "board.invalid", "-c 1"]] and os.environ["NOSLURM"] == "1"
 
     def kind(process):
         on_chip = process.model_class.__name__.endswith("OnChip")
         return "chip" if on_chip else type(process).__name__
 
+    ((_, processes),) = compiled
     edges = {
         (kind(process), kind(reader.process))
-        for process in compiled[0][1]
+        for process in processes
         for port in process.out_ports.members
         for reader in port.get_dst_ports()
     }
@@ -109,11 +130,34 @@ def test_spikes_cross_through_adapters_and_the_probes_are_read(extension, comman
         ("PyToN3ConvAdapter", "chip"),
         ("PyToNxAdapter", "chip"),
         ("chip", "chip"),
-        ("chip", "NxToPyAdapter"),
-        ("NxToPyAdapter", "HostProcess"),
+        ("Read", "HostProcess"),
+        ("ReadConv", "HostProcess"),
+        ("HostProcess", "HostProcess"),
     }
+    adapters = [process for process in processes if kind(process).startswith("PyTo")]
+    assert [adapter.proc_params["num_message_bits"] for adapter in adapters] == [16, 16]
 
+
+def test_the_probes_are_read_and_their_errors_surface(compiled, monkeypatch):
+    from lava.utils import loihi2_profiler
+
+    from eas_neuro.backends.lava import loihi
+
+    graph = chain_graph(4, ["hard"])
+    with open_backend("loihi", graph) as backend:
+        assert backend.measured() is None
+        list(backend.run(windows_for(graph, 1)))
     # Four steps of 500 microseconds, at 2.5 W of which 2 W is static.
-    assert backend.measured == loihi.Measurement(2.0, 2.5, 2.0, 1.0)
+    assert backend.measured() == loihi.Measurement(2.0, 2.5, 2.0, 1.0)
     assert compiled[1][0].callback_fxs == loihi2_profiler.created
     assert loihi2_profiler.created[0].num_steps == backend._step == 20
+    monkeypatch.delattr(loihi2_profiler.Loihi2Power, "static_total_power")
+    with pytest.raises(AttributeError, match="static_total_power"):
+        backend.measured()
+
+
+def test_a_sum_that_could_wrap_is_refused_before_the_board_is_contacted(extension, commands):
+    os.environ["NXSDKHOST"] = "board.invalid"
+    with pytest.raises(BackendError, match=r"first's input can add up to 34,290.*Export the model"):
+        open_backend("loihi", saturated_graph(30, 127, decay=1000))
+    assert not commands

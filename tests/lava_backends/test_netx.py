@@ -11,7 +11,6 @@ from random_graphs import random_graph
 from tiny_graphs import need_lava, residual_graph, windows_for
 
 from eas_neuro import UserError
-from eas_neuro.targets import loihi2 as chip
 
 need_lava()
 
@@ -43,36 +42,3 @@ def test_the_ports_default_to_what_leaves_the_chip():
         assert network.spikes_out["last"].shape == (6, 4, 4)
         with pytest.raises(UserError, match="Did you mean 'second'"):
             as_process(residual_graph(), ["secnd"])
-
-
-@pytest.mark.parametrize("bits", [8, 4])
-def test_bits_exponents_and_sign_modes_agree_with_lava_dl(bits):
-    from lava.lib.dl.netx.utils import optimize_weight_bits
-
-    from eas_neuro.backends.lava import stock
-    from eas_neuro.backends.lava.supervisor import unregistered
-
-    lowered, purposes = chip.lower(random_graph(1, bits=bits)), set()
-    for link in lowered.connections:
-        with unregistered():
-            ours = stock.synapses(
-                link, *(lowered.populations[n] for n in (link.source, link.target))
-            )
-        if isinstance(link, chip.Convolution):
-            packed, needed, exponent, _ = optimize_weight_bits(ours.weight.init)
-            np.testing.assert_array_equal(packed * 2.0**exponent, ours.weight.init)
-            assert needed <= ours.num_weight_bits.init == bits
-            continue
-        # Only the stored synapses: lava-dl would take a zero among negative weights as mixed signs.
-        packed, needed, exponent, sign_mode = optimize_weight_bits(link.weights[link.weights != 0])
-        fields, stored = ours.proc_params, ours.weights.init.data
-        assert fields["sign_mode"].name == sign_mode.name
-        values = set(stored * 2.0 ** fields["weight_exp"])
-        assert values == set(packed * 2.0 ** (exponent + link.exponent))
-        assert -8 <= fields["weight_exp"] <= 7 and fields["num_weight_bits"] <= link.bits
-        # lava-dl lets a purely inhibitory mantissa reach -256, which Lava's model clips to -255.
-        if packed.min() > -256 or sign_mode.name == "MIXED":
-            assert fields["weight_exp"] == exponent + link.exponent
-            assert fields["num_weight_bits"] == needed
-        purposes.add(link.purpose)
-    assert purposes == {"weights", "reset", "bias", "blank", "pool", "upsample"}

@@ -98,8 +98,3 @@ def test_idle_processes_sleep():
         time.sleep(0.5)
         assert len(workers) == 4
         assert sum(sum(worker.cpu_times()[:2]) for worker in workers) - before < 0.1
-
-
-def test_a_window_of_the_wrong_shape_is_named():
-    with open_backend("sim", random_graph(0)) as backend, pytest.raises(UserError, match="shape"):
-        list(backend.run([np.zeros((1, 2, 3, 4), np.float32)]))

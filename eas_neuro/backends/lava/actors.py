@@ -127,7 +127,7 @@ def _reserve_descriptors(actors: int) -> None:
     if hard != resource.RLIM_INFINITY and needed > hard:
         raise BackendError(
             f"Lava's {actors} processes need {needed:,} open files, and the hard limit is "
-            f"{hard:,}. Have it raised (ulimit -Hn), or use --backend sim."
+            f"{hard:,}. Have it raised (ulimit -Hn), or use --backend cpu."
         )
     if soft != resource.RLIM_INFINITY and needed > soft:
         resource.setrlimit(resource.RLIMIT_NOFILE, (needed, hard))

@@ -1,4 +1,4 @@
-"""The proofs that a chip graph's constants fit their fields, and that no sum can outgrow its own."""
+"""The proofs that a chip graph's constants and sums fit their fields."""
 
 import math
 from collections.abc import Iterator

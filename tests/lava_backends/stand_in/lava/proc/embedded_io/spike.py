@@ -1,4 +1,4 @@
-"""Stand-ins for the adapters between host and chip. They pass spikes on unchanged."""
+"""Stand-ins for the adapters from the host to the chip. They pass spikes on unchanged."""
 
 import numpy as np
 from lava.magma.core.decorator import implements, requires
@@ -12,8 +12,8 @@ from lava.magma.core.sync.protocols.loihi_protocol import LoihiProtocol
 
 
 class Adapter(AbstractProcess):
-    def __init__(self, shape):
-        super().__init__()
+    def __init__(self, shape, num_message_bits=0):
+        super().__init__(num_message_bits=num_message_bits)
         self.inp, self.out = InPort(shape), OutPort(shape)
 
 
@@ -21,9 +21,6 @@ class PyToNxAdapter(Adapter): ...
 
 
 class PyToN3ConvAdapter(Adapter): ...
-
-
-class NxToPyAdapter(Adapter): ...
 
 
 @implements(protocol=LoihiProtocol)
@@ -42,7 +39,3 @@ class PyToNx(Passing): ...
 
 @implements(proc=PyToN3ConvAdapter)
 class PyToN3Conv(Passing): ...
-
-
-@implements(proc=NxToPyAdapter)
-class NxToPy(Passing): ...
