@@ -1,4 +1,4 @@
-"""Graphs with as few layers as a test allows: in Lava's runtime, a layer is up to five processes."""
+"""Graphs with as few layers as a test allows: each is up to five processes in Lava's runtime."""
 
 from dataclasses import replace
 

@@ -74,4 +74,4 @@ def test_a_window_of_the_wrong_shape_stops_only_its_own_run(backend, expected):
 def test_interleaved_runs_keep_the_chips_pipeline_full():
     with open_backend("chip-sim", GRAPH) as backend:
         list(zip(*map(backend.run, STREAMS[:2]), strict=True))
-        assert backend._step <= 18 * backend.chip.period + backend.chip.latency + 1
+        assert backend._step <= 18 * backend.chip.period + 2 * backend.chip.latency

@@ -1,7 +1,5 @@
 """Stand-ins for the adapters that read state. They take only what lava-dl's tutorials give them."""
 
-from lava.magma.core.decorator import implements
-
 from eas_neuro.backends.lava import readout
 
 
@@ -15,9 +13,9 @@ class ReadConv(readout.StateReader):
         super().__init__(shape)
 
 
-@implements(proc=Read)
-class ReadModel(readout.StateReaderModel): ...
+class ReadModel(readout.StateReaderModel):
+    implements_process = Read
 
 
-@implements(proc=ReadConv)
-class ReadConvModel(readout.StateReaderModel): ...
+class ReadConvModel(readout.StateReaderModel):
+    implements_process = ReadConv
