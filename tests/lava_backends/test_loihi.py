@@ -2,6 +2,7 @@
 
 import os
 import sys
+from dataclasses import replace
 from pathlib import Path
 from unittest import mock
 
@@ -101,6 +102,7 @@ def test_counts_enter_as_graded_spikes_and_only_voltages_leave(compiled, command
     rng, chain = np.random.default_rng(0), chain_graph()
     integrator = op.Accumulator(4000, np.arange(-2, 2, dtype=np.int32))
     dense = random_synapses(rng, 16, 4, (4, 6), 1, 0, dense=True)
+    dense = replace(dense, weights=dense.weights // 4)
     ends = (
         op.Layer("map", "head", ("layer1",), (random_synapses(rng, 4, 4),), integrator),
         op.Layer("vector", "head", ("held",), (dense,), integrator),
