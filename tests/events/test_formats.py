@@ -1,4 +1,6 @@
+import json
 import pickle
+import sys
 
 import h5py
 import numpy as np
@@ -6,21 +8,27 @@ import pytest
 from event_files import (
     SENSOR,
     WRITERS,
+    aedat2_bytes,
+    aedat3_bytes,
     atis_bytes,
     dat_bytes,
     evt2_bytes,
     evt3_bytes,
+    evt21_bytes,
     make_events,
     raw_bytes,
     read,
     text,
+    write_bag,
     write_dsec,
+    write_metavision,
     write_with_faery,
 )
 from numpy.testing import assert_array_equal
 
+from eas_neuro import Detector
 from eas_neuro.errors import UserError
-from eas_neuro.events import open_recording, write_dat
+from eas_neuro.events import Sensor, open_recording, open_source, write_dat
 from eas_neuro.settings import Settings
 
 EVENTS = make_events(start=1000)
@@ -50,6 +58,30 @@ def test_real_recordings_read_right_and_run_to_boxes(name, shared, small, cli):
     assert np.unique(np.load("b.npy")["t"]).tolist() == list(range(first, last + 1, 50_000))
 
 
+def test_other_producers_files_give_their_expected_figures(shared):
+    expected = json.loads((shared / "recordings" / "expected.json").read_text())
+    expected["vid2e_ns.npz"] = {"events": 11136, "t_last": 40_000}
+    expected["rectified.npz"] = {"events": 11136, "t_last": 40_000, "width": 339}
+    assert len(expected) == 11
+    for name, figures in expected.items():
+        facts = open_recording(shared / "recordings" / name).summary()
+        assert {key: facts[key] for key in figures} == figures, name
+
+
+def test_real_files_of_the_same_events_agree(shared):
+    folder = shared / "recordings"
+    driving = np.concatenate(list(open_recording(folder / "driving_evt3.raw").reader.chunks()))
+    assert_array_equal(read(folder / "metavision_ecf.hdf5"), driving[:20_000])
+    assert_array_equal(read(folder / "x_is_row.hdf5", swap_xy=True), read(folder / "event.txt"))
+
+
+def test_a_real_jaer_file_is_upright(shared):
+    """It shows a toy train, whose wheels reach the bottom and whose cab is on the right."""
+    events = read(shared / "recordings" / "davis240c.aedat")[:14_000]
+    right = events[events["x"] > 120]
+    assert np.count_nonzero(right["y"] > 140) > 5 * np.count_nonzero(right["y"] < 40) > 0
+
+
 def test_a_real_file_with_only_a_header_is_named_as_such(shared):
     with pytest.raises(UserError, match=r"AEDAT 2\.0, and has a header and no events"):
         open_recording(shared / "recordings" / "header_only.aedat")
@@ -68,11 +100,86 @@ def test_raw_files_agree_with_faery(name, late_us, shared):
 
 
 @pytest.mark.parametrize("name", WRITERS)
-def test_each_format_gives_back_its_events(name, tmp_path):
+def test_each_format_gives_back_its_events(name, tmp_path, notices):
     WRITERS[name](tmp_path / name, EVENTS)
     recording = pickle.loads(pickle.dumps(open_recording(tmp_path / name)))
     assert_array_equal(np.concatenate(list(recording.chunks())), EVENTS)
     assert recording.files == [tmp_path / name]
+    assert "cut short" not in notices.text
+
+
+def test_every_format_gives_the_same_boxes(small, tmp_path):
+    events, boxes = make_events(3000, span=100_000), {}
+    with Detector(small / "model.eas.h5", threads=1) as detector:
+        for name, write in WRITERS.items():
+            write(tmp_path / name, events)
+            recording = open_recording(tmp_path / name, SENSOR)
+            recording.stated_sensor = SENSOR  # AEDAT 2 and 3 name a chip, and none is this size.
+            results = detector.process(recording.frames(detector.model.settings))
+            boxes[name] = np.concatenate([result.boxes for result in results])
+    assert len(np.unique(boxes["a.dat"]["class_confidence"])) > 20
+    for name in WRITERS:
+        assert_array_equal(boxes[name], boxes["a.dat"], name)
+
+
+@pytest.mark.parametrize("packing", [0, 1, 2])
+def test_each_packing_of_ecf_with_long_runs(packing, tmp_path):
+    events = make_events(701, sensor=(1280, 720))
+    events["t"][200:400], events["y"][200:400], events["p"][200:400] = events["t"][200], 700, 1
+    events["x"][200:400] = np.arange(200) * 3 // 2
+    write_metavision(tmp_path / "a.h5", events, packing, 500, Sensor(1280, 720))
+    assert_array_equal(read(tmp_path / "a.h5"), events)
+
+
+@pytest.mark.parametrize("options", ["", ";endianness=legacy"])
+def test_evt21_with_its_halves_exchanged(options, tmp_path):
+    (tmp_path / "a.raw").write_bytes(evt21_bytes(EVENTS, True, options))
+    assert_array_equal(read(tmp_path / "a.raw"), EVENTS)
+
+
+@pytest.mark.parametrize(
+    ("chip", "size"),
+    [("ch.unizh.ini.jaer.chip.retina.DVS128", (128, 128)), ("", (128, 128)), ("", (346, 260))],
+)
+def test_jaer_files_with_and_without_their_chips_name(chip, size, tmp_path):
+    events = make_events(sensor=size)
+    (tmp_path / "a.dat").write_bytes(aedat2_bytes(events, chip, size))
+    assert_array_equal(read(tmp_path / "a.dat"), events)
+    assert open_recording(tmp_path / "a.dat").sensor == size
+
+
+def test_aedat3_counts_on_past_31_bits(tmp_path):
+    events = make_events(start=3 * 2**31 - 150_000)
+    (tmp_path / "a.aedat").write_bytes(aedat3_bytes(events))
+    assert_array_equal(read(tmp_path / "a.aedat"), events)
+
+
+@pytest.mark.parametrize("encoding", [None, "mono", "libcaer", "libcaer_cmp"])
+@pytest.mark.parametrize("name", ["a.bag", "ros2"])
+def test_ros_messages_keep_the_unix_clock(name, encoding, tmp_path):
+    events = make_events(start=EPOCH)
+    write_bag(tmp_path / name, events, encoding)
+    assert_array_equal(np.concatenate(list(open_source(tmp_path / name).chunks())), events)
+
+
+def test_a_bag_without_rosbags_names_the_extra(tmp_path, monkeypatch):
+    write_bag(tmp_path / "a.bag", EVENTS)
+    monkeypatch.setitem(sys.modules, "rosbags", None)
+    with pytest.raises(UserError, match=r"eas-neuro\[ros\]"):
+        open_recording(tmp_path / "a.bag")
+
+
+def test_sound_files_that_are_not_read_are_not_called_corrupt(tmp_path):
+    write_bag(tmp_path / "a.bag", EVENTS, "evt9")
+    write_bag(tmp_path / "b.bag", EVENTS, "trigger")
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        options = {"compression": 40000, "allow_unknown_filter": True}
+        file.create_dataset("events", (9, 4), "i8", **options).id.write_direct_chunk((0, 0), b"?")
+    causes = {"a.bag": "encoded as 'evt9'", "b.bag": "without events", "a.h5": "filter 40000"}
+    for name, cause in causes.items():
+        with pytest.raises(UserError, match=cause) as refusal:
+            open_recording(tmp_path / name)
+        assert "corrupt" not in str(refusal.value).replace(str(tmp_path), "")
 
 
 @pytest.mark.parametrize("name", ["a.dat", "evt3.raw", "a.bin", "dsec.h5", "arrays.npz", "a.csv"])
@@ -143,7 +250,7 @@ def test_an_atis_overflow_delays_all_later_events(tmp_path):
     assert (read(tmp_path / "a.bin")["t"] - EVENTS["t"]).tolist() == [0] * 10 + [8192] * 390
 
 
-@pytest.mark.parametrize("name", ["a.dat", "evt2.raw", "evt3.raw", "a.bin"])
+@pytest.mark.parametrize("name", ["a.dat", "evt2.raw", "evt21.raw", "evt3.raw", "a.bin", "a.es"])
 def test_a_last_record_cut_short_is_left_out_with_a_notice(name, tmp_path, notices):
     WRITERS[name](path := tmp_path / name, EVENTS)
     path.write_bytes(path.read_bytes()[:-1])
@@ -258,6 +365,11 @@ BAD_FILES = {
     "words.bin": (b"These are words, and not events at all, though they are named so." * 9, "ATIS"),
     "noise.aedat4": (NOISE, "not AEDAT 4"),
     "old.aedat": (b"#!AER-DAT3.0\r\n" + NOISE, "AEDAT 3.0, which is not read"),
+    "cochlea.aedat": (aedat2_bytes(EVENTS, "CochleaAMS1c"), "AEDAT 2 from CochleaAMS1c"),
+    "packed.dat": (b"\x1f\x8b\x08" + NOISE, "compressed archive"),
+    "pointer.h5": (b"version https://git-lfs.github.com/spec/v1", "Git LFS pointer"),
+    "a.mat": (b"MATLAB 5.0 MAT-file", "a MATLAB file"),
+    "film.raw": (b"\0\0\0\x18ftypmp42", "a video"),
     "noise.es": (NOISE, "not Event Stream"),
     "noise.h5": (NOISE, "not HDF5"),
     "noise.npy": (NOISE, "not NumPy"),

@@ -21,6 +21,8 @@ _EPOCH_SECONDS = (1e9, 4e9)
 _USUAL_RATES, _POSSIBLE_RATES = (0.01, 300), (0.001, 3000)
 # Only simulators and exports have a clock of a millisecond or more, and never for a still scene.
 _COARSE_S, _COARSEST_S, _LEAST_COARSE_RATE = 0.0005, 0.05, 0.1
+# Nor has a camera a clock finer than a microsecond, so that gets no benefit of the doubt.
+_MOST_FINE_RATE = 100
 # Fewer events than this say nothing about their rate.
 _ENOUGH_EVENTS = 1000
 
@@ -109,6 +111,8 @@ def _infer_unit(t: NDArray, pixels: float) -> str:
     def fits(unit: str, least: float, most: float) -> bool:
         if unit != unix and resolution * seconds[unit] >= _COARSE_S:
             least = _LEAST_COARSE_RATE if resolution * seconds[unit] <= _COARSEST_S else np.inf
+        if unit in ("us", "ns") and not whole:
+            most = _MOST_FINE_RATE
         return least <= rates[unit] <= most
 
     if usual and fits(usual, *_USUAL_RATES):
