@@ -4,13 +4,13 @@ from itertools import count, islice
 
 import numpy as np
 import pytest
-from eas_neuro.compiler.export import compile_checkpoint
 from random_graphs import random_bins, random_graph
 from small_networks import lively_network, poisson_bins
 from tiny_graphs import assert_follows_the_rules, need_lava, windows_for
 
 from eas_neuro import UserError, export
 from eas_neuro.backends import open_backend
+from eas_neuro.frontends.eas_snn.compiling import compile_checkpoint
 from eas_neuro.frontends.eas_snn.model import from_module
 from eas_neuro.runtime.verification import verify
 
