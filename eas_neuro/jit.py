@@ -1,11 +1,14 @@
-"""Compiling a function with Numba, at its first call."""
+"""Compiling a function with Numba, once for each machine."""
 
+import hashlib
 from collections.abc import Callable
 from contextlib import suppress
+from types import FunctionType
 from typing import Any
 
 import numba
 from numba.core.caching import FunctionCache
+from numba.core.ccallback import CFunc
 
 
 class _OptionalCache(FunctionCache):
@@ -17,8 +20,21 @@ class _OptionalCache(FunctionCache):
 
 
 def compiled(function: Callable, **options: Any) -> Callable:
-    """The compiled function frees the GIL and starts no thread, so forks are safe."""
-    dispatcher = numba.njit(function, nogil=True, **options)
+    """Compiled at its first call. It frees the GIL and starts no thread, so forks are safe."""
+    return _cached(numba.njit(function, nogil=True, **options), function)
+
+
+def callback(function: Callable, signature: Any, **options: Any) -> CFunc:
+    """A C function, compiled now, which other compiled code calls by its `address`."""
+    # Each signature gets its own cache files: Numba can mix up two that processes save at once.
+    copy = FunctionType(function.__code__, function.__globals__)
+    copy.__qualname__ += hashlib.sha1(str(signature).encode()).hexdigest()[:8]
+    result = _cached(CFunc(copy, (signature.args, signature.return_type), {}, options), copy)
+    result.compile()
+    return result
+
+
+def _cached(compiler: Any, function: Callable) -> Any:
     with suppress(RuntimeError):  # Neither the install nor the user's cache folder can be written.
-        dispatcher._cache = _OptionalCache(function)  # As `cache=True` does.
-    return dispatcher
+        compiler._cache = _OptionalCache(function)  # As `cache=True` does.
+    return compiler

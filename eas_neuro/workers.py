@@ -1,9 +1,11 @@
 """Threads that the stages of one run share."""
 
 import os
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import chain, islice
 from typing import TypeVar
 
 from eas_neuro.errors import UserError
@@ -15,20 +17,40 @@ Result = TypeVar("Result")
 # Each thread holds a window's buffers, so a large machine is not filled unasked.
 DEFAULT_THREADS = min(os.cpu_count() or 1, 8)
 
+_THREAD = threading.local()
+
+
+def _enter_pool() -> None:
+    _THREAD.pooled = True
+
 
 class Workers:
-    """A pool whose `map` is lazy and keeps order. With one thread, all work stays in the caller."""
+    """A pool whose `map` is lazy and keeps order. With one thread, all work stays in the caller.
+
+    So does a lone item, which can then `share` its work among the idle threads.
+    """
 
     def __init__(self, threads: int = 1) -> None:
         if not 1 <= threads <= MAX_THREADS:
             raise UserError(f"threads must be from 1 to {MAX_THREADS}, not {threads}.")
         self.threads = threads
-        self._pool = ThreadPoolExecutor(threads)
+        self._pool = ThreadPoolExecutor(threads, initializer=_enter_pool)
+
+    @property
+    def sharing(self) -> int:
+        """The threads that `share` calls on. A thread of a pool has neighbours that are busy."""
+        return 1 if hasattr(_THREAD, "pooled") else self.threads
 
     def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
         if self.threads == 1:
             yield from map(function, items)
             return
+        items = iter(items)
+        if len(first := list(islice(items, 2))) < 2:
+            yield from map(function, first)
+            return
+        items = chain(iter(first), items)
+        del first
         pending: deque[Future[Result]] = deque()
         for item in items:
             pending.append(self._pool.submit(function, item))
@@ -36,6 +58,12 @@ class Workers:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
+
+    def share(self, function: Callable[[int], None]) -> None:
+        """Call function(0) here, and offer the other threads' numbers to the pool, unawaited."""
+        for thread in range(1, self.sharing):
+            self._pool.submit(function, thread)
+        function(0)
 
     def close(self) -> None:
         self._pool.shutdown(cancel_futures=True)

@@ -84,6 +84,25 @@ def test_threads_give_the_same_windows_in_order():
         assert_same(values, program({"bins": bins}))
 
 
+@pytest.mark.parametrize("threads", [2, 5])
+@pytest.mark.parametrize("graph", [random_graph(2, size=(64, 96)), random_network(3)])
+def test_threads_that_share_a_window_give_the_same_values(graph, threads):
+    program, workers = Program(graph, (), graph.edges), Workers(threads)
+    for seed in range(6):
+        given = {graph.input.name: random_bins(graph, seed, rate=0.3**seed)}
+        assert_same(program(given, workers), program(given))
+    workers.close()
+
+
+def test_reused_buffers_carry_nothing_from_one_window_to_the_next():
+    graph = random_graph(5, size=(32, 48))
+    program = Program(graph, (), graph.outputs)
+    windows = [{"bins": random_bins(graph, 0, rate)} for rate in (3, 0.01, 0.5)]
+    for given, values in zip(windows, list(map(program, windows)), strict=True):
+        unshared = Program(graph, (), graph.edges)(given)
+        assert_same(values, {name: unshared[name] for name in graph.outputs})
+
+
 def test_a_forked_child_gives_the_same_values():
     graph = random_graph(2)
     program, given = Program(graph, (), graph.outputs), {"bins": random_bins(graph, 0)}

@@ -13,7 +13,7 @@ __all__ = ["CpuBackend", "Program", "potential_name"]
 
 
 class CpuBackend(Backend):
-    """Windows share no state, so each thread runs whole windows."""
+    """Windows share no state, so each thread runs whole windows. All share a lone one."""
 
     def __init__(self, graph: Graph, watch: Sequence[str], workers: Workers) -> None:
         super().__init__(graph, watch, workers)
@@ -21,4 +21,4 @@ class CpuBackend(Backend):
 
     def run(self, windows: Iterable[NDArray]) -> Iterator[Values]:
         name = self.graph.input.name
-        return self.workers.map(lambda bins: self._program({name: bins}), windows)
+        return self.workers.map(lambda bins: self._program({name: bins}, self.workers), windows)

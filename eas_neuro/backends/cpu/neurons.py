@@ -7,73 +7,71 @@ from numpy.typing import NDArray
 
 from eas_neuro.arithmetic import DECAY_BITS, DECAY_ONE, INPUT_SHIFT, POTENTIAL_MAX
 from eas_neuro.backends.cpu import simd
-from eas_neuro.backends.cpu.arrays import crop_channels, pad_channels
-from eas_neuro.backends.cpu.simd import LANES, Vector, inlined, kernel, load, store
-from eas_neuro.graph import Accumulator, HardLIF, Neurons, SoftLIF
+from eas_neuro.backends.cpu.patches import Target
+from eas_neuro.backends.cpu.plan import packed
+from eas_neuro.backends.cpu.simd import LANES, Vector, get, inlined, load, round_up
+from eas_neuro.backends.cpu.tasks import Boxed, Call, Scratch
+from eas_neuro.graph import HardLIF, Neurons, SoftLIF
 
 _FRACTION = DECAY_ONE - 1
+# Two registers at a time, since each step waits for the one before.
+_WIDTH = 2 * LANES
 
 
-class PackedNeurons(NamedTuple):
+class _Neurons(NamedTuple):
+    y: Target
     soft: bool
     decay: int
     bias: NDArray[np.int32]
     reset: NDArray[np.int32]
     threshold: NDArray[np.int32]
+    steps: int  # of the sums
+    pitch: int
 
 
-def pack_neurons(neurons: Neurons) -> PackedNeurons:
+def fire(neurons: Neurons, y: Target, steps: int, pitch: int) -> Call:
+    """From `sums` of so many steps to spikes. A target of int32 takes the potential instead."""
     if isinstance(neurons, SoftLIF):
-        rest = neurons.reset, neurons.threshold
+        rest = neurons.reset << INPUT_SHIFT, neurons.threshold
     else:
         top = neurons.threshold << INPUT_SHIFT if isinstance(neurons, HardLIF) else POTENTIAL_MAX
         rest = np.zeros_like(neurons.bias), np.full_like(neurons.bias, top)
-    constants = pad_channels(np.stack([neurons.bias, *rest]))
-    return PackedNeurons(isinstance(neurons, SoftLIF), neurons.decay, *constants)
+    constants = (packed(np.resize(x, round_up(y.channels, _WIDTH))) for x in (neurons.bias, *rest))
+    return _fire, _Neurons(y, isinstance(neurons, SoftLIF), neurons.decay, *constants, steps, pitch)
 
 
-class NeuronLayer:
-    """From currents to spikes, or to the `potential`. A single step of currents is held."""
-
-    def __init__(self, neurons: Neurons, steps: int, potential: bool = False) -> None:
-        self._neurons, self._steps, self._channels = pack_neurons(neurons), steps, len(neurons.bias)
-        self._potential = potential or isinstance(neurons, Accumulator)
-
-    def __call__(self, currents: NDArray) -> NDArray:
-        padded = pad_channels(currents)
-        spikes = np.empty((self._steps, *padded.shape[1:]), np.uint8)
-        potentials = np.empty(spikes.size * self._potential, np.int32)
-        _fire_all(self._neurons, padded, spikes, potentials)
-        y = potentials.reshape(spikes.shape) if self._potential else spikes
-        return crop_channels(y, self._channels)
+def _fire(work: Boxed, scratch: Boxed, _: int) -> None:
+    if work[0].soft:
+        _integrate(work[0], scratch[0], True)
+    else:
+        _integrate(work[0], scratch[0], False)
 
 
-@kernel
-def _fire_all(
-    neurons: PackedNeurons, currents: NDArray, spikes: NDArray, potentials: NDArray
-) -> None:
-    steps, height, width, channels = spikes.shape
-    size = height * width * channels
-    step_apart = size if len(currents) > 1 else 0
-    for pixel in range(0, size, channels):
-        for channel in range(0, channels, LANES):
-            bias, at = load(neurons.bias, channel, LANES), pixel + channel
-            reset = load(neurons.reset, channel, LANES) << INPUT_SHIFT
-            threshold = load(neurons.threshold, channel, LANES)
-            u = v = simd.zeros(np.int32, LANES)
-            for step in range(steps):
-                u += (bias + load(currents, at + step * step_apart, LANES)) << INPUT_SHIFT
-                if neurons.soft:
-                    v += u - threshold
-                else:
+@inlined
+def _integrate(neurons: _Neurons, scratch: Scratch, soft: bool) -> None:
+    """Each vector of neurons runs through every step, so that their state never reaches memory."""
+    y, step_apart = neurons.y, neurons.pitch if neurons.steps > 1 else 0
+    for slot in range(scratch.counts[0]):
+        pixel = get(y.pixels, get(scratch.picked, slot))
+        for channel in range(0, y.channels, _WIDTH):
+            bias, reset = load(neurons.bias, channel, _WIDTH), load(neurons.reset, channel, _WIDTH)
+            threshold = load(neurons.threshold, channel, _WIDTH)
+            first = slot * neurons.steps * neurons.pitch + channel
+            u = v = simd.zeros(np.int32, _WIDTH)
+            for step in range(y.steps):
+                u += (bias + load(scratch.sums, first + step * step_apart, _WIDTH)) << INPUT_SHIFT
+                if not soft:
                     u = max(min(u, POTENTIAL_MAX), -POTENTIAL_MAX)
-                    v = u - threshold
-                spike = v > 0
-                store(spikes, at + step * size, spike)
-                if len(potentials):
-                    store(potentials, at + step * size, u)
+                v = u + v - threshold if soft else u - threshold
+                spike, at = v > 0, pixel + step * y.step_apart + channel
+                if y.y.itemsize > 1:
+                    simd.store_first(y.y, at, u, y.channels - channel)
+                else:
+                    simd.store_first(y.y, at, spike, y.channels - channel)
+                if step == y.steps - 1:
+                    break
                 u = _decay(u, neurons.decay)
-                u = simd.where(spike, u - reset, u) if neurons.soft else simd.where(spike, 0, u)
+                u = simd.where(spike, u - reset, u) if soft else simd.where(spike, 0, u)
                 v = (min(v, 0) + _FRACTION) >> DECAY_BITS
 
 

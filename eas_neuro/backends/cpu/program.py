@@ -1,69 +1,23 @@
 """A part of the graph, made ready to run."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from eas_neuro import graph as op
 from eas_neuro.backends import Values
-from eas_neuro.backends.cpu.arrays import keep_freed_memory
-from eas_neuro.backends.cpu.events import list_events
-from eas_neuro.backends.cpu.operations import prepare, prepare_layer
-from eas_neuro.errors import UserError
-from eas_neuro.graph import Graph, Layer, Node
-
-# A value's name, or that name in a tuple for the value's list of events.
-Key = str | tuple[str]
-
-
-@dataclass
-class _Step:
-    run: Callable
-    reads: tuple[Key, ...]
-    gives: tuple[Key, ...]
-    frees: list[Key] = field(default_factory=list)
-
-
-class Program:
-    """Computes the `wanted` values from the `given` ones. With none given, it reads float bins.
-
-    A layer's `potential_name` may be wanted too.
-    Calls may overlap in threads, and may be made in a forked child.
-    """
-
-    def __init__(self, graph: Graph, given: Iterable[str], wanted: Iterable[str]) -> None:
-        given, self._wanted = tuple(given), tuple(wanted)
-        layers = (node for node in graph.nodes if isinstance(node, Layer) and node.neurons)
-        probed = [layer for layer in layers if potential_name(layer.name) in self._wanted]
-        nodes = graph.between(given, [*self._wanted, *(layer.name for layer in probed)])
-        self._steps = list(_schedule(nodes, graph, probed))
-        last_reader = {key: step for step in self._steps for key in step.reads}
-        for key, step in last_reader.items():
-            if key not in self._wanted:
-                step.frees.append(key)
-        self._formats: dict[str, tuple[tuple[int, ...], type]] = {
-            name: (graph.edges[name].shape, graph.edges[name].dtype)
-            for name in given
-            if name in last_reader or name in self._wanted
-        }
-        if (bins := graph.input) in nodes:
-            self._formats[bins.name] = bins.shape, np.float32
-        keep_freed_memory()
-
-    def __call__(self, given: Mapping[str, NDArray]) -> Values:
-        values: dict[Key, Any] = {}
-        for name, (shape, dtype) in self._formats.items():
-            if given[name].shape != shape:  # The kernels check no index.
-                raise UserError(f"{name} must have the shape {shape}, not {given[name].shape}.")
-            values[name] = np.require(given[name], dtype, ("C", "A", "W"))
-        for step in self._steps:
-            result = step.run(*[values[key] for key in step.reads])
-            values.update(zip(step.gives, result if step.gives[1:] else [result], strict=True))
-            for key in step.frees:
-                del values[key]
-        return {name: values[name] for name in self._wanted}
+from eas_neuro.backends.cpu import structure
+from eas_neuro.backends.cpu.inputs import read_window
+from eas_neuro.backends.cpu.layers import add_convolution, add_synapses
+from eas_neuro.backends.cpu.plan import Buffer, Layout, Plan
+from eas_neuro.backends.cpu.sampler import add_sampler
+from eas_neuro.backends.cpu.tasks import Schedule
+from eas_neuro.errors import GraphError, UserError
+from eas_neuro.graph.geometry import Pair
+from eas_neuro.workers import Workers
 
 
 def potential_name(layer: str) -> str:
@@ -74,17 +28,118 @@ def potential_name(layer: str) -> str:
     return f"{layer}.potential"
 
 
-def _schedule(nodes: list[Node], graph: Graph, probed: list[Layer]) -> Iterator[_Step]:
-    listed: set[str] = set()
-    for node in nodes:
-        reads: tuple[Key, ...] = node.sources or (node.name,)
-        if isinstance(node, Layer) and node.synapses:
-            reads = tuple((source,) for source in node.sources)
-            for source in node.sources:
-                if source not in listed:
-                    listed.add(source)
-                    yield _Step(list_events, (source,), ((source,),))
-        if isinstance(node, Layer) and node in probed:
-            run = prepare_layer(node, graph.edges[node.name], True)
-            yield _Step(run, reads, (potential_name(node.name),))
-        yield _Step(prepare(node, graph), reads, node.values)
+class _Instance(NamedTuple):
+    """The memory for one window at a time, and the calls that are bound to it."""
+
+    buffers: dict[str, Buffer]
+    schedule: Schedule
+
+
+class Program:
+    """Computes the `wanted` values from the `given` ones. With none given, it reads float bins.
+
+    A layer's `potential_name` may be wanted too. Calls may overlap in threads, and may be made in
+    a forked child.
+    """
+
+    def __init__(self, graph: op.Graph, given: Iterable[str], wanted: Iterable[str]) -> None:
+        self._graph, given, self._wanted = graph, tuple(given), tuple(wanted)
+        layers = (node for node in graph.nodes if isinstance(node, op.Layer) and node.neurons)
+        self._probed = [node.name for node in layers if potential_name(node.name) in self._wanted]
+        nodes = graph.between(given, [*self._wanted, *self._probed])
+        self._window = graph.input if graph.input in nodes else None
+        self._nodes = [node for node in nodes if node is not self._window]
+        for node in nodes:
+            if graph.edges[node.name].format == "float":
+                raise GraphError(f"{node.name} is not quantized, and only integer graphs run.")
+        read = {*self._wanted, *(source for node in nodes for source in node.sources)}
+        self._shapes = {name: graph.edges[name].shape for name in given if name in read}
+        if self._window:
+            self._shapes[self._window.name] = self._window.shape
+        self._constants: dict[Hashable, Any] = {}
+        self._idle: dict[int, list[_Instance]] = defaultdict(list)
+
+    def __call__(self, given: Mapping[str, NDArray], workers: Workers | None = None) -> Values:
+        """With `workers`, their idle threads share this one window. The values are the same."""
+        for name, shape in self._shapes.items():
+            if given[name].shape != shape:  # The kernels check no index.
+                raise UserError(f"{name} must have the shape {shape}, not {given[name].shape}.")
+        threads = workers.sharing if workers else 1
+        try:
+            instance = self._idle[threads].pop()
+        except IndexError:
+            instance = self._bind(Plan(threads, self._constants))
+        for name in self._shapes:
+            if self._window and name == self._window.name:
+                read_window(given[name], self._window.edge, instance.buffers[name])
+            else:
+                instance.buffers[name].array[...] = given[name]
+        instance.schedule.run(workers)
+        values = {name: instance.buffers[name].array.copy() for name in self._wanted}
+        self._idle[threads].append(instance)
+        return values
+
+    def _bind(self, plan: Plan) -> _Instance:
+        margins: dict[str, Pair] = {}
+        for node in self._nodes:
+            for name, padding in _paddings(node):
+                rows, columns = map(max, padding, margins.get(name, padding))
+                margins[name] = rows, columns
+
+        def buffer(name: str) -> Buffer:
+            edge = self._graph.edges[name]
+            return plan.buffer(Layout(edge.shape, edge.dtype, margins.get(name, (0, 0))))
+
+        buffers = {name: buffer(name) for name in self._shapes}
+        last_reader = {source: node for node in self._nodes for source in node.sources}
+        for node in self._nodes:
+            xs, ys = [buffers[name] for name in node.sources], [buffer(n) for n in node.values]
+            _lower(plan, node, self._graph.reads(node), xs, *ys)
+            buffers = dict(zip(node.values, ys, strict=True)) | buffers
+            if node.name in self._probed:
+                y = plan.buffer(Layout(ys[0].layout.shape, np.int32))
+                _lower(plan, node, self._graph.reads(node), xs, y)
+                buffers[potential_name(node.name)] = y
+            for name in dict.fromkeys(node.sources):
+                if last_reader[name] is node and name not in self._wanted:
+                    plan.free(buffers[name])
+        return _Instance(buffers, plan.schedule())
+
+
+def _paddings(node: op.Node) -> list[tuple[str, Pair]]:
+    """The values round which an op reads zeros, and how far."""
+    match node:
+        case op.Layer():
+            return [(x, c.padding) for x, c in zip(node.sources, node.connections, strict=True)]
+        case op.Pool():
+            return [(node.sources[0], node.geometry.padding)]
+        case op.Sampler():
+            feedback = [(node.spikes_name, first.padding) for first in node.spike_stack[:1]]
+            return [(node.sources[0], node.input_stack[0].padding), *feedback]
+    return []
+
+
+def _lower(
+    plan: Plan, node: op.Node, edges: list[op.Edge], xs: list[Buffer], y: Buffer, *more: Buffer
+) -> None:
+    match node:
+        case op.QuantizedSampler():
+            add_sampler(plan, node, xs[0], y, *more)
+        case op.Layer(connections=(op.QuantizedConv() as conv,)):
+            add_convolution(plan, conv, xs[0], node.neurons or node.activation, y)
+        case op.Layer() if node.neurons:
+            add_synapses(plan, node.synapses, xs, [x.peak for x in edges], node.neurons, y)
+        case op.Add():
+            structure.add_sum(plan, xs, y)
+        case op.Concat():
+            structure.add_concat(plan, xs, y)
+        case op.Pool():
+            structure.add_pool(plan, xs[0], node, y)
+        case op.Upsample():
+            structure.add_upsample(plan, xs[0], node.factor, y)
+        case op.SpaceToDepth():
+            structure.add_space_to_depth(plan, xs[0], node.block, y)
+        case op.TimeSum():
+            structure.add_time_sum(plan, xs[0], y)
+        case _:
+            raise NotImplementedError(f"The cpu backend has no {type(node).__name__}.")

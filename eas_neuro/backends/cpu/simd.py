@@ -1,8 +1,8 @@
-"""Fixed-width integer vectors for Numba, so that a kernel can keep its sums in registers.
+"""Fixed-width vectors for Numba, so that a kernel can keep its sums in registers.
 
-They are LLVM's own vector types. LLVM cuts them to the machine's width and picks the instructions,
-so nothing here names a CPU. Operators work lane by lane, keep the left side's type and wrap on
-overflow; `>>`, `min` and `max` are signed. A scalar on the right is repeated in every lane.
+They are LLVM's own vector types, and LLVM cuts them to the machine's width. Only `dot` and
+`set_bits` name an instruction, where the machine has it. Operators work lane by lane, keep the left
+side's type and wrap on overflow; `>>` is signed. A scalar on the right is repeated in every lane.
 An index counts the entries of a C-contiguous array, whatever its shape, and is not checked.
 
 Numba renews a cached kernel only when the kernel's own file changes. After editing anything that
@@ -16,29 +16,37 @@ from typing import Any
 import numba
 from llvmlite import ir
 from numba import extending, types
+from numba.core import cgutils, codegen
 from numba.core.typing.templates import AttributeTemplate
 
 from eas_neuro.jit import compiled
 
-# As int32, one register of AVX-512, two of AVX2 or four of Neon. As int16, PAIRS take the same.
-LANES = 16
-PAIRS = 2 * LANES
+_CHOSEN = numba.config.CPU_FEATURES
+_FEATURES = (codegen.get_host_cpu_features() if _CHOSEN is None else _CHOSEN).split(",")
+
+# The bytes of a register, and its lanes as int32. Registers narrower than AVX2's go in pairs.
+BYTES = 64 if "+avx512bw" in _FEATURES else 32
+LANES = BYTES // 4
+DOTS_BYTES = ("+avx512vnni" if BYTES == 64 else "+avxvnni") in _FEATURES
+COMPRESSES = "+avx512vbmi2" in _FEATURES
 
 # Without Numba's runtime there is no counting of references, and no allocation.
-_OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
-_INT32 = ir.IntType(32)
+OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False}
+_INT32, _INT64 = ir.IntType(32), ir.IntType(64)
 
 # Calls to these are compiled as the LLVM code that they emit, with their arguments' types known.
-_intrinsic: Callable[[Callable], Callable] = extending.intrinsic(prefer_literal=True)
+intrinsic: Callable[[Callable], Callable] = extending.intrinsic(prefer_literal=True)
 
 
 def kernel(function: Callable) -> Callable:
-    return compiled(function, **_OPTIONS)
+    """A kernel that Python calls."""
+    return compiled(function, no_cfunc_wrapper=True, **OPTIONS)
 
 
 def inlined(function: Callable) -> Callable:
     """A part of a kernel. It may take and give vectors."""
-    options: dict[str, Any] = _OPTIONS | {"forceinline": True, "no_cpython_wrapper": True}
+    alone = {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    options: dict[str, Any] = OPTIONS | alone
     return numba.njit(function, **options)
 
 
@@ -48,8 +56,9 @@ def round_up(count: int, unit: int = LANES) -> int:
 
 class _VectorType(types.Type):
     def __init__(self, dtype: Any, lanes: int) -> None:
-        self.dtype, self.lanes = dtype, lanes
-        self.llvm = ir.VectorType(ir.IntType(getattr(dtype, "bitwidth", 1)), lanes)
+        self.dtype, self.lanes, self.real = dtype, lanes, dtype == types.float32
+        element = ir.FloatType() if self.real else ir.IntType(getattr(dtype, "bitwidth", 1))
+        self.llvm = ir.VectorType(element, lanes)
         super().__init__(f"{dtype}x{lanes}")
 
 
@@ -86,55 +95,143 @@ def _convert(context: Any, builder: Any, x: Any, source: Any, target: _VectorTyp
         x = context.cast(builder, x, source, target.dtype)
         first = builder.insert_element(target.llvm(None), x, _INT32(0))
         return _pick(builder, first, [0] * target.lanes)
+    if source.real != target.real:
+        return (builder.sitofp if target.real else builder.fptosi)(x, target.llvm)
+    if x.type == target.llvm:
+        return x
     if x.type.element.width > target.llvm.element.width:
         return builder.trunc(x, target.llvm)
     extend = builder.sext if getattr(source.dtype, "signed", False) else builder.zext
     return extend(x, target.llvm)
 
 
-def _address(context: Any, builder: Any, signature: Any, arguments: Any, target: ir.Type) -> Any:
+def _call(builder: Any, name: str, result: ir.Type, *arguments: Any) -> Any:
+    kind = ir.FunctionType(result, [argument.type for argument in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
+
+
+def address(context: Any, builder: Any, signature: Any, arguments: Any, target: ir.Type) -> Any:
     """Where entry `arguments[1]` of the array `arguments[0]` lies."""
     data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
     index = context.cast(builder, arguments[1], signature.args[1], types.intp)
     return builder.bitcast(builder.gep(data, [index], inbounds=True), target.as_pointer())
 
 
-@_intrinsic
+@intrinsic
+def get(_: Any, array: Any, index: Any) -> Any:
+    """array[index], without Numba's test for a negative index."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        entry = context.get_value_type(array.dtype)
+        return builder.load(address(context, builder, signature, arguments, entry))
+
+    return array.dtype(array, index), emit
+
+
+@intrinsic
+def put(_: Any, array: Any, index: Any, x: Any) -> Any:
+    """array[index] = x, likewise."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        entry = context.cast(builder, arguments[2], x, array.dtype)
+        builder.store(entry, address(context, builder, signature, arguments, entry.type))
+
+    return types.none(array, index, x), emit
+
+
+@intrinsic
 def zeros(_: Any, dtype: Any, lanes: Any) -> Any:
     result = _VectorType(dtype.instance_type, lanes.literal_value)
     return result(dtype, lanes), lambda *_: result.llvm(None)
 
 
-@_intrinsic
+@intrinsic
 def load(_: Any, array: Any, index: Any, lanes: Any) -> Any:
     result = _VectorType(array.dtype, lanes.literal_value)
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.load(_address(context, builder, signature, arguments, result.llvm), align=1)
+        return builder.load(address(context, builder, signature, arguments, result.llvm), align=1)
 
     return result(array, index, lanes), emit
 
 
-@_intrinsic
+@intrinsic
+def prefetch(_: Any, array: Any, index: Any) -> Any:
+    """Begin to bring an entry's line into the second level of the cache."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        place = address(context, builder, signature, arguments, ir.IntType(8))
+        _call(builder, "llvm.prefetch.p0", ir.VoidType(), place, *map(_INT32, (0, 2, 1)))
+
+    return types.none(array, index), emit
+
+
+@intrinsic
 def store(_: Any, array: Any, index: Any, x: Any) -> Any:
     """Write the lanes, converted to the array's type."""
     stored = _VectorType(array.dtype, x.lanes)
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        address = _address(context, builder, signature, arguments, stored.llvm)
-        builder.store(_convert(context, builder, arguments[2], x, stored), address, align=1)
+        place = address(context, builder, signature, arguments, stored.llvm)
+        builder.store(_convert(context, builder, arguments[2], x, stored), place, align=1)
 
     return types.none(array, index, x), emit
 
 
-@_intrinsic
-def widen(_: Any, x: Any) -> Any:
-    """The same numbers as int32."""
-    result = _VectorType(types.int32, x.lanes)
-    return result(x), lambda context, builder, _, xs: _convert(context, builder, xs[0], x, result)
+@intrinsic
+def store_first(_: Any, array: Any, index: Any, x: Any, count: Any) -> Any:
+    """Write as `store` does, but no more than `count` lanes."""
+    stored = _VectorType(array.dtype, x.lanes)
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        place = address(context, builder, signature, arguments, stored.llvm)
+        y = _convert(context, builder, arguments[2], x, stored)
+        some = context.cast(builder, arguments[3], count, types.int64)
+        with builder.if_else(builder.icmp_signed(">=", some, _INT64(x.lanes))) as (whole, part):
+            with whole:
+                builder.store(y, place, align=1)
+            with part:
+                (_store_masked if BYTES == 64 else _store_copied)(builder, y, place, some)
+
+    return types.none(array, index, x, count), emit
 
 
-@_intrinsic
+def _store_masked(builder: Any, x: Any, place: Any, count: Any) -> None:
+    lanes, name = x.type.count, x.type.element.intrinsic_name
+    bits = builder.trunc(builder.sub(builder.shl(_INT64(1), count), _INT64(1)), ir.IntType(lanes))
+    mask = builder.bitcast(bits, _VectorType(types.boolean, lanes).llvm)
+    _call(builder, f"llvm.masked.store.v{lanes}{name}.p0", ir.VoidType(), x, place, _INT32(1), mask)
+
+
+def _store_copied(builder: Any, x: Any, place: Any, count: Any) -> None:
+    """Without AVX-512, a masked store would be a branch for each lane."""
+    first = cgutils.alloca_once_value(builder, x)
+    entries = (builder.bitcast(p, x.type.element.as_pointer()) for p in (place, first))
+    cgutils.raw_memcpy(builder, *entries, count, getattr(x.type.element, "width", 32) // 8)
+
+
+@intrinsic
+def convert(_: Any, x: Any, dtype: Any) -> Any:
+    """The same numbers in another type."""
+    result = _VectorType(dtype.instance_type, x.lanes)
+    return result(x, dtype), lambda c, builder, _, xs: _convert(c, builder, xs[0], x, result)
+
+
+@intrinsic
+def view(_: Any, x: Any, dtype: Any) -> Any:
+    """The same bits in another type of the same size."""
+    result = _VectorType(dtype.instance_type, x.lanes)
+    return result(x, dtype), lambda _, builder, __, xs: builder.bitcast(xs[0], result.llvm)
+
+
+@intrinsic
+def rint(_: Any, x: Any) -> Any:
+    """The nearest whole numbers, with ties to even."""
+    name = f"llvm.rint.v{x.lanes}f32"
+    return x(x), lambda _, builder, __, xs: _call(builder, name, x.llvm, xs[0])
+
+
+@intrinsic
 def where(_: Any, mask: Any, chosen: Any, other: Any) -> Any:
     result = chosen if isinstance(chosen, _VectorType) else other
 
@@ -146,17 +243,51 @@ def where(_: Any, mask: Any, chosen: Any, other: Any) -> Any:
     return result(mask, chosen, other), emit
 
 
-@_intrinsic
+@intrinsic
 def bits(_: Any, mask: Any) -> Any:
     """An integer whose bit i is lane i of a comparison."""
 
     def emit(_: Any, builder: Any, __: Any, arguments: Any) -> Any:
-        return builder.zext(builder.bitcast(arguments[0], ir.IntType(mask.lanes)), ir.IntType(64))
+        return builder.zext(builder.bitcast(arguments[0], ir.IntType(mask.lanes)), _INT64)
 
     return types.int64(mask), emit
 
 
-@_intrinsic
+@intrinsic
+def count_bits(_: Any, x: Any) -> Any:
+    return types.int64(types.int64), lambda _, builder, __, xs: builder.ctpop(xs[0])
+
+
+@intrinsic
+def lowest_bit(_: Any, x: Any) -> Any:
+    """The place of the lowest set bit, or 64."""
+    return types.int64(types.int64), lambda _, b, __, xs: b.cttz(xs[0], cgutils.false_bit)
+
+
+@intrinsic
+def set_bits(_: Any, x: Any) -> Any:
+    """The places of the set bits, in the first lanes of two halves. It needs `COMPRESSES`."""
+    places, result = _VectorType(types.uint8, 64), types.UniTuple(_VectorType(types.uint8, 32), 2)
+
+    def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        mask = builder.bitcast(arguments[0], _VectorType(types.boolean, 64).llvm)
+        every = places.llvm(list(range(64)))
+        y = _call(builder, "llvm.x86.avx512.mask.compress.v64i8", places.llvm, every, every, mask)
+        halves = [_pick(builder, y, range(first, first + 32)) for first in (0, 32)]
+        return context.make_tuple(builder, result, halves)
+
+    return result(types.int64), emit
+
+
+@intrinsic
+def interleave(_: Any, even: Any, odd: Any) -> Any:
+    result = _VectorType(even.dtype, 2 * even.lanes)
+    order = [lane // 2 + lane % 2 * even.lanes for lane in range(result.lanes)]
+    chosen = _VectorType(types.int32, result.lanes).llvm(order)
+    return result(even, odd), lambda _, builder, __, xs: builder.shuffle_vector(*xs, chosen)
+
+
+@intrinsic
 def unzip(_: Any, x: Any) -> Any:
     """The even lanes and the odd lanes."""
     result = types.UniTuple(_VectorType(x.dtype, x.lanes // 2), 2)
@@ -168,7 +299,7 @@ def unzip(_: Any, x: Any) -> Any:
     return result(x), emit
 
 
-@_intrinsic
+@intrinsic
 def look_up(_: Any, table: Any, indices: Any) -> Any:
     result = _VectorType(table.dtype, indices.lanes)
 
@@ -182,28 +313,55 @@ def look_up(_: Any, table: Any, indices: Any) -> Any:
     return result(table, indices), emit
 
 
-@_intrinsic
-def dot_pair(_: Any, array: Any, index: Any, weights: Any) -> Any:
-    """Lane i is array[index] * weights[2i] + array[index + 1] * weights[2i + 1].
+@intrinsic
+def dot(_: Any, array: Any, index: Any, tap: Any, weights: Any, row: Any, sums: Any) -> Any:
+    """Add to each lane of `sums` the dot product of four bytes of `array` and four of `weights`.
 
-    It takes int16 and gives int32. On x86 it is one instruction, worth two float multiply-adds.
+    The same bytes of `array`, at `index + tap`, serve every lane. `weights` has a row of
+    `sums.lanes` words for each `row`. A word is four int8 against uint8, which needs `DOTS_BYTES`;
+    two int16; or one float32, and then `sums` holds the bits of floats.
     """
-    result, wide = (
-        _VectorType(types.int32, weights.lanes // 2),
-        _VectorType(types.int32, weights.lanes),
-    )
+    entries = _VectorType(weights.dtype, sums.lanes * 32 // weights.dtype.bitwidth)
+    multiply = {types.int8: _dot_bytes, types.int16: _dot_pairs, types.float32: _dot_floats}
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        pair = builder.load(_address(context, builder, signature, arguments, _INT32), align=1)
-        pairs = builder.bitcast(_convert(context, builder, pair, types.int32, result), weights.llvm)
-        products = builder.mul(*(builder.sext(x, wide.llvm) for x in (pairs, arguments[2])))
-        return builder.add(*(_pick(builder, products, range(i, wide.lanes, 2)) for i in (0, 1)))
+        start = address(context, builder, signature, arguments, context.get_value_type(array.dtype))
+        word = builder.bitcast(builder.gep(start, [arguments[2]]), _INT32.as_pointer())
+        x = _convert(context, builder, builder.load(word, align=1), types.int32, sums)
+        rows = context.make_array(weights)(context, builder, arguments[3]).data
+        w = builder.gep(builder.bitcast(rows, entries.llvm.as_pointer()), [arguments[4]])
+        factors = builder.bitcast(x, entries.llvm), builder.load(w, align=1)
+        return multiply[weights.dtype](builder, arguments[5], *factors)
 
-    return result(array, index, weights), emit
+    return sums(array, index, types.intp, weights, types.intp, sums), emit
+
+
+def _dot_bytes(builder: Any, sums: Any, x: Any, w: Any) -> Any:
+    name, parts = f"llvm.x86.avx512.vpdpbusd.{8 * BYTES}", []
+    for first in range(0, sums.type.count, LANES):
+        lanes = range(first, first + LANES)
+        operands = [_pick(builder, builder.bitcast(v, sums.type), lanes) for v in (sums, x, w)]
+        parts.append(_call(builder, name, operands[0].type, *operands))
+    whole = sums.type(list(range(sums.type.count)))
+    return builder.shuffle_vector(parts[0], parts[-1], whole)
+
+
+def _dot_pairs(builder: Any, sums: Any, x: Any, w: Any) -> Any:
+    """LLVM knows this pattern, which is one instruction on x86."""
+    wide = ir.VectorType(_INT32, x.type.count)
+    products = builder.mul(builder.sext(x, wide), builder.sext(w, wide))
+    pairs = (_pick(builder, products, range(first, wide.count, 2)) for first in (0, 1))
+    return builder.add(sums, builder.add(*pairs))
+
+
+def _dot_floats(builder: Any, sums: Any, x: Any, w: Any) -> Any:
+    name = f"llvm.fmuladd.v{x.type.count}f32"
+    total = _call(builder, name, x.type, x, w, builder.bitcast(sums, x.type))
+    return builder.bitcast(total, sums.type)
 
 
 def _define(function: Callable, emit: Callable, compares: bool = False) -> None:
-    """Let `function` take a vector, and then a vector or an integer."""
+    """Let `function` take a vector, and then a vector or a number."""
 
     @extending.type_callable(function)
     def _type(_: Any) -> Callable:
@@ -215,33 +373,45 @@ def _define(function: Callable, emit: Callable, compares: bool = False) -> None:
         return result
 
     @extending.lower_builtin(function, _VectorType, _VectorType)
-    @extending.lower_builtin(function, _VectorType, types.Integer)
+    @extending.lower_builtin(function, _VectorType, types.Number)
+    @extending.lower_builtin(function, _VectorType, types.Boolean)
     def _lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         left, right = signature.args
         y = _convert(context, builder, arguments[1], right, left)
-        return emit(builder, arguments[0], y, left) if compares else emit(builder, arguments[0], y)
+        return emit(builder, arguments[0], y, left)
+
+
+def _instruction(name: str, for_floats: str = "") -> Callable:
+    return lambda builder, x, y, kind: getattr(builder, for_floats if kind.real else name)(x, y)
 
 
 def _comparison(symbol: str) -> Callable:
     def emit(builder: Any, x: Any, y: Any, kind: _VectorType) -> Any:
+        if kind.real:
+            return builder.fcmp_ordered(symbol, x, y)
         return (builder.icmp_signed if kind.dtype.signed else builder.icmp_unsigned)(symbol, x, y)
 
     return emit
 
 
 def _choice(symbol: str) -> Callable:
-    return lambda builder, x, y: builder.select(builder.icmp_signed(symbol, x, y), x, y)
+    """Where the left side is NaN, it gives the right side."""
+    holds = _comparison(symbol)
+    return lambda builder, x, y, kind: builder.select(holds(builder, x, y, kind), x, y)
 
 
-_define(operator.add, ir.IRBuilder.add)
-_define(operator.iadd, ir.IRBuilder.add)
-_define(operator.sub, ir.IRBuilder.sub)
-_define(operator.mul, ir.IRBuilder.mul)
-_define(operator.and_, ir.IRBuilder.and_)
-_define(operator.lshift, ir.IRBuilder.shl)
-_define(operator.rshift, ir.IRBuilder.ashr)
+_define(operator.add, _instruction("add", "fadd"))
+_define(operator.iadd, _instruction("add", "fadd"))
+_define(operator.sub, _instruction("sub", "fsub"))
+_define(operator.mul, _instruction("mul", "fmul"))
+_define(operator.truediv, _instruction("sdiv", "fdiv"))  # Integers round towards zero.
+_define(operator.and_, _instruction("and_"))
+_define(operator.or_, _instruction("or_"))
+_define(operator.xor, _instruction("xor"))
+_define(operator.lshift, _instruction("shl"))
+_define(operator.rshift, _instruction("ashr"))
 _define(operator.gt, _comparison(">"), compares=True)
-_define(operator.ge, _comparison(">="), compares=True)
+_define(operator.eq, _comparison("=="), compares=True)
 _define(operator.ne, _comparison("!="), compares=True)
 _define(min, _choice("<"))
 _define(max, _choice(">"))

@@ -1,0 +1,43 @@
+"""`graph.Input`: from a window's float32 planes to pixels of integers."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from eas_neuro.arithmetic import ONE, REAL_MAX, REAL_MIN
+from eas_neuro.backends.cpu import simd
+from eas_neuro.backends.cpu.plan import Buffer
+from eas_neuro.backends.cpu.simd import LANES, Vector, load
+from eas_neuro.graph import Edge
+
+# A scale, and the least and the greatest result.
+_Rule = tuple[int, int, int]
+
+
+def read_window(window: NDArray, edge: Edge, y: Buffer) -> None:
+    rule = (1, 0, edge.peak) if edge.spikes else (ONE, REAL_MIN, REAL_MAX)
+    padded = y.data.reshape(y.layout.padded)
+    _read(np.require(window, np.float32, ("C", "A", "W")), rule, padded, *y.layout.margin)
+
+
+@simd.kernel
+def _read(x: NDArray, rule: _Rule, y: NDArray, top: int, left: int) -> None:
+    steps, channels, height, width = x.shape
+    # Two polarities are the usual channels, and only they go a vector at a time.
+    whole = width - width % LANES if channels == 2 else 0
+    for step in range(steps):
+        for row in range(height):
+            source, line = (step * channels * height + row) * width, y[step, top + row]
+            for column in range(0, whole, LANES):
+                first = _quantize(load(x, source + column, LANES), rule)
+                second = _quantize(load(x, source + height * width + column, LANES), rule)
+                simd.store(line, 2 * (left + column), simd.interleave(first, second))
+            for channel in range(channels):
+                for column in range(whole, width):
+                    value = _quantize(load(x, source + channel * height * width + column, 1), rule)
+                    simd.store(line, (left + column) * channels + channel, value)
+
+
+@simd.inlined
+def _quantize(x: Vector, rule: _Rule) -> Vector:
+    scale, low, high = rule
+    return simd.convert(min(max(simd.rint(x * scale), low), high), np.int32)

@@ -1,0 +1,104 @@
+"""What the ops are lowered to: buffers, and the stages that fill them."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+from numpy.typing import NDArray
+
+from eas_neuro.backends.cpu.tasks import Call, Schedule, Stage, aligned
+from eas_neuro.graph.geometry import Pair
+
+Made = TypeVar("Made")
+
+# A task's sums stay in the first or second level of the cache.
+_TASK_BYTES = 1 << 16
+
+
+@dataclass(frozen=True)
+class Layout:
+    """A value in memory, with a `margin` of zeros round each step for the padding."""
+
+    shape: tuple[int, int, int, int]
+    dtype: type
+    margin: Pair = (0, 0)
+
+    @property
+    def padded(self) -> tuple[int, int, int, int]:
+        steps, height, width, channels = self.shape
+        return steps, height + 2 * self.margin[0], width + 2 * self.margin[1], channels
+
+    @property
+    def step_apart(self) -> int:
+        """From one step to the next. A single step is held."""
+        return math.prod(self.padded[1:]) if self.shape[0] > 1 else 0
+
+    def offsets(self, steps: Any, rows: Any, columns: Any) -> Any:
+        """Where these pixels begin. The arguments broadcast, and the margins are below zero."""
+        _, _, width, channels = self.padded
+        pixels = (rows + self.margin[0]) * width + columns + self.margin[1]
+        return steps * self.step_apart + pixels * channels
+
+
+@dataclass(frozen=True, eq=False)
+class Buffer:
+    layout: Layout
+    data: NDArray
+
+    @property
+    def array(self) -> NDArray:
+        """The value, as a view."""
+        (_, height, width, _), (top, left) = self.layout.shape, self.layout.margin
+        return self.data.reshape(self.layout.padded)[:, top : top + height, left : left + width]
+
+    def step(self, index: int) -> "Buffer":
+        layout = replace(self.layout, shape=(1, *self.layout.shape[1:]))
+        return Buffer(layout, self.data.reshape(self.layout.shape[0], -1)[index])
+
+
+class Plan:
+    """Collects the stages for one window at a time on `threads`. Plans may share `constants`."""
+
+    def __init__(self, threads: int, constants: dict[Hashable, Any]) -> None:
+        self.threads, self._constants = threads, constants
+        self._stages: list[Stage] = []
+        self._scratch: Counter[str] = Counter()
+        self._free: dict[Layout, list[Buffer]] = defaultdict(list)
+
+    def constant(self, make: Callable[..., Made], *arguments: Hashable) -> Made:
+        if (key := (make, *arguments)) not in self._constants:
+            self._constants[key] = make(*arguments)
+        return self._constants[key]
+
+    def buffer(self, layout: Layout) -> Buffer:
+        """The one freed last, since it is still in the cache."""
+        if self._free[layout]:
+            return self._free[layout].pop()
+        return Buffer(layout, aligned(math.prod(layout.padded), layout.dtype))
+
+    def free(self, buffer: Buffer) -> None:
+        self._free[buffer.layout].append(buffer)
+
+    def reserve(self, **sizes: int) -> None:
+        """Ask for so many entries in these fields of `Scratch`."""
+        self._scratch |= Counter(sizes)
+
+    def span(self, items: int, item_bytes: int) -> int:
+        """How many items to give each task."""
+        rounds = math.ceil(items * item_bytes / _TASK_BYTES / self.threads)
+        return math.ceil(items / (rounds * self.threads))
+
+    def add(self, items: int, span: int, *calls: Call) -> None:
+        self._stages.append(Stage(math.ceil(items / span), calls))
+
+    def schedule(self) -> Schedule:
+        return Schedule(self._stages, self._scratch, self.threads)
+
+
+def packed(x: NDArray) -> NDArray:
+    """A flat and aligned copy."""
+    copy = aligned(x.size, x.dtype)
+    copy.reshape(x.shape)[...] = x
+    return copy
