@@ -21,22 +21,26 @@ def command(
         Option(metavar="coco|prophesee", help="Default: the paper's for its data sets, else coco."),
     ] = None,
     output: Annotated[
-        Path | None, Option("--output", "-o", help="Write the boxes as COCO results (JSON).")
+        Path | None,
+        Option("--output", "-o", help="F.json for COCO's tools, or a folder for Prophesee's."),
     ] = None,
     coco_labels: Annotated[
-        Path | None, Option(help="Write the COCO annotations that go with them.")
+        Path | None, Option(help="Write the COCO annotations that go with F.json.")
     ] = None,
+    allow_overlap: Annotated[
+        bool, Option("--allow-overlap", help="Score a split that the model may have trained on.")
+    ] = False,
     workers: Annotated[int, Option(help="Processes on this machine.")] = 1,
     scheduler: Annotated[
         str | None, Option(metavar="ADDRESS", help="A Dask cluster that can read the split.")
     ] = None,
-    resume: Annotated[bool, Option(help="Keep each recording's boxes, and reuse them.")] = True,
+    resume: Annotated[bool, Option(help="Cache each recording's boxes, and reuse them.")] = True,
     keep: Annotated[
         Path | None, Option(metavar="FOLDER", help="Where. Default: ~/.cache/eas-neuro/boxes.")
     ] = None,
     threads: options.Threads = None,
     assignments: options.Assignments = None,
-    sensor: options.Sensor = None,
+    reading: options.Reading = options.AS_STATED,
     as_json: options.Json = False,
 ) -> None:
     """Score a model on labelled recordings.
@@ -44,17 +48,24 @@ def command(
     Example: eas-neuro evaluate gen1/test -m best_ckpt.eas.h5 --workers 4
     """
     from eas_neuro.cli.inputs import choose_model
-    from eas_neuro.evaluation import default_folder, evaluate
+    from eas_neuro.evaluation import default_folder, evaluate, outputs
     from eas_neuro.events import open_split
     from eas_neuro.files import check_output
 
-    split = open_split(folder, sensor)
     chosen, model_path = choose_model(model, assignments)
-    for path, other in ((output, coco_labels), (coco_labels, None)):
+    split = open_split(folder, **reading, settings=chosen.settings)
+    toolbox = output if output and (output.is_dir() or not output.suffix) else None
+    coco_results = None if toolbox else output
+    if toolbox:
+        outputs.check_toolbox_folder(toolbox, split)
+    for path, other in ((coco_results, coco_labels), (coco_labels, None)):
         if path:
             check_output(path, other, model_path, *split.files)
             if path.suffix.lower() != ".json":
-                raise UserError(f"COCO's files are JSON, so {path} must end in .json.")
+                raise UserError(
+                    f"COCO's files are JSON, so {path} must end in .json. For Prophesee's "
+                    "toolbox, give -o a folder."
+                )
     notice(
         f"Data: {split.paper_set or 'labelled recordings'}, {len(split):,} windows. "
         f"Sensor: {split.sensor}, from {split.sensor_source}."
@@ -68,14 +79,17 @@ def command(
         workers=workers,
         scheduler=scheduler,
         keep=(keep or default_folder()) if resume else None,
+        allow_overlap=allow_overlap,
         progress=lambda windows, total: track(windows, "Windows", total),
     )
     if result.reused:
         notice(f"Reused {result.reused:,} windows of an earlier run. --no-resume runs them again.")
-    if output:
-        result.write_coco_results(output)
+    if toolbox:
+        outputs.write_toolbox_folder(result, toolbox)
+    if coco_results:
+        outputs.write_coco_results(result, coco_results)
     if coco_labels:
-        result.write_coco_labels(coco_labels)
+        outputs.write_coco_labels(result, coco_labels)
     if as_json:
         facts = {"windows": result.windows, "reused": result.reused, "backend": backend}
         names = {"protocol": result.protocol.name, "data_set": split.paper_set}

@@ -88,6 +88,8 @@ def choose(
         check_output(path, model_path, *(source.files if source else ()))
     if source is not None:
         notice(f"Sensor: {source.sensor}, from {source.sensor_source}.")
+        if isinstance(source, Split):
+            notice(f"Windows: this is a split, so they end at its {len(source):,} label times.")
         return Inputs(chosen, model_path, source, synthetic=False)
     sample = chosen.sample
     advice = " It is synthetic: give a recording for real figures." if sample.synthetic else ""

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from eas_neuro.detection.precision import MATCH, average_precision, match
 from eas_neuro.errors import UserError, unknown
 from eas_neuro.events import Split
 
@@ -32,12 +32,12 @@ class Protocol:
             f"diagonals from {self.min_diagonal})"
         )
 
-    def apply(self, windows: Iterable[Window]) -> list[Window]:
+    def apply(self, windows: Iterable[Window]) -> Iterator[Window]:
         if self.name == "coco":
-            return list(windows)
+            return iter(windows)
         filtered = ((self._filter(labels), self._filter(boxes)) for labels, boxes in windows)
         # Prophesee's toolbox scores only the times that still have a label.
-        return [(labels, boxes) for labels, boxes in filtered if len(labels)]
+        return ((labels, boxes) for labels, boxes in filtered if len(labels))
 
     def _filter(self, boxes: NDArray) -> NDArray:
         w, h = boxes["w"], boxes["h"]
@@ -82,55 +82,22 @@ class Scores:
 def score(
     windows: Iterable[Window], class_names: Sequence[str], protocol: Protocol = COCO
 ) -> Scores:
-    """Score (labels, boxes) pairs of BOX arrays, one pair a window."""
-    import faster_coco_eval
-
-    windows = protocol.apply(windows)
-    ids = [labels["class_id"] for labels, _ in windows]
-    counts = np.bincount(np.concatenate([np.empty(0, int), *ids]), minlength=len(class_names))
+    """Score (labels, boxes) pairs of BOX arrays, one pair a window. No pair is held on to."""
+    counts, scored, records = np.zeros(len(class_names), int), 0, bytearray()
+    for labels, boxes in protocol.apply(windows):
+        np.add.at(counts, labels["class_id"], 1)
+        records += match(labels, boxes).tobytes()
+        scored += 1
     if not counts.any():
         hint = "" if protocol == COCO else " --protocol coco keeps them all."
         raise UserError(f"No label is left to score by the protocol {protocol}.{hint}")
-    truth, found = (
-        faster_coco_eval.COCO(coco_data_set(side, class_names))
-        for side in zip(*windows, strict=True)
-    )
-    matcher = faster_coco_eval.COCOeval_faster(truth, found, "bbox")
-    matcher.params.areaRng, matcher.params.areaRngLbl = [[0, np.inf]], ["all"]
-    matcher.params.maxDets = [100]
-    matcher.evaluate()
-    matcher.accumulate()
-    # By overlap from 0.5 to 0.95 and by class, averaged over recall.
-    precision = matcher.eval["precision"][..., 0, 0].mean(axis=1)
-    classes = {
-        name: ClassScore(int(count), *((float(p.mean()), float(p[0])) if count else (None, None)))
-        for name, count, p in zip(class_names, counts, precision.T, strict=True)
-    }
-    overall = precision[:, counts > 0].mean(axis=1)
-    return Scores(
-        float(overall.mean()), float(overall[0]), float(overall[5]), len(windows), classes
-    )
 
-
-def coco_data_set(windows: Sequence[NDArray], class_names: Sequence[str]) -> dict[str, Any]:
-    """Each window's boxes as COCO's annotations. Images and categories count from 1."""
-    return {
-        "info": {},
-        "images": [{"id": index + 1} for index in range(len(windows))],
-        "categories": [{"id": index + 1, "name": name} for index, name in enumerate(class_names)],
-        "annotations": [
-            box | {"id": index + 1, "area": box["bbox"][2] * box["bbox"][3], "iscrowd": 0}
-            for index, box in enumerate(coco_results(windows))
-        ],
-    }
-
-
-def coco_results(windows: Iterable[NDArray]) -> Iterator[dict[str, Any]]:
-    for index, boxes in enumerate(windows):
-        for _, x, y, w, h, class_id, _, confidence in boxes.tolist():
-            yield {
-                "image_id": index + 1,
-                "category_id": class_id + 1,
-                "bbox": [x, y, w, h],
-                "score": confidence,
-            }
+    matches = np.frombuffer(records, MATCH)
+    classes, precisions = dict.fromkeys(class_names, ClassScore(0, None, None)), []
+    for class_id in np.flatnonzero(counts):
+        count = int(counts[class_id])
+        by_iou = average_precision(matches[matches["class_id"] == class_id], count)
+        classes[class_names[class_id]] = ClassScore(count, float(by_iou.mean()), float(by_iou[0]))
+        precisions.append(by_iou)
+    overall = np.mean(precisions, axis=0)
+    return Scores(float(overall.mean()), float(overall[0]), float(overall[5]), scored, classes)

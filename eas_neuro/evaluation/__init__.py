@@ -1,6 +1,6 @@
 """Scoring a model on a split."""
 
+from eas_neuro.evaluation.cache import default_folder
 from eas_neuro.evaluation.evaluating import Evaluation, evaluate
-from eas_neuro.evaluation.kept import default_folder
 
 __all__ = ["Evaluation", "default_folder", "evaluate"]

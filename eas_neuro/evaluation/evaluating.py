@@ -1,10 +1,9 @@
 """From a model and a split to scores."""
 
-import json
 import logging
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from itertools import groupby, islice
 from os import PathLike
 from pathlib import Path
@@ -14,14 +13,12 @@ from numpy.typing import NDArray
 
 from eas_neuro import assumptions
 from eas_neuro.detection import Protocol, Scores, choose_protocol, score
-from eas_neuro.detection.scoring import coco_data_set, coco_results
 from eas_neuro.errors import UserError
+from eas_neuro.evaluation.cache import ResultCache
 from eas_neuro.evaluation.cluster import detect_on_cluster
-from eas_neuro.evaluation.kept import KeptResults
 from eas_neuro.evaluation.processes import detect_in_processes
-from eas_neuro.evaluation.windows import Window, detect
+from eas_neuro.evaluation.windows import Detections, Window, detect
 from eas_neuro.events import LabelledRecording, Split, open_split
-from eas_neuro.files import replacing
 from eas_neuro.limits import MAX_THREADS
 from eas_neuro.runtime.models import Model, open_model
 from eas_neuro.settings import Settings
@@ -34,13 +31,21 @@ Progress = Callable[[Iterable[Window], int], Iterable[Window]]
 
 @dataclass(frozen=True)
 class Evaluation:
-    """`windows` were run, or `reused` from an earlier run. The protocol then left `scored`."""
+    """A split's scores, with the boxes behind them. `reused` windows came from the cache.
+
+    `class_ids` holds the model's number for each of the split's classes.
+    """
 
     protocol: Protocol
     scores: Scores
-    windows: int
     reused: int
-    scored: list[Window]
+    split: Split = field(repr=False)
+    detections: list[Detections] = field(repr=False)
+    class_ids: NDArray = field(repr=False)
+
+    @property
+    def windows(self) -> int:
+        return len(self.split)
 
     @property
     def map(self) -> float:
@@ -50,15 +55,12 @@ class Evaluation:
     def map50(self) -> float:
         return self.scores.map50
 
-    def write_coco_results(self, path: Path) -> None:
-        _write_json(list(coco_results(window.boxes for window in self.scored)), path)
-
-    def write_coco_labels(self, path: Path) -> None:
-        """The annotations that the results' image and category numbers refer to."""
-        data_set = coco_data_set([w.labels for w in self.scored], list(self.scores.classes))
-        for image, window in zip(data_set["images"], self.scored, strict=True):
-            image |= {"file_name": window.recording, "t": window.time}
-        _write_json(data_set, path)
+    @property
+    def scored(self) -> Iterator[Window]:
+        """The windows that the protocol leaves, with the labels and boxes that it leaves."""
+        for window in _renumbered(self.detections, self.class_ids):
+            for labels, boxes in self.protocol.apply([(window.labels, window.boxes)]):
+                yield window._replace(labels=labels, boxes=boxes)
 
 
 def evaluate(
@@ -71,6 +73,7 @@ def evaluate(
     workers: int = 1,
     scheduler: str | None = None,
     keep: Path | None = None,
+    allow_overlap: bool = False,
     progress: Progress = lambda windows, total: windows,
 ) -> Evaluation:
     """Run a window at each label time, and score the boxes.
@@ -78,42 +81,53 @@ def evaluate(
     `protocol` is "coco" or "prophesee"; by default the paper's for its data sets, else "coco".
     `workers` processes, or the Dask cluster at `scheduler`, give the result that one process does.
     With `keep`, finished recordings are stored in that folder and are not run again.
+    `allow_overlap` scores the authors' checkpoints on a split that they may have been trained on.
     """
     _check_sharing(backend, workers, scheduler)
     model = open_model(model)
-    split = split if isinstance(split, Split) else open_split(split)
+    if not isinstance(split, Split):
+        split = open_split(split, settings=model.settings)
+    split = split.for_model(model.settings)
+    if not allow_overlap:
+        _refuse_overlap(model, split)
     rules = choose_protocol(protocol, split)
-    names, numbers = _match_classes(model.settings, split)
+    names, class_ids = _match_classes(model.settings, split)
     if split.paper_set and split.data_name != model.settings.data_name:
         log.warning(
             f"This is {split.paper_set}, but the model's data_name is {model.settings.data_name}. "
             f"If it was trained on this set, give --set data_name={split.data_name}."
         )
 
-    kept = KeptResults(keep, model, backend, split) if keep else None
+    cache = ResultCache(keep, model, backend, split) if keep else None
     recordings = [recording for recording in split.recordings if len(recording)]
-    done = {r.name: windows for r in recordings if kept and (windows := kept.load(r.name))}
-    reused = sum(map(len, done.values()))
+    done = {r.name: found for r in recordings if cache and (found := cache.load(r.name))}
+    reused = sum(len(each.times) for each in done.values())
     if waiting := [recording for recording in recordings if recording.name not in done]:
         lengths = {recording.name: len(recording) for recording in waiting}
         with closing(_start(model, backend, waiting, threads, workers, scheduler)) as running:
             tracked = progress(running, len(split) - reused)
             for name, group in groupby(tracked, lambda window: window.recording):
                 # Counted, so that saving need not wait for the next recording's first window.
-                done[name] = list(islice(group, lengths[name]))
-                if kept:
-                    kept.save(done[name])
+                done[name] = Detections.gather(islice(group, lengths[name]))
+                if cache:
+                    cache.save(done[name])
+    if cache:
+        cache.prune()
 
-    scored = []
-    for window in (window for recording in recordings for window in done[recording.name]):
-        renumbered = window.labels.copy()
-        renumbered["class_id"] = numbers[window.labels["class_id"]]
-        for labels, boxes in rules.apply([(renumbered, window.boxes)]):
-            scored.append(window._replace(labels=labels, boxes=boxes))
-    scores = score(((window.labels, window.boxes) for window in scored), names, rules)
+    detections = [done[recording.name] for recording in recordings]
+    scores = score(((w.labels, w.boxes) for w in _renumbered(detections, class_ids)), names, rules)
     if cause := assumptions.explain_score(model, scores.map50):
         log.warning(cause)
-    return Evaluation(rules, scores, len(split), reused, scored)
+    return Evaluation(rules, scores, reused, split, detections, class_ids)
+
+
+def _refuse_overlap(model: Model, split: Split) -> None:
+    if split.may_overlap(model.sources):
+        raise UserError(
+            f"{split.folder} has no val.txt, and the authors' code splits N-Caltech101 at random. "
+            f"So this model was probably trained on most of {split.name}. Copy its run's train.txt "
+            "and val.txt there, or give --allow-overlap for a score that is too high."
+        )
 
 
 def _check_sharing(backend: str, workers: int, scheduler: str | None) -> None:
@@ -165,6 +179,9 @@ def _unnamed(names: Sequence[str]) -> bool:
     return all(name == str(number) for number, name in enumerate(names))
 
 
-def _write_json(value: object, path: Path) -> None:
-    with replacing(path) as draft:
-        draft.write_text(json.dumps(value))
+def _renumbered(detections: Iterable[Detections], class_ids: NDArray) -> Iterator[Window]:
+    """Every window, with its labels under the model's class numbers."""
+    for each in detections:
+        labels = each.labels.copy()
+        labels["class_id"] = class_ids[labels["class_id"]]
+        yield from replace(each, labels=labels)

@@ -95,11 +95,13 @@ class Recording:
     @property
     def span(self) -> tuple[int, int]:
         """The first and last times. Where the file can seek, they are found to within an event."""
-        if not self._seeks:
-            return self.tally.first, self.tally.last
-        with reading(self.name):
-            _, times, _ = self._chunks.landmarks(64)
-        return int(times.min()), int(times.max())
+        if self._seeks:
+            with reading(self.name):
+                _, times, _ = self._chunks.landmarks(64)
+            # The ends tell only if there are enough landmarks to show that the file is in order.
+            if len(times) > 8 and np.diff(times).min() >= -USUAL_LATENESS_US:
+                return int(times.min()), int(times.max())
+        return self.tally.first, self.tally.last
 
     def summary(self) -> dict[str, Any]:
         return {

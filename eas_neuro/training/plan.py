@@ -12,7 +12,8 @@ import torch
 
 from eas_neuro import assumptions
 from eas_neuro.errors import UserError
-from eas_neuro.events import Sensor, Split, open_split
+from eas_neuro.events import Sensor, Split
+from eas_neuro.events.datasets import open_for_training
 from eas_neuro.frontends.eas_snn.graph import float_graph
 from eas_neuro.frontends.eas_snn.model import Checkpoint, Network, load_checkpoint
 from eas_neuro.frontends.eas_snn.model.samplers import Spiking
@@ -73,16 +74,19 @@ def make_plan(
     given, given_fields = separate(overrides or {})
     preset, fields = separate(read_preset(model))
     recipe = make_recipe(fields | given_fields)
-    train, val = (open_split(data / name, sensor) for name in ("train", "val"))
+    checkpoint = _load(init, given) if init else None
+    stated = _stated({"data_name": checkpoint.settings.data_name} if checkpoint else preset, given)
+    train, val = (open_for_training(data / x, stated, sensor=sensor) for x in ("train", "val"))
     classes = _classes(train, val)
     from_data: dict[str, Any] = {"data_name": train.data_name, "num_classes": len(classes)}
     from_data["sensor"] = tuple(train.sensor)
     if classes != tuple(map(str, range(len(classes)))):
         from_data["class_names"] = classes
 
-    checkpoint = _load(init, given) if init else None
     if checkpoint:
         given.pop(MODEL_PRESET, None)
+        if val.may_overlap(checkpoint.sources):
+            log.warning(f"{data} has no val.txt, so {init} has probably seen most of {val.name}.")
         base = checkpoint.settings.model_dump()
         if base["num_classes"] != len(classes):
             log.info(f"{init} has other classes than {data}, so its class predictors start afresh.")
@@ -98,6 +102,13 @@ def make_plan(
         raise UserError("bits and spike_penalty are for spiking layers, and use_spike is False.")
     float_graph(settings)  # Refuses, before the work, a network that could not be exported.
     return Plan(train, val, settings, recipe, checkpoint)
+
+
+def _stated(base: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    """What is known of the model before its data is, and tells which data set that is."""
+    values = {**base, **given}
+    values = {key: values[key] for key in ("data_name", "num_classes") if key in values}
+    return resolve({"--set": values})[0].model_dump(include=set(values))
 
 
 def _classes(train: Split, val: Split) -> tuple[str, ...]:

@@ -1,9 +1,13 @@
 """Cases worked out on paper. COCO averages precision over 101 recalls, from 0 to 1."""
 
+import tracemalloc
+
+import numpy as np
 import pytest
+from coco_reference import reference_scores
 from event_files import make_boxes
 
-from eas_neuro.detection import COCO, Protocol, score
+from eas_neuro.detection import BOX, COCO, Protocol, score
 from eas_neuro.errors import UserError
 
 GEN1 = Protocol("prophesee", 500_000, 10, 30)
@@ -66,6 +70,40 @@ def test_classes_are_scored_apart_and_averaged():
         (1, pytest.approx(1)),
         (0, None),
     ]
+
+
+def random_boxes(rng, count):
+    """On a coarse grid, so that scores tie, overlaps tie, and some fall on a threshold."""
+    boxes = np.zeros(count, BOX)
+    boxes["x"], boxes["y"] = rng.integers(0, 4, (2, count)) * 1.25
+    boxes["w"], boxes["h"] = rng.choice([0, 7.5, 9.1, 10, 10, 10], (2, count))
+    boxes["class_id"] = rng.choice(3, count, p=(0.7, 0.25, 0.05))
+    boxes["class_confidence"] = rng.integers(1, 20, count) / 20
+    return boxes
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_scores_are_those_of_cocos_reference(seed):
+    rng = np.random.default_rng(seed)
+    windows = [
+        (random_boxes(rng, rng.integers(9)), random_boxes(rng, rng.choice([0, 3, 9, 9, 200])))
+        for _ in range(20)
+    ]
+    scores = score(windows, "abcd")
+    assert 0.01 < scores.map < scores.map50 < 1
+    expected = pytest.approx(reference_scores(windows, 4), abs=1e-12)
+    assert [scores.map, scores.map50, scores.map75] == expected
+
+
+def test_scoring_holds_a_few_bytes_a_box():
+    rng = np.random.default_rng(0)
+    window = random_boxes(rng, 5), random_boxes(rng, 100)
+    score([window], "abc")
+    tracemalloc.start()
+    score([window] * 500, "abc")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak / 50_000 < 40
 
 
 def test_no_boxes_score_zero_and_no_labels_are_an_error():

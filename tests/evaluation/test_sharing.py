@@ -1,5 +1,6 @@
 import multiprocessing
 import shutil
+import signal
 import subprocess
 import sys
 import time
@@ -47,18 +48,18 @@ def long_run(small, scenes, tmp_path):
     command = [sys.executable, "-c", "from eas_neuro.cli import main; main()", "evaluate", split]
     options = ["-m", small / "model.eas.h5", "--workers", "2", "--keep", tmp_path / "keep"]
     with psutil.Popen([*command, *options], stderr=subprocess.PIPE, text=True) as process:
-        while not any(tmp_path.glob("keep/[!.]*")):
+        while not any(tmp_path.glob("keep/**/*.pkl")):
             assert process.poll() is None
             time.sleep(0.05)
         children = process.children(recursive=True)
-        yield process, [child for child in children if "spawn_main" in " ".join(child.cmdline())]
+        yield process, [child for child in children if "popen_loky" in " ".join(child.cmdline())]
         running = children
         deadline = time.monotonic() + 30
         while running and time.monotonic() < deadline:
             time.sleep(0.05)
             running = [child for child in running if _alive(child)]
-        for child in running:
-            child.kill()
+        for each in (*running, *filter(_alive, [process])):
+            each.kill()
         assert not running
 
 
@@ -76,10 +77,11 @@ def test_a_killed_worker_ends_the_run_with_a_message(long_run):
     assert process.returncode == 2 and "A worker was killed" in errors and "Traceback" not in errors
 
 
-def test_a_killed_run_leaves_no_worker(long_run):
+@pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL])
+def test_a_killed_run_leaves_no_worker(ending, long_run):
     process, workers = long_run
     assert len(workers) == 2
-    process.kill()
+    process.send_signal(ending)
     assert "Traceback" not in process.communicate(timeout=30)[1]
 
 

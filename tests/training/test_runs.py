@@ -185,16 +185,16 @@ def test_nan_names_its_step_and_keeps_the_checkpoints(shapes, quick, tmp_path, a
     assert load_checkpoint(tmp_path / "best_ckpt.pth") and saved(tmp_path)["steps"] == 2
 
 
-def move_a_label_away(data):
+def move_labels_away(data):
     labels = np.load(path := data / "train/train_001_bbox.npy")
-    labels["x"][0] = 500
+    labels["x"] = 500
     np.save(path, labels)
 
 
 @pytest.mark.parametrize(
     ("spoil", "options", "message"),
     [
-        (move_a_label_away, [], "train_001_bbox.npy"),
+        (move_labels_away, [], "train_001_bbox.npy"),
         (lambda data: (data / "train/train_002_bbox.npy").unlink(), [], "train_002_td.dat"),
         (lambda data: [path.unlink() for path in (data / "val").iterdir()], [], "val holds no"),
         (None, ["--set", "flip_porb=0"], "Did you mean 'flip_prob'"),

@@ -1,25 +1,43 @@
 """Data sets, recognised by their layout."""
 
+from dataclasses import replace
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from eas_neuro.errors import UserError
-from eas_neuro.events.arrays import Sensor, parse_sensor
 from eas_neuro.events.datasets import caltech, prophesee, rvt
+from eas_neuro.events.datasets.published import Stated
 from eas_neuro.events.datasets.split import Split
 from eas_neuro.events.formats import is_recording
 from eas_neuro.events.recording import Recording, open_recording
+from eas_neuro.settings import Settings
 
 
-def open_split(folder: str | PathLike[str], sensor: str | tuple[int, int] | None = None) -> Split:
-    """Open one part of a data set, such as DATA/val. N-Caltech101 needs no such folder."""
-    # Absolute, because a cluster's workers start in other folders.
-    folder = Path(folder).absolute()
-    split = _open(folder, parse_sensor(sensor) if sensor else None)
-    if not len(split):
-        raise UserError(f"{folder} holds no labelled windows.")
-    return split
+def open_split(
+    folder: str | PathLike[str],
+    sensor: str | tuple[int, int] | None = None,
+    time_unit: str | None = None,
+    *,
+    camera: str | None = None,
+    swap_xy: bool = False,
+    settings: Settings | None = None,
+) -> Split:
+    """Open one part of a data set, such as DATA/val. N-Caltech101 needs no such folder.
+
+    The options are `open_recording`'s. `settings` are those of the model that will run on it, and
+    also tell a published set from a user's own.
+    """
+    options = {"sensor": sensor, "time_unit": time_unit, "camera": camera, "swap_xy": swap_xy}
+    return _open(Path(folder), options, settings, settings.model_dump() if settings else {})
+
+
+def open_for_training(folder: Path, stated: Stated, **options: Any) -> Split:
+    """Open a split for a model that is yet to be made, of whose settings only some are `stated`."""
+    # A sensor's size alone does not make a set 1Mpx, as RVT's histograms do.
+    usual = {} if rvt.holds(folder) else {"data_name": "gen1"}
+    return _open(folder, options, None, {**usual, **stated})
 
 
 def open_source(
@@ -28,26 +46,44 @@ def open_source(
     time_unit: str | None = None,
     **options: Any,
 ) -> Recording | Split:
-    """Open a recording or a split."""
-    if (Path(path).is_dir() and not is_recording(Path(path))) or caltech.holds(Path(path)):
-        return open_split(path, sensor)
-    return open_recording(path, sensor, time_unit, **options)
+    """Open a recording or a split, with the options of `open_recording`."""
+    path = Path(path)
+    is_split = caltech.holds(path) or (path.is_dir() and not is_recording(path))
+    return (open_split if is_split else open_recording)(path, sensor, time_unit, **options)
 
 
-def _open(folder: Path, sensor: Sensor | None) -> Split:
+def _open(folder: Path, options: dict[str, Any], settings: Settings | None, model: Stated) -> Split:
+    # Absolute, because a cluster's workers start in other folders.
+    folder = folder.absolute()
     if caltech.holds(folder):
-        return caltech.open_split(folder)
-    if not folder.is_dir():
+        _refuse_options(options, "N-Caltech101")
+        split = caltech.open_split(folder)
+    elif not folder.is_dir():
         raise UserError(f"There is no folder {folder}.")
-    if prophesee.holds(folder):
-        return prophesee.open_split(folder, sensor)
-    if rvt.holds(folder):
-        return rvt.open_split(folder)
-    if parts := [
-        str(path) for name in ("train", "val", "test") if (path := folder / name).is_dir()
-    ]:
-        raise UserError(f"{folder} is a whole data set. Choose one split: {', '.join(parts)}.")
-    raise UserError(
-        f"{folder} holds no labelled recordings: neither NAME_td.dat with NAME_bbox.npy, nor "
-        "RVT's NAME/labels_v2, nor a Caltech101 folder."
+    elif prophesee.holds(folder):
+        opener = partial(open_recording, **options, settings=settings)
+        split = prophesee.open_split(folder, opener, model)
+    elif rvt.holds(folder):
+        _refuse_options(options, "RVT's histograms")
+        split = rvt.open_split(folder, model)
+    else:
+        raise _no_split(folder)
+    if not len(split):
+        raise UserError(f"{folder} holds no labelled windows.")
+    return replace(split, options=options, reopen=partial(open_split, folder, **options))
+
+
+def _refuse_options(options: dict[str, Any], layout: str) -> None:
+    for name in ("time_unit", "camera", "swap_xy"):
+        if options.get(name):
+            raise UserError(f"--{name.replace('_', '-')} does not apply to {layout}.")
+
+
+def _no_split(folder: Path) -> UserError:
+    parts = [str(path) for name in ("train", "val", "test") if (path := folder / name).is_dir()]
+    if parts:
+        return UserError(f"{folder} is a whole data set. Choose one split: {', '.join(parts)}.")
+    return UserError(
+        f"{folder} holds no labelled recordings: neither NAME_bbox.npy beside a recording such as "
+        "NAME_td.dat, nor RVT's NAME/labels_v2, nor a Caltech101 folder."
     )

@@ -1,6 +1,5 @@
 """N-Caltech101: a folder of short recordings for each class, with one box in each."""
 
-import logging
 import math
 import re
 from pathlib import Path
@@ -11,8 +10,9 @@ from numpy.typing import NDArray
 from eas_neuro.errors import UserError
 from eas_neuro.events.arrays import BOX, Sensor
 from eas_neuro.events.binning import window_start
-from eas_neuro.events.datasets.classes import CLASS_NAMES, read_text
-from eas_neuro.events.datasets.labels import outside
+from eas_neuro.events.datasets.checking import check_boxes
+from eas_neuro.events.datasets.classes import read_text
+from eas_neuro.events.datasets.published import Identity, PublishedSet
 from eas_neuro.events.datasets.split import LabelledRecording, Split
 from eas_neuro.events.formats.reader import reading
 from eas_neuro.events.frame import Frame
@@ -20,9 +20,8 @@ from eas_neuro.events.recording import open_recording
 from eas_neuro.events.timeline import between
 from eas_neuro.settings import Settings
 
-log = logging.getLogger(__name__)
-
 SENSOR = Sensor(240, 180)
+_PUBLISHED = PublishedSet("N-Caltech101", "n-caltech", labelled_classes=100)
 _EVENTS, _LABELS, _BACKGROUND = "Caltech101", "Caltech101_annotations", "BACKGROUND_Google"
 _PARTS = ("train", "val", "test")
 _TRAINING_SHARE = 0.8
@@ -40,20 +39,19 @@ class CaltechRecording(LabelledRecording):
             raise UserError(f"{path} has no label file {annotation}.")
         self.files = [path, annotation]
         with reading(annotation):
-            self._labels = _read_label(annotation, class_id)
+            self.labels = _read_label(annotation, class_id)
 
     def __len__(self) -> int:
         return 1
 
     def frame(self, index: int, settings: Settings) -> Frame:
-        """The window ends just after the last event."""
+        """As the authors' loader does, take the events strictly between the window's ends."""
         recording = open_recording(self.files[0], SENSOR)
         recording.name = str(self.files[0])
-        events, labels = np.concatenate(list(recording.chunks())), self._labels.copy()
-        labels["t"] = end = recording.tally.last + 1
-        return Frame(
-            end, SENSOR, settings, between(events, window_start(end, settings), end), labels
-        )
+        events, labels = np.concatenate(list(recording.chunks())), self.labels.copy()
+        labels["t"] = end = recording.tally.last
+        inside = between(events, window_start(end, settings) + 1, end)
+        return Frame(end, SENSOR, settings, inside, labels)
 
 
 def holds(folder: Path) -> bool:
@@ -68,14 +66,21 @@ def open_split(folder: Path) -> Split:
         for path in sorted((root / _EVENTS).iterdir())
         if path.is_dir() and path.name != _BACKGROUND and not path.name.startswith(".")
     }
-    known = CLASS_NAMES["n-caltech"]
+    known = _PUBLISHED.class_names
     names = (*(name for name in known if name in classes), *sorted(classes.keys() - set(known)))
     lists = [path for name in _PARTS if (path := root / f"{name}.txt").is_file()]
     paths = _listed(root, part, classes) if lists else _divided(root, part, classes)
     recordings = [CaltechRecording(root, path, names.index(path.parent.name)) for path in paths]
-    name = f"{root.resolve().name}/{part}"
+    check_boxes({each.files[1]: each.labels for each in recordings}, SENSOR, published=True)
     return Split(
-        name, "n-caltech", "N-Caltech101", names, SENSOR, "the data set", recordings, lists
+        folder=root,
+        name=f"{root.resolve().name}/{part}",
+        data_name=_PUBLISHED.data_name,
+        identity=Identity(names, _PUBLISHED, index_files=tuple(lists)),
+        sensor=SENSOR,
+        sensor_source="the data set",
+        recordings=recordings,
+        improvised=not lists,
     )
 
 
@@ -104,11 +109,6 @@ def _listed(root: Path, part: str, classes: dict[str, list[Path]]) -> list[Path]
 def _divided(root: Path, part: str, classes: dict[str, list[Path]]) -> list[Path]:
     if part == "test":
         raise UserError(f"N-Caltech101 has no test part. Use {root / 'val'}.")
-    if part == "val":
-        log.info(
-            f"{root} has no val.txt, so val is the last fifth of each class. The authors' code "
-            "splits at random: score its checkpoints with the lists that it wrote."
-        )
     paths = []
     for members in classes.values():
         cut = math.ceil(len(members) * _TRAINING_SHARE)
@@ -122,7 +122,4 @@ def _read_label(path: Path, class_id: int) -> NDArray:
     if len(values) < 2 or values[0] != 2 or not 2 <= values[1] <= len(values) // 2 - 1:
         raise UserError("It is cut short, or is not an N-Caltech101 annotation.")
     corners = values[2 : 2 + 2 * int(values[1])].reshape(-1, 2).astype(np.float32)
-    label = np.array([(0, *corners.min(axis=0), *np.ptp(corners, axis=0), class_id, 0, 1)], BOX)
-    if len(outside(label, SENSOR)):
-        raise UserError(f"Its box is outside the {SENSOR} sensor.")
-    return label
+    return np.array([(0, *corners.min(axis=0), *np.ptp(corners, axis=0), class_id, 0, 1)], BOX)

@@ -1,4 +1,4 @@
-"""Checking and cropping labels in Prophesee's fields."""
+"""Reading and cropping labels in Prophesee's fields."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -52,7 +52,7 @@ def with_area(labels: NDArray) -> NDArray:
     return labels[(labels["w"] > 0) & (labels["h"] > 0)]
 
 
-def outside(labels: NDArray, sensor: Sensor) -> NDArray:
-    """The labels that do not touch the sensor."""
+def off_sensor(labels: NDArray, sensor: Sensor) -> NDArray:
+    """Which labels do not touch the sensor."""
     x, y, w, h = (labels[name] for name in "xywh")
-    return labels[(x >= sensor.width) | (y >= sensor.height) | (x + w < 0) | (y + h < 0)]
+    return (x >= sensor.width) | (y >= sensor.height) | (x + w < 0) | (y + h < 0)

@@ -1,7 +1,8 @@
-"""The layout of Gen1 and of raw 1Mpx: NAME_td.dat beside NAME_bbox.npy."""
+"""The layout of Gen1 and of raw 1Mpx: NAME_bbox.npy beside NAME_td.dat, or any other format."""
 
 import logging
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -10,18 +11,23 @@ from numpy.typing import NDArray
 from eas_neuro.errors import UserError
 from eas_neuro.events.arrays import GEN1_SENSOR, GEN4_SENSOR, Sensor
 from eas_neuro.events.binning import window_start
-from eas_neuro.events.datasets.classes import CLASS_NAMES, find_classes_file, read_class_names
-from eas_neuro.events.datasets.labels import crop, outside, to_labels, with_area
+from eas_neuro.events.datasets.checking import Labels, check_boxes, check_times
+from eas_neuro.events.datasets.classes import CLASSES_FILE
+from eas_neuro.events.datasets.labels import crop, to_labels, with_area
+from eas_neuro.events.datasets.published import GEN1, GEN4, Stated, identify
 from eas_neuro.events.datasets.split import LabelledRecording, Split
+from eas_neuro.events.formats import is_recording
 from eas_neuro.events.formats.npy import load_array
 from eas_neuro.events.formats.reader import reading
 from eas_neuro.events.frame import Frame
-from eas_neuro.events.recording import Recording, open_recording
+from eas_neuro.events.recording import Recording
 from eas_neuro.settings import Settings
 
 log = logging.getLogger(__name__)
 
-_EVENTS, _LABELS = "_td.dat", "_bbox.npy"
+_LABELS = "_bbox.npy"
+# Converters add their own ending, as in RVT's NAME_td.dat.h5.
+_EVENTS = re.compile(r"(.*)_td(\.\w+)*", re.IGNORECASE)
 # The authors leave these out of Gen1, since the size filters leave them no labels.
 _SKIPPED = (
     "17-04-06_09-57-37_6344500000_6404500000",
@@ -29,13 +35,12 @@ _SKIPPED = (
     "17-04-06_15-14-36_1159500000_1219500000",
     "17-04-11_15-13-23_122500000_182500000",
 )
-_GEN4_LABELLED_CLASSES = 7
 _EARLIER_WINDOWS = 2
 
 
 class PropheseeRecording(LabelledRecording):
     def __init__(self, recording: Recording, sensor: Sensor, path: Path, labels: NDArray) -> None:
-        self.name = recording.name[: -len(_EVENTS)]
+        self.name = path.name[: -len(_LABELS)]
         self.recording, self.sensor, self.files = recording, sensor, [*recording.files, path]
         self._labels = labels[np.argsort(labels["t"], kind="stable")]
         self._times, starts = np.unique(self._labels["t"], return_index=True)
@@ -56,65 +61,74 @@ class PropheseeRecording(LabelledRecording):
         labels = self._labels[self._bounds[index] : self._bounds[index + 1]]
         return Frame(time, self.sensor, settings, events, labels)
 
-    def frames(self, settings: Settings, every_ms: float | None = None) -> Iterator[Frame]:
+    def frames(self, settings: Settings) -> Iterator[Frame]:
+        # After this first pass, a window has all its events however far out of order they are.
         self.recording.check(settings)
         return super().frames(settings)
 
 
 def holds(folder: Path) -> bool:
-    return any(_ending(folder, _EVENTS)) or any(_ending(folder, _LABELS))
+    return bool(label_files(folder) or event_files(folder))
 
 
-def open_split(folder: Path, given: Sensor | None) -> Split:
-    event_paths, label_paths = _pairs(folder)
-    recordings = [open_recording(path, given) for path in event_paths]
-    sensor = _common_sensor(recordings)
-    labels = {}
-    for path in label_paths:
-        with reading(path):
-            labels[path] = to_labels(load_array(path))
-    if not any(map(len, labels.values())):
-        raise UserError(f"The label files in {folder} are all empty.")
-    highest = max(labels, key=lambda path: labels[path]["class_id"].max(initial=0))
-    count = int(labels[highest]["class_id"].max(initial=0)) + 1
+def label_files(folder: Path) -> dict[str, Path]:
+    """The label files, by their recordings' names."""
+    paths = (path for path in _visible(folder) if path.name.lower().endswith(_LABELS))
+    return {path.name[: -len(_LABELS)]: path for path in paths}
 
-    classes_file = find_classes_file(folder)
-    names = read_class_names(classes_file) if classes_file else None
-    data_name, paper_set = "gen1", None
-    if sensor == GEN1_SENSOR and count <= 2 and names in (None, CLASS_NAMES["gen1"]):
-        paper_set, names = "Gen1", CLASS_NAMES["gen1"]
-    elif sensor == GEN4_SENSOR and count <= _GEN4_LABELLED_CLASSES and names is None:
-        data_name, paper_set, names = "gen4", "1Mpx", CLASS_NAMES["gen4"]
+
+def event_files(folder: Path) -> dict[str, Path]:
+    """The recordings, by name: each NAME_td.*, and each NAME.* that has a label file.
+
+    Where a recording lies beside its conversions, Prophesee's DAT is taken.
+    """
+    labelled, found = label_files(folder), dict[str, list[Path]]()
+    for path in _visible(folder):
+        if (match := _EVENTS.fullmatch(path.name)) and is_recording(path):
+            found.setdefault(match[1], []).append(path)
+    unpaired = labelled.keys() - found.keys()
+    for path in _visible(folder):
+        if path.stem in unpaired and is_recording(path):
+            found.setdefault(path.stem, []).append(path)
+    for name, paths in found.items():
+        paths[:] = [path for path in paths if path.suffix.lower() == ".dat"] or paths
+        if len(paths) > 1:
+            raise UserError(f"{paths[0]} and {paths[1].name} are both {name}'s events. Keep one.")
+    return {name: path for name, (path,) in found.items()}
+
+
+def open_split(folder: Path, open_recording: Callable[[Path], Recording], model: Stated) -> Split:
+    recordings = {labels: open_recording(events) for events, labels in _pairs(folder)}
+    sensor = _common_sensor(list(recordings.values()))
+    labels: Labels = {path: _read_labels(path) for path in recordings}
+    same_size = {GEN1_SENSOR: GEN1, GEN4_SENSOR: GEN4}.get(sensor)
+    identity = identify(folder, same_size, labels, model)
+    if identity.published is GEN4:
         labels = _as_in_the_paper(labels)
-    elif names and count > len(names):
-        raise UserError(f"{highest} has class {count - 1}, but {classes_file} names {len(names)}.")
-    _check_inside(labels, sensor, paper_set)
+    labels = check_boxes(labels, sensor, bool(identity.published))
+    spans = {path: recording.span for path, recording in recordings.items()}
+    labels = check_times(labels, spans, bool(identity.published))
     return Split(
+        folder=folder,
         name=folder.resolve().name,
-        data_name=data_name,
-        paper_set=paper_set,
-        class_names=names or tuple(map(str, range(count))),
+        data_name=identity.published.data_name if identity.published else "gen1",
+        identity=identity,
         sensor=sensor,
-        sensor_source=recordings[0].sensor_source,
+        sensor_source=next(iter(recordings.values())).sensor_source,
         recordings=[
             PropheseeRecording(recording, sensor, path, labels[path])
-            for recording, path in zip(recordings, label_paths, strict=True)
+            for path, recording in recordings.items()
         ],
-        index_files=[classes_file] if classes_file else [],
     )
 
 
-def _ending(folder: Path, ending: str) -> dict[str, Path]:
-    """Files by what precedes the ending. Hidden ones, such as macOS leaves, do not count."""
-    return {
-        path.name[: -len(ending)]: path
-        for path in folder.iterdir()
-        if path.name.lower().endswith(ending) and not path.name.startswith(".")
-    }
+def _visible(folder: Path) -> list[Path]:
+    """Hidden files, such as macOS leaves, do not count."""
+    return sorted(folder.glob("[!.]*"))
 
 
-def _pairs(folder: Path) -> tuple[list[Path], list[Path]]:
-    events, labels = _ending(folder, _EVENTS), _ending(folder, _LABELS)
+def _pairs(folder: Path) -> list[tuple[Path, Path]]:
+    events, labels = event_files(folder), label_files(folder)
     names = sorted((events.keys() | labels.keys()) - set(_SKIPPED))
     if skipped := sorted(events.keys() & set(_SKIPPED)):
         log.info(f"Left out, as in the paper: {', '.join(skipped)}.")
@@ -122,10 +136,18 @@ def _pairs(folder: Path) -> tuple[list[Path], list[Path]]:
         if name not in labels:
             raise UserError(f"{events[name]} has no label file {name}{_LABELS} beside it.")
         if name not in events:
-            raise UserError(f"{labels[name]} has no recording {name}{_EVENTS} beside it.")
+            raise UserError(
+                f"{labels[name]} has no recording beside it: {name}_td.dat, or {name}_td with "
+                "another format's ending."
+            )
     if not names:
         raise UserError(f"{folder} holds no other recordings.")
-    return [events[name] for name in names], [labels[name] for name in names]
+    return [(events[name], labels[name]) for name in names]
+
+
+def _read_labels(path: Path) -> NDArray:
+    with reading(path):
+        return to_labels(load_array(path))
 
 
 def _common_sensor(recordings: list[Recording]) -> Sensor:
@@ -139,32 +161,15 @@ def _common_sensor(recordings: list[Recording]) -> Sensor:
     return Sensor(max(widths), max(heights))
 
 
-def _as_in_the_paper(labels: dict[Path, NDArray]) -> dict[Path, NDArray]:
+def _as_in_the_paper(labels: Labels) -> Labels:
     """Keep 1Mpx's first three classes, and the part of each label that is on the sensor."""
-    kept = {
-        path: with_area(crop(boxes[boxes["class_id"] < len(CLASS_NAMES["gen4"])], GEN4_SENSOR))
+    scored = {
+        path: with_area(crop(boxes[boxes["class_id"] < len(GEN4.class_names)], GEN4_SENSOR))
         for path, boxes in labels.items()
     }
-    if dropped := sum(map(len, labels.values())) - sum(map(len, kept.values())):
+    if dropped := sum(map(len, labels.values())) - sum(map(len, scored.values())):
         log.info(
             f"Taken as 1Mpx: {dropped:,} labels are left out, for a class above 2 or for being off "
-            "the sensor. If it is another data set, name its classes in classes.txt."
+            f"the sensor. If it is another data set, name its classes in {CLASSES_FILE}."
         )
-    return kept
-
-
-def _check_inside(labels: dict[Path, NDArray], sensor: Sensor, paper_set: str | None) -> None:
-    strays = {path: outside(boxes, sensor) for path, boxes in labels.items()}
-    count = sum(map(len, strays.values()))
-    if not count:
-        return
-    # Gen1 as published has a few, and the paper's scores include them.
-    if paper_set and 100 * count < sum(map(len, labels.values())):
-        log.info(f"{count:,} labels lie outside the sensor, and are kept as in the paper.")
-        return
-    path = next(path for path, boxes in strays.items() if len(boxes))
-    label = strays[path][0]
-    raise UserError(
-        f"{path}: the label at x = {label['x']:g}, y = {label['y']:g}, t = {label['t']} is outside "
-        f"the {sensor} sensor."
-    )
+    return scored

@@ -7,10 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from eas_neuro.errors import UserError
-from eas_neuro.events.arrays import Sensor
+from eas_neuro.events.arrays import GEN4_SENSOR, Sensor
 from eas_neuro.events.binning import HISTOGRAM_US
-from eas_neuro.events.datasets.classes import CLASS_NAMES
+from eas_neuro.events.datasets.checking import check_boxes
 from eas_neuro.events.datasets.labels import crop, to_labels, with_area
+from eas_neuro.events.datasets.published import GEN4, Stated, identify
 from eas_neuro.events.datasets.split import LabelledRecording, Split
 from eas_neuro.events.formats.hdf5 import open_hdf5
 from eas_neuro.events.formats.npy import load_array
@@ -20,6 +21,7 @@ from eas_neuro.settings import Settings
 
 SENSOR = Sensor(640, 360)
 _LABELS = "labels_v2"
+_LABEL_FILE = f"{_LABELS}/labels.npz"
 _HISTOGRAMS = f"event_representations_v2/stacked_histogram_dt={HISTOGRAM_US // 1000}_nbins=10"
 # Polarity, then ten steps of time.
 _SHAPE = (20, SENSOR.height, SENSOR.width)
@@ -28,21 +30,21 @@ _SHAPE = (20, SENSOR.height, SENSOR.width)
 class RvtRecording(LabelledRecording):
     sensor = SENSOR
 
-    def __init__(self, folder: Path) -> None:
-        self.name = folder.name
+    def __init__(self, folder: Path, labels: NDArray, classes: int) -> None:
+        self.name, self._labels, self._classes = folder.name, labels, classes
         self._histograms = folder / _HISTOGRAMS / "event_representations_ds2_nearest.h5"
-        label_file = folder / _LABELS / "labels.npz"
+        label_file = folder / _LABEL_FILE
         time_file = folder / _LABELS / "timestamps_us.npy"
         index_file = folder / _HISTOGRAMS / "objframe_idx_2_repr_idx.npy"
         self.files = [self._histograms, label_file, time_file, index_file]
-        with reading(label_file):
-            self._labels = to_labels(load_array(label_file, "labels"))
         starts = _load_indices(label_file, "objframe_idx_2_label_idx")
         self._bounds = np.append(starts, len(self._labels))
         self._times, self._newest = _load_indices(time_file), _load_indices(index_file)
         one_each = len(starts) == len(self._times) == len(self._newest)
         if not one_each or (np.diff(self._bounds) < 0).any():
             raise UserError(f"{folder}: its label times, labels and indices do not line up.")
+        if (np.diff(self._times) <= 0).any():
+            raise UserError(f"{time_file}: its times must rise, in microseconds.")
 
     def __len__(self) -> int:
         return len(self._times)
@@ -54,7 +56,7 @@ class RvtRecording(LabelledRecording):
                 "Use the raw 1Mpx files."
             )
         labels = self._labels[self._bounds[index] : self._bounds[index + 1]]
-        labels = labels[labels["class_id"] < len(CLASS_NAMES["gen4"])]
+        labels = labels[labels["class_id"] < self._classes]
         labels["t"] = time = int(self._times[index])
         for field in "xywh":
             labels[field] /= 2
@@ -76,11 +78,27 @@ def holds(folder: Path) -> bool:
     return any(folder.glob(f"*/{_LABELS}"))
 
 
-def open_split(folder: Path) -> Split:
-    folders = [path for path in sorted(folder.iterdir()) if not path.name.startswith(".")]
-    recordings = [RvtRecording(path) for path in folders if path.is_dir()]
-    name = folder.resolve().name
-    return Split(name, "gen4", "1Mpx", CLASS_NAMES["gen4"], SENSOR, "the data set", recordings)
+def open_split(folder: Path, model: Stated) -> Split:
+    folders = [path for path in sorted(folder.glob("[!.]*")) if path.is_dir()]
+    labels = {path / _LABEL_FILE: _read_labels(path / _LABEL_FILE) for path in folders}
+    identity = identify(folder, GEN4, labels, model)
+    # An index ties each label to its histogram, so only its box can be off. Cropping drops those.
+    check_boxes(labels, GEN4_SENSOR, published=False)
+    classes = len(identity.class_names)
+    return Split(
+        folder=folder,
+        name=folder.resolve().name,
+        data_name=GEN4.data_name,
+        identity=identity,
+        sensor=SENSOR,
+        sensor_source="the data set",
+        recordings=[RvtRecording(path, labels[path / _LABEL_FILE], classes) for path in folders],
+    )
+
+
+def _read_labels(path: Path) -> NDArray:
+    with reading(path):
+        return to_labels(load_array(path, "labels"))
 
 
 def _load_indices(path: Path, name: str = "") -> NDArray:

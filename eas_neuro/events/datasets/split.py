@@ -2,13 +2,17 @@
 
 from abc import ABC, abstractmethod
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import accumulate
 from pathlib import Path
+from typing import Any
 
+from eas_neuro import defaults
+from eas_neuro.errors import UserError
 from eas_neuro.events.arrays import Sensor
+from eas_neuro.events.datasets.published import Identity
 from eas_neuro.events.frame import Frame
 from eas_neuro.settings import Settings
 
@@ -28,7 +32,7 @@ class LabelledRecording(ABC):
     def frame(self, index: int, settings: Settings) -> Frame:
         """One frame, read without reading the rest."""
 
-    def frames(self, settings: Settings, every_ms: float | None = None) -> Iterator[Frame]:
+    def frames(self, settings: Settings) -> Iterator[Frame]:
         return (self.frame(index, settings) for index in range(len(self)))
 
 
@@ -36,22 +40,47 @@ class LabelledRecording(ABC):
 class Split:
     """One part of a data set, such as its `test` folder.
 
-    `data_name` is the setting that suits it. `paper_set` is "Gen1", "1Mpx" or "N-Caltech101" if it
-    is one of those, and not merely laid out like one. Classes without names go by their numbers.
+    `data_name` is the setting that suits it, and `options` are how its recordings are read. An
+    `improvised` split is one that we cut ourselves, for want of the lists that a run wrote.
     """
 
+    folder: Path
     name: str
     data_name: str
-    paper_set: str | None
-    class_names: tuple[str, ...]
+    identity: Identity
     sensor: Sensor
     sensor_source: str
     recordings: Sequence[LabelledRecording]
-    index_files: Sequence[Path] = field(default=())
+    improvised: bool = False
+    options: Mapping[str, Any] = field(default_factory=dict)
+    reopen: Callable[..., "Split"] | None = None
+
+    @property
+    def paper_set(self) -> str | None:
+        """Gen1, 1Mpx or N-Caltech101, if it is one of those and not merely laid out like one."""
+        return self.identity.published.name if self.identity.published else None
+
+    @property
+    def class_names(self) -> tuple[str, ...]:
+        """Classes without names go by their numbers."""
+        return self.identity.class_names
 
     @property
     def files(self) -> list[Path]:
-        return [*self.index_files, *(path for each in self.recordings for path in each.files)]
+        recorded = (path for each in self.recordings for path in each.files)
+        return [*self.identity.index_files, *recorded]
+
+    def for_model(self, settings: Settings) -> "Split":
+        """This split, opened again if the model changes whether it is a published one."""
+        resembles, published = self.identity.resembles, bool(self.identity.published)
+        if self.reopen and resembles and resembles.suits(settings.model_dump()) != published:
+            return self.reopen(settings=settings)
+        return self
+
+    def may_overlap(self, sources: Mapping[str, str]) -> bool:
+        """Whether a model, whose settings came from `sources`, may have trained on this split."""
+        # Only a checkpoint of ours records its settings, and `train` cuts the data as here.
+        return self.improvised and "checkpoint" not in sources.values()
 
     def __len__(self) -> int:
         return self._starts[-1]
@@ -62,12 +91,22 @@ class Split:
         which = bisect_right(self._starts, index) - 1
         return self.recordings[which].frame(index - self._starts[which], settings)
 
-    def frames(self, settings: Settings, every_ms: float | None = None) -> Iterator[Frame]:
-        """A frame at each label time. `every_ms` is for recordings that have no labels."""
-        return (frame for each in self.recordings for frame in each.frames(settings))
+    def frames(self, settings: Settings, every_ms: float = defaults.EVERY_MS) -> Iterator[Frame]:
+        """A frame at each label time. `every_ms` is a `Recording`'s, and cannot be changed here."""
+        self._refuse_period(every_ms)
+        recordings = self.for_model(settings).recordings
+        return (frame for each in recordings for frame in each.frames(settings))
 
-    def frame_count(self, settings: Settings, every_ms: float | None = None) -> int:
-        return len(self)
+    def frame_count(self, settings: Settings, every_ms: float = defaults.EVERY_MS) -> int:
+        self._refuse_period(every_ms)
+        return len(self.for_model(settings))
+
+    def _refuse_period(self, every_ms: float) -> None:
+        if every_ms != defaults.EVERY_MS:
+            raise UserError(
+                f"{self.name} is a split, which has a window at each label time. Leave out "
+                "--every, or give one of its recordings."
+            )
 
     @cached_property
     def _starts(self) -> list[int]:

@@ -1,0 +1,86 @@
+"""Telling the paper's data sets from a user's own in the same layout."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
+
+from eas_neuro.errors import UserError
+from eas_neuro.events.datasets.classes import (
+    CLASS_NAMES,
+    CLASSES_FILE,
+    find_classes_file,
+    read_class_names,
+)
+
+log = logging.getLogger(__name__)
+
+# Those of a model's settings that are known. Before training, the data decides the rest.
+Stated = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class PublishedSet:
+    """`labelled_classes` are in its files. The paper scores only the first few, `class_names`."""
+
+    name: str
+    data_name: str
+    labelled_classes: int
+
+    @property
+    def class_names(self) -> tuple[str, ...]:
+        return CLASS_NAMES[self.data_name]
+
+    def suits(self, model: Stated) -> bool:
+        """Whether nothing known of a model says that it is for another data set."""
+        names = {name.casefold() for name in model.get("class_names", ())}
+        return (
+            model.get("data_name", self.data_name) == self.data_name
+            and model.get("num_classes", len(self.class_names)) == len(self.class_names)
+            and names <= set(self.class_names)
+        )
+
+
+GEN1 = PublishedSet("Gen1", "gen1", labelled_classes=2)
+GEN4 = PublishedSet("1Mpx", "gen4", labelled_classes=7)
+
+
+class Identity(NamedTuple):
+    """A split's files may `resemble` a published set. It is `published` if the model agrees."""
+
+    class_names: tuple[str, ...]
+    published: PublishedSet | None = None
+    resembles: PublishedSet | None = None
+    index_files: tuple[Path, ...] = ()
+
+
+def identify(
+    folder: Path, same_size: PublishedSet | None, labels: Mapping[Path, NDArray], model: Stated
+) -> Identity:
+    """`same_size` is the published set whose layout and sensor the split has, if there is one."""
+    if not any(map(len, labels.values())):
+        raise UserError(f"The label files in {folder} are all empty.")
+    highest = max(labels, key=lambda path: labels[path]["class_id"].max(initial=0))
+    count = int(labels[highest]["class_id"].max(initial=0)) + 1
+    if classes_file := find_classes_file(folder):
+        names = read_class_names(classes_file)
+        if count > len(names):
+            raise UserError(
+                f"{highest} has class {count - 1}, but {classes_file} names {len(names)}."
+            )
+        return Identity(names, index_files=(classes_file,))
+
+    numbers = tuple(map(str, range(count)))
+    if not same_size or count > same_size.labelled_classes:
+        return Identity(numbers)
+    if same_size.suits(model):
+        return Identity(same_size.class_names, same_size, same_size)
+    log.info(
+        f"{folder.name} is taken as your own data set, since {same_size.name} needs a model with "
+        f"data_name={same_size.data_name} and the classes {','.join(same_size.class_names)}. "
+        f"--set states those, and a {CLASSES_FILE} names your own."
+    )
+    return Identity(numbers, resembles=same_size)
