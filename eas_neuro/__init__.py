@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from eas_neuro.bundle import Bundle, read_bundle
     from eas_neuro.errors import UserError
+    from eas_neuro.runtime.checks import fit, verify
     from eas_neuro.runtime.detector import Detector
     from eas_neuro.runtime.exporting import export
     from eas_neuro.runtime.session import Session
@@ -14,7 +15,7 @@ if TYPE_CHECKING:
 # Recent releases of ONNX Runtime report their use to Microsoft, unless this is set when they load.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
-__all__ = ["Bundle", "Detector", "Session", "UserError", "export", "read_bundle"]
+__all__ = ["Bundle", "Detector", "Session", "UserError", "export", "fit", "read_bundle", "verify"]
 
 # Imported on first use, so that `--help` answers at once.
 _MODULES = {
@@ -23,7 +24,9 @@ _MODULES = {
     "Session": "runtime.session",
     "UserError": "errors",
     "export": "runtime.exporting",
+    "fit": "runtime.checks",
     "read_bundle": "bundle",
+    "verify": "runtime.checks",
 }
 
 

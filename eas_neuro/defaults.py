@@ -3,3 +3,6 @@
 EVERY_MS = 50
 BOARD = "kapoho-point"
 PRICES = "paper"
+
+# A board's power sensors are slow, so it is measured on this many windows, over and over.
+REPLAYED_WINDOWS = 16

@@ -7,6 +7,7 @@ from eas_neuro.events import Recording, Split
 from eas_neuro.report import energy_text as text
 from eas_neuro.runtime.profiling import Profile
 from eas_neuro.settings import Settings, describe_architecture
+from eas_neuro.targets.loihi2.timing import Timing
 
 
 def print_profile(
@@ -21,6 +22,8 @@ def print_profile(
     if profile.neurobench:
         say(f"\n{text.NEUROBENCH_SCOPE}:")
         print_table(*text.neurobench_table(profile))
+    if profile.chip:
+        _print_chip(profile.chip)
     if profile.measured:
         say(f"Measured on the chip: {profile.measured}\n")
     print_verdicts(profile, synthetic)
@@ -40,6 +43,21 @@ def print_verdicts(profile: Profile, synthetic: bool) -> None:
     width = max(map(len, profile.estimates))
     for name, estimate in profile.estimates.items():
         say(f"{name:<{width}}  {text.verdict(estimate, profile)}")
+
+
+def _print_chip(chip: Timing) -> None:
+    number = text.number
+    say(f"On {chip.chips:,} Loihi 2 chip{'s' * (chip.chips != 1)}, without the host (estimates):")
+    say(
+        f"A window takes {number(chip.latency_ms)} ms, and up to {number(chip.windows_per_s)} can "
+        f"pass in a second. {chip.busiest} has the busiest cores."
+    )
+    say(f"For each, the host sends {chip.values_in:,} values and reads {chip.values_out:,}.")
+    say(
+        f"At {number(chip.rate_hz)} windows a second, one costs {number(chip.total_mj)} mJ: "
+        f"{number(chip.dynamic_mj)} dynamic, and the rest from {number(chip.static_w)} W of static "
+        "power. The other energies here are dynamic only.\n"
+    )
 
 
 def _print_tables(profile: Profile, layers: bool) -> None:

@@ -67,7 +67,9 @@ def command(
         settings, source, synthetic = inputs.model.settings, inputs.source, inputs.synthetic
         total = source.frame_count(settings, every)
         frames = track(source.frames(settings, every), "Profiling", total)
-        profile = profiling.profile(inputs.model, frames, backend, prices=prices, threads=threads)
+        profile = profiling.profile(
+            inputs.model, frames, backend, prices=prices, threads=threads, every=every
+        )
         show = partial(energy_summary.print_profile, profile, source, synthetic, layers)
     if output:
         energy_files.write_profile(

@@ -1,6 +1,5 @@
-from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Option
@@ -11,7 +10,7 @@ from eas_neuro.cli.console import print_json, print_table, say, track
 from eas_neuro.limits import MAX_WINDOWS
 
 if TYPE_CHECKING:
-    from eas_neuro.runtime.verification import Disagreement, Verification
+    from eas_neuro.runtime.verification import Verification
 
 
 def command(
@@ -34,30 +33,21 @@ def command(
     Example: eas-neuro verify -m detector.eas.h5 --backend chip-sim --windows 3
     """
     from dataclasses import asdict
-    from itertools import dropwhile, islice
+    from functools import partial
 
-    from eas_neuro.bundle import Bundle
     from eas_neuro.cli.inputs import choose
-    from eas_neuro.errors import UserError
-    from eas_neuro.runtime.verification import float_disagreement, source_network, verify
+    from eas_neuro.runtime.checks import verify
 
     inputs = choose(model, events, reading=reading, assignments=assignments)
-    bundle = inputs.model
-    if not isinstance(bundle, Bundle):
-        raise UserError("verify takes a bundle as -m. Export it, and give this as --checkpoint.")
-    network = source_network(bundle, checkpoint) if checkpoint else None
-    total = min(windows, inputs.source.frame_count(bundle.settings, every) or windows)
-
-    def bins(activity: str) -> Iterator[Any]:
-        frames = dropwhile(lambda f: f.silent, inputs.source.frames(bundle.settings, every))
-        return (frame.bins() for frame in track(islice(frames, windows), activity, total))
-
-    result = verify(bundle.graph, bins("Comparing with cpu"), backend)
-    alone, chained = (
-        float_disagreement(bundle.graph, network, bins("Comparing with float"), chain)
-        if network is not None
-        else {}
-        for chain in (False, True)
+    total = min(windows, inputs.source.frame_count(inputs.model.settings, every) or windows)
+    result = verify(
+        inputs.model,
+        inputs.source,
+        backend,
+        windows=windows,
+        checkpoint=checkpoint,
+        every=every,
+        track=partial(track, total=total),
     )
     if as_json:
         summary = {
@@ -67,42 +57,32 @@ def command(
             "mismatches": result.mismatches,
             "passed": result.passed,
             "first": result.first and asdict(result.first),
+            "unread": result.unread,
             "backend": backend,
             "synthetic": inputs.synthetic,
         }
-        layers = {n: alone[n]._asdict() | {"wrong_chained": chained[n].wrong} for n in alone}
+        layers = {
+            name: alone._asdict() | {"wrong_chained": result.chained[name].wrong}
+            for name, alone in result.given_float.items()
+        }
         print_json(summary | ({"float": layers} if checkpoint else {}))
     else:
-        if alone:
-            _print_float(alone, chained)
-        _print_verdict(result, backend, inputs.synthetic)
+        say(repr(result))
+        if inputs.synthetic:
+            say("The events were synthetic.")
+        if result.chained:
+            _print_float(result)
     if not result.passed:
         raise typer.Exit(1)
 
 
-def _print_float(alone: dict[str, "Disagreement"], chained: dict[str, "Disagreement"]) -> None:
-    def row(name: str, spikes: int, *wrong: int) -> list[str]:
-        return [name, f"{spikes:,}", *(f"{n / spikes:.2%}" if spikes else f"{n:,}" for n in wrong)]
+def _print_float(result: "Verification") -> None:
+    from eas_neuro.runtime.verification import total
 
-    counts = {name: (*alone[name], chained[name].wrong) for name in alone}
-    totals = map(sum, zip(*counts.values(), strict=True))
+    rows = [(name, alone, result.chained[name]) for name, alone in result.given_float.items()]
+    rows.append(("all", total(result.given_float), total(result.chained)))
+    say("")
     print_table(
-        ("Layer", "Float spikes", "Wrong, given float inputs", "Wrong, layers chained"),
-        [*(row(name, *numbers) for name, numbers in counts.items()), row("all", *totals)],
+        ("Layer", "Float spikes", "Differ, given float inputs", "Differ, layers chained"),
+        [(name, f"{alone.spikes:,}", alone.share, chain.share) for name, alone, chain in rows],
     )
-
-
-def _print_verdict(result: "Verification", backend: str, synthetic: bool) -> None:
-    events = " of synthetic events" if synthetic else ""
-    say(
-        f"{backend} against cpu: {result.mismatches:,} differences in {result.spikes:,} spikes, "
-        f"over {len(result.layers)} spiking layers and {result.windows:,} windows{events}."
-    )
-    if first := result.first:
-        say(
-            f"The first is in {first.layer}, window {first.window}, step {first.step}, at row "
-            f"{first.row}, column {first.column}, channel {first.channel} (all from 0): "
-            f"cpu gives {first.expected} and {backend} gives {first.found}."
-        )
-    elif not result.passed:
-        say("Nothing fired, so this proves nothing. Give a recording with more events.")

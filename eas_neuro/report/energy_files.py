@@ -59,6 +59,7 @@ def as_json(profile: Profile, synthetic: bool) -> dict[str, Any]:
         ],
         "estimates": {name: _estimate(each, profile) for name, each in profile.estimates.items()},
         "neurobench": profile.neurobench,
+        "chip": asdict(profile.chip) if profile.chip else None,
         "measured": asdict(profile.measured) if profile.measured else None,
     }
 

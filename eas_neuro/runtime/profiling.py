@@ -1,8 +1,9 @@
 """Operations and estimated energy, from the spikes that a model fires on real windows."""
 
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from itertools import groupby
+from itertools import chain, groupby, islice
 from operator import itemgetter
 from os import PathLike
 from typing import Any
@@ -22,16 +23,20 @@ from eas_neuro.runtime.detector import Detector, Result
 from eas_neuro.runtime.floating import FloatModel
 from eas_neuro.runtime.models import Model, open_model
 from eas_neuro.settings import Settings, resolve
+from eas_neuro.targets.loihi2.fit import fit
+from eas_neuro.targets.loihi2.timing import Timing, timing
 
 # The paper's energy table has a spiking head. Its other settings are the defaults.
 _TABLE_SETTINGS = {"use_spike": "full_spike_v2"}
+_CHIP_PRICES = "loihi"
 
 
 @dataclass(frozen=True)
 class Profile:
     """Figures for one window. `prices` names the estimate that the energies below come from.
 
-    `measured` is the backend's own measurement, which only a real chip gives.
+    `chip` is the estimated time and power of Loihi 2's share, if it has one. `measured` is the
+    backend's own measurement, which only a real chip gives.
     """
 
     windows: int
@@ -41,6 +46,7 @@ class Profile:
     total: Row
     estimates: dict[str, Estimate]
     neurobench: dict[str, Any] | None = None
+    chip: Timing | None = None
     measured: Any = None
 
     @property
@@ -66,15 +72,34 @@ class Profiler:
             layers = _with_float_weights(layers, model)
         self._ledger = Ledger(model.graph, layers, price_sets)
         self.watch = self._ledger.watch
+        self._graph, self._costs = model.graph, layers
+        self._gaps: Counter[float] = Counter()
+        self._last: tuple[int, int] | None = None
 
     def add(self, result: Result, windows: int = 1) -> None:
         self._ledger.add(result.values, result.frame.time, windows)
+        if self._last and (gap := result.frame.time - self._last[0]) > 0:
+            self._gaps[round(gap / self._last[1] / 1000, 3)] += self._last[1]
+        self._last = result.frame.time, windows
 
-    def profile(self) -> Profile:
+    def profile(self, every: float | None = None) -> Profile:
+        """Windows come `every` so many milliseconds: by default, the commonest gap between them."""
         if not self._ledger.windows:
             raise UserError("There is no window to profile.")
-        neurobench = self._ledger.neurobench.metrics()
-        return replace(_summary(self._ledger, self._prices), neurobench=neurobench)
+        summary, neurobench = _summary(self._ledger, self._prices), self._ledger.neurobench
+        every = every or max(self._gaps, key=self._gaps.__getitem__, default=defaults.EVERY_MS)
+        return replace(summary, neurobench=neurobench.metrics(), chip=self._timing(summary, every))
+
+    def _timing(self, summary: Profile, every: float) -> Timing | None:
+        if not (needs := fit(self._graph)).populations:
+            return None
+        operations: dict[str, float] = defaultdict(float)
+        for cost, row in zip(self._costs, summary.layers, strict=True):
+            for kind in ("chip_weight_ops", "chip_support_ops"):
+                operations[cost.node] += row.counts[kind].mean
+        chosen = summary.estimates[self._prices]
+        estimate = chosen if chosen.prices.chip else summary.estimates[_CHIP_PRICES]
+        return timing(needs, operations, estimate.chip_mj or 0, every)
 
 
 def profile(
@@ -84,14 +109,26 @@ def profile(
     *,
     prices: str = defaults.PRICES,
     threads: int | None = None,
+    every: float | None = None,
 ) -> Profile:
-    """Run the frames. `prices` is a packaged set's name, or the path of a TOML file."""
+    """Run the frames. `prices` is a packaged energy model's name, or the path of a TOML file.
+
+    `every` is the milliseconds between windows, for static power. By default, the frames give it.
+    """
     model = open_model(model)
-    profiler = Profiler(model, prices)
+    profiler, measured = Profiler(model, prices), None
+    if backend == "loihi":
+        # Reading every layer would double the board's load, so cpu counts the same spikes.
+        frames = iter(frames)
+        first = list(islice(frames, defaults.REPLAYED_WINDOWS))
+        with Detector(model, backend, threads=threads) as detector:
+            list(detector.process(first))
+            measured = detector.backend.measured()
+        backend, frames = "cpu", chain(first, frames)
     with Detector(model, backend, threads=threads, watch=profiler.watch) as detector:
         for result, windows in distinct(detector.process(frames)):
             profiler.add(result, windows)
-    return replace(profiler.profile(), measured=getattr(detector.backend, "measured", None))
+    return replace(profiler.profile(every), measured=measured)
 
 
 def distinct(results: Iterable[Result]) -> Iterator[tuple[Result, int]]:

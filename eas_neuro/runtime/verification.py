@@ -1,7 +1,7 @@
 """Comparing a backend with `cpu`, and the integer graph with the float network."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import tee
 from pathlib import Path
@@ -16,6 +16,7 @@ from eas_neuro.bundle import Bundle
 from eas_neuro.errors import UserError
 from eas_neuro.graph import Add, Concat, Graph, Input
 from eas_neuro.runtime.floating import as_graph_values
+from eas_neuro.targets.loihi2.loads import Load, plan_loads
 
 if TYPE_CHECKING:
     from eas_neuro.frontends.eas_snn.model import Network
@@ -26,6 +27,11 @@ class Disagreement(NamedTuple):
 
     spikes: int = 0
     wrong: int = 0
+
+    @property
+    def share(self) -> str:
+        """A percentage of the reference's spikes, or a count if it has none."""
+        return f"{self.wrong / self.spikes:.2%}" if self.spikes else f"{self.wrong:,}"
 
     def plus(self, expected: NDArray, found: NDArray) -> "Disagreement":
         spikes, wrong = np.count_nonzero(expected), np.count_nonzero(expected != found)
@@ -46,14 +52,22 @@ class Difference:
     found: int
 
 
-@dataclass
+@dataclass(repr=False)
 class Verification:
-    """`values` also has the sampler, the stem, pools, upsampling and the outputs."""
+    """A backend against `cpu`. `values` also has the sampler, pools, upsampling and the outputs.
 
+    `unread` names the spiking layers for whose readout a board had no room. `given_float` and
+    `chained` compare each layer with a float checkpoint, as `float_disagreement` describes.
+    """
+
+    backend: str
     layers: list[str]
     values: dict[str, Disagreement] = field(default_factory=dict)
     windows: int = 0
     first: Difference | None = None
+    unread: list[str] = field(default_factory=list)
+    given_float: dict[str, Disagreement] = field(default_factory=dict)
+    chained: dict[str, Disagreement] = field(default_factory=dict)
 
     @property
     def spikes(self) -> int:
@@ -69,31 +83,74 @@ class Verification:
         witnesses = self.values.keys() & self.layers or self.values
         return not self.mismatches and any(self.values[name].spikes for name in witnesses)
 
-    def add(self, expected: Values, found: Values) -> None:
+    def add(self, window: int, expected: Values, found: Values) -> None:
         """`expected` is in running order, so the first difference is the cause of the others."""
         for name, reference in expected.items():
             self.values[name] = self.values.get(name, Disagreement()).plus(reference, found[name])
-            if self.first is None and self.values[name].wrong:
-                at = np.unravel_index(np.argmax(reference != found[name]), reference.shape)
+            earlier = self.first is None or window < self.first.window
+            if earlier and (wrong := reference != found[name]).any():
+                at = np.unravel_index(np.argmax(wrong), reference.shape)
                 step, row, column, channel = map(int, at)
                 pair = int(reference[at]), int(found[name][at])
-                self.first = Difference(self.windows, name, step, row, column, channel, *pair)
-        self.windows += 1
+                self.first = Difference(window, name, step, row, column, channel, *pair)
+        self.windows = max(self.windows, window + 1)
+
+    def __repr__(self) -> str:
+        return "\n".join(self._sentences())
+
+    def _sentences(self) -> Iterator[str]:
+        counts = (
+            f"{self.mismatches:,} differences in {self.spikes:,} spikes, "
+            f"over {len(self.layers)} spiking layers and {self.windows:,} windows."
+        )
+        if first := self.first:
+            yield f"{self.backend} differs from cpu: {counts}"
+            yield (
+                f"The first is in {first.layer}, window {first.window}, step {first.step}, at row "
+                f"{first.row}, column {first.column}, channel {first.channel} (all from 0): "
+                f"cpu gives {first.expected} and {self.backend} gives {first.found}."
+            )
+        elif self.passed:
+            yield f"{self.backend} matches cpu: {counts}"
+        else:
+            yield "Nothing fired, so this proves nothing. Give a recording with more events."
+        if self.unread:
+            yield f"The board had no room to read {', '.join(self.unread)}."
+        if self.chained:
+            yield (
+                f"Against the float checkpoint, {total(self.chained).share} of the spikes differ. "
+                f"Given the float inputs to each layer, {total(self.given_float).share} do."
+            )
+
+
+def total(layers: dict[str, Disagreement]) -> Disagreement:
+    return Disagreement(*map(sum, zip(*layers.values(), strict=True)))
 
 
 def verify(graph: Graph, windows: Iterable[NDArray], backend: str) -> Verification:
     """Run the windows one after another on `backend`, and compare every value with `cpu`'s."""
     # Sums and concatenations have no neurons. A fault in one shows in the layer that reads it.
-    names = [name for name in graph.edges if not isinstance(graph[name], Input | Add | Concat)]
+    names = [
+        name
+        for name in graph.edges
+        if name in graph.outputs or not isinstance(graph[name], Input | Add | Concat)
+    ]
     layers = [node.name for node in graph.spiking_layers]
     if not layers and graph.sampler:
         layers = [graph.sampler.spikes_name]
-    result = Verification(layers)
-    with open_backend(backend, graph, names) as tested:
-        reference = Program(graph, (), names)
-        for_reference, for_tested = tee(windows)
-        for found, bins in zip(tested.run(for_tested), for_reference, strict=True):
-            result.add(reference({graph.input.name: bins}), found)
+    loads = [Load(graph, names)]
+    if backend == "loihi":
+        loads, windows = plan_loads(graph, names), list(windows)
+    read = {name for load in loads for name in load.values}
+    result = Verification(backend, [name for name in layers if name in read])
+    result.unread = [name for name in layers if name not in read]
+    for load in loads:
+        with open_backend(backend, load.graph, load.values) as tested:
+            reference = Program(graph, (), load.values)
+            for_reference, for_tested = tee(windows)
+            pairs = zip(tested.run(for_tested), for_reference, strict=True)
+            for window, (found, bins) in enumerate(pairs):
+                result.add(window, reference({graph.input.name: bins}), found)
     return result
 
 

@@ -14,6 +14,7 @@ from eas_neuro.targets.loihi2 import Convolution, Population
 from eas_neuro.targets.loihi2.boards import load_board
 from eas_neuro.targets.loihi2.cores import footprint
 from eas_neuro.targets.loihi2.fit import fit
+from eas_neuro.targets.loihi2.loads import plan_loads
 
 _, LOIHI = load_board("oheo-gulch")
 
@@ -104,6 +105,16 @@ def test_wide_inputs_and_unproved_sums_are_warnings():
     assert unproved.fits and "over 16 bits. The loihi backend refuses" in unproved.warnings[0]
 
 
+def test_reading_every_layer_takes_no_more_chips_than_the_model():
+    graph = chain_graph(resets=["hard"] * 5, size=(256, 256), channels=4)
+    layers = [layer.name for layer in graph.spiking_layers]
+    assert (fit(graph).cores, fit(graph).chips) == (7 * 16, 1)
+    *parts, whole = plan_loads(graph, ["held", *layers, *graph.outputs])
+    assert [part.values for part in parts] == [layers[:3], layers[3:]]
+    assert whole == (graph, ["held", *graph.outputs])
+    assert all(fit(part.graph).chips == 1 for part in parts)
+
+
 def test_the_command(cli, small):
     done = cli("fit", "-m", small / "model.eas.h5", "--board", "Oheo-Gulch", "--json")
     result = json.loads(done.out)
@@ -115,7 +126,7 @@ def test_the_command(cli, small):
     assert "eas-neuro optimize" in done.out and "input_size" not in done.out
     assert "Population" not in done.out
     assert "Population" in cli("fit", "-m", small / "model.eas.h5", "--layers").out
-    assert "use_spike=full_spike " in done.err and "head" not in done.out
+    assert "use_spike=full_spike " in done.err and "head." not in done.out
 
     done = cli("fit", "--model-preset", "s", "--set", "use_spike=False")
     assert done.code == 0 and "Nothing in this model runs on the chip" in done.out

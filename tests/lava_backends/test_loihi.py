@@ -163,3 +163,12 @@ def test_a_sum_that_could_wrap_is_refused_before_the_board_is_contacted(extensio
     with pytest.raises(BackendError, match=r"first's input can add up to 34,290.*Export the model"):
         open_backend("loihi", saturated_graph(30, 127, decay=1000))
     assert not commands
+
+
+def test_verify_reads_the_layers_and_then_the_whole_graph(compiled):
+    from eas_neuro.runtime.verification import verify
+
+    graph = chain_graph()
+    result = verify(graph, windows_for(graph, 2), "loihi")
+    assert result.passed and (result.layers, result.unread) == (["layer0", "layer1"], [])
+    assert {"layer0.count", "layer1.count"} < result.values.keys() and len(compiled) == 2

@@ -25,6 +25,7 @@ from eas_neuro.backends.lava.host import HostProcess
 from eas_neuro.backends.lava.pipeline import SLOTS, PipelineBackend
 from eas_neuro.backends.lava.supervisor import Supervisor
 from eas_neuro.backends.lava.wiring import LAVA_MODELS, Wiring
+from eas_neuro.defaults import REPLAYED_WINDOWS
 from eas_neuro.errors import BackendError
 from eas_neuro.graph import Graph
 from eas_neuro.targets.loihi2 import ChipGraph, formats, overflows
@@ -36,9 +37,8 @@ _READERS = "lava.proc.embedded_io.state"
 _PROBES = "lava.utils.loihi2_profiler"
 _GENERATION = "N3B3"
 _HOST_BINARY = "nxcore/bin/nx_driver_server"
-# The power sensors are slow, so a few windows are replayed for this long.
+# As long as lava-dl's benchmark of PilotNet.
 _MEASURED_STEPS = 10_000
-_REPLAYED_WINDOWS = 16
 
 
 @dataclass(frozen=True)
@@ -121,7 +121,7 @@ class LoihiBackend(PipelineBackend):
         return Measurement(ms, total, static, (total - static) * ms)
 
     def _submit(self, bins: NDArray, results: Values) -> None:
-        if len(self._replay) < _REPLAYED_WINDOWS:
+        if len(self._replay) < REPLAYED_WINDOWS:
             self._replay.append(bins.copy())
         super()._submit(bins, results)
 

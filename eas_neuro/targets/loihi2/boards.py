@@ -19,10 +19,14 @@ class _Described(BaseModel):
 
 
 class Chip(_Described):
+    """A Loihi 2 with its own resources. Time and power that a file leaves out are Loihi 2's."""
+
     cores: int = Field(ge=1, strict=True)
     neurons_per_core: int = Field(ge=1, strict=True)
     synapse_words_per_core: int = Field(ge=1, strict=True)
     word_bits: int = Field(64, ge=8, strict=True)
+    static_w: float = Field(0.232, ge=0, strict=True)
+    ns_per_operation: float = Field(1.6, gt=0, strict=True)
 
 
 class Board(_Described):

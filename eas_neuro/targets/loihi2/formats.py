@@ -46,3 +46,8 @@ def round_up(values: NDArray) -> NDArray[np.int64]:
     """The least values, at or above these, that one connection of a single sign can hold."""
     unit = 1 << shared_exponent(values, UNSIGNED_MANTISSA_MAX)
     return np.ceil(values / unit).astype(np.int64) * unit
+
+
+def reset_interval(steps: int) -> int:
+    """The steps that a window's neurons run for: the chip clears them only at powers of two."""
+    return 1 << (steps - 1).bit_length()

@@ -48,10 +48,13 @@ class _Matrix:
         exact = self.rows * (scale / self.unit)[:, None]
         return self.unit * round_mantissas(exact, self.bits, self.moments)
 
-    def bound(self, rows: NDArray) -> NDArray:
-        """For each channel, the greatest magnitude of the sum that any input can give."""
+    def bounds(self, rows: NDArray) -> NDArray:
+        """For each channel, the most that any input can add, and the most that it can subtract."""
         positive = np.maximum(rows, 0) @ self.peaks
-        return np.maximum(positive, positive - rows @ self.peaks)
+        return np.stack([positive, positive - rows @ self.peaks])
+
+    def bound(self, rows: NDArray) -> NDArray:
+        return self.bounds(rows).max(0)
 
 
 def quantize_decay(node: op.Neuron) -> int:
@@ -109,7 +112,7 @@ def _hard(matrix: _Matrix, node: op.Neuron, steps: int) -> tuple[NDArray, op.Neu
         formats.VTH_MAX - 1,
     )
     if not node.fires:  # An integrator must not saturate.
-        growth = ((decay / rule.DECAY_ONE) ** np.arange(steps)).sum()
+        growth = ((decay / rule.DECAY_ONE) ** np.arange(formats.reset_interval(steps))).sum()
         scale = min(scale, _BACK_OFF * formats.VTH_MAX / growth / (drive + abs(matrix.bias)).max())
     # A whole potential must pass the threshold by 1, and one that has leaked by only 1/64.
     margin = 0.5 if decay in (1, rule.DECAY_ONE) or steps == 1 else 0.25
@@ -117,7 +120,9 @@ def _hard(matrix: _Matrix, node: op.Neuron, steps: int) -> tuple[NDArray, op.Neu
         threshold = max(int(scale - margin), 0)
         exact = threshold + margin if node.fires else scale
         integers = matrix.rounded(exact * ones)
-        if matrix.bound(integers).max() <= formats.INPUT_MAX or (node.fires and not threshold):
+        # Ahead of a soft reset, a clock delivers the bias, rounded up.
+        sums = matrix.bound(integers) + formats.round_up(np.ceil(matrix.bias.clip(min=0) * exact))
+        if sums.max() <= formats.INPUT_MAX or (node.fires and not threshold):
             break
         scale *= _BACK_OFF
     limit = formats.BIAS_MANTISSA_MAX
@@ -146,6 +151,7 @@ def _holds_integers(matrix: _Matrix, node: op.LIF) -> bool:
         and -top - 0.5 < weights.min() <= weights.max() < top - 0.5
         and np.abs(bias).max() <= formats.BIAS_MANTISSA_MAX
         and node.threshold < formats.VTH_MAX
+        and matrix.bound(matrix.rows).max() * node.threshold < formats.INPUT_MAX + 0.5
     )
 
 
@@ -160,10 +166,16 @@ def _soft(matrix: _Matrix, node: op.Neuron, steps: int) -> tuple[NDArray, op.Neu
     while True:
         neurons, scale = _soft_neurons(scale, matrix.bias, decay, steps, tries)
         integers = matrix.rounded(scale)
-        wraps = neurons.membrane_bound(matrix.bound(integers), steps) > formats.MEMBRANE_MAX
+        up, down = current = matrix.bounds(integers)
+        bias, reset = neurons.bias, neurons.reset
+        sums = np.maximum(up + bias.clip(min=0), down - bias.clip(max=0) + reset)
+        excess = (sums / formats.INPUT_MAX).clip(min=1)
+        wraps = (excess > 1) | (
+            neurons.membrane_bound(current.max(0), steps) > formats.MEMBRANE_MAX
+        )
         if not wraps.any():
             break
-        scale = np.where(wraps, _BACK_OFF * scale, scale)
+        scale = np.where(wraps, _BACK_OFF * scale / excess, scale)
     if matrix.rows.shape[1] < _FEW_SYNAPSES:
         one = 1 << rule.INPUT_SHIFT
         nudged = (neurons.threshold + _NUDGES * one // 4).clip(0, formats.BIAS_MAX)

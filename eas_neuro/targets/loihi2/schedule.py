@@ -32,7 +32,7 @@ class Schedule:
 
 
 def schedule(graph: Graph, layers: Sequence[Layer]) -> Schedule:
-    steps, interval = graph.steps, 1 << (graph.steps - 1).bit_length()
+    steps, interval = graph.steps, formats.reset_interval(graph.steps)
     soft = {layer.name: layer.neurons for layer in layers if isinstance(layer.neurons, SoftLIF)}
     silent = {node.name for node in graph.between((), soft)}
     blanks = {
