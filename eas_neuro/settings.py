@@ -15,11 +15,20 @@ from pydantic import (
 )
 
 from eas_neuro.errors import UserError, explain, unknown
-from eas_neuro.limits import MAX_CLASSES, MAX_INPUT_SIDE, MAX_SENSOR_SIDE, MAX_STEPS, MAX_WINDOW_MS
+from eas_neuro.limits import (
+    MAX_CHANNELS,
+    MAX_CLASSES,
+    MAX_INPUT_SIDE,
+    MAX_SENSOR_SIDE,
+    MAX_STEPS,
+    MAX_WINDOW_MS,
+)
 
 Steps = Annotated[int, Field(ge=1, le=MAX_STEPS)]
 Side = Annotated[int, Field(ge=1, le=MAX_INPUT_SIDE)]
 SensorSide = Annotated[int, Field(ge=1, le=MAX_SENSOR_SIDE)]
+Channels = Annotated[int, Field(ge=1, le=MAX_CHANNELS)]
+Depth = Annotated[int, Field(ge=1, le=16)]
 
 # The detectors' coarsest stride.
 SIDE_MULTIPLE = 32
@@ -41,12 +50,24 @@ _WORDS: dict[str, dict[str, Any]] = {
     "sensor": {"none": None},
     "aggregation": {"event_sum": "micro_sum"},  # The authors' 1Mpx loader's name for the same bins.
 }
+_CHAIN_DEFAULTS = {
+    "T": 2,
+    "act": "relu",
+    "embedding": "count",
+    "embedding_ksize": 1,
+    "max_count": 7,
+}
+_ONLY_CHAIN = {"channels", "depths", "head_channels", "max_count"}
+_ONLY_EAS_SNN = {
+    *("depth", "width", "use_spike", "spiking_stem", "aggregation", "spike_attach", "norm"),
+    *("embedding", "embedding_depth", "Ts", "write_zero", "abs", "readout", "thresh", "reset"),
+}
 
 
 class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
-    architecture: Literal["eas-snn", "imported"] = "eas-snn"
+    architecture: Literal["eas-snn", "chain", "imported"] = "eas-snn"
 
     # The detector
     depth: float = Field(0.33, gt=0, le=4)
@@ -56,6 +77,11 @@ class Settings(BaseModel):
     spiking_stem: bool = False
     act: Literal["silu", "relu", "lrelu"] = "silu"
     T: Steps = 3
+
+    # A chain has 3 to 5 stages. Each has half the size of the one before, and the last has 1/32.
+    channels: tuple[Channels, ...] = Field((48, 64, 96, 96), min_length=3, max_length=5)
+    depths: tuple[Depth, ...] = (2, 2, 2, 1)
+    head_channels: Channels = 40
 
     # The sampler
     embedding: Literal["arsnn", "rsnn", "snn", "count"] = "arsnn"
@@ -96,10 +122,15 @@ class Settings(BaseModel):
         return self.architecture != "imported"
 
     @property
+    def is_chain(self) -> bool:
+        return self.architecture == "chain"
+
+    @property
     def relevant(self) -> list[str]:
         """The settings that mean something for this architecture."""
         if self.detects:
-            return [name for name in type(self).model_fields if name != "max_count"]
+            others = _ONLY_EAS_SNN if self.is_chain else _ONLY_CHAIN
+            return [name for name in type(self).model_fields if name not in others]
         return ["T", "Tm", "window", "input_size", "max_count", "sensor"]
 
     @property
@@ -144,7 +175,8 @@ class Settings(BaseModel):
         words = {
             k: v.lower() for k, v in values.items() if isinstance(v, str) and k != "class_names"
         }
-        return values | {key: _WORDS.get(key, {}).get(word, word) for key, word in words.items()}
+        values = values | {key: _WORDS.get(key, {}).get(word, word) for key, word in words.items()}
+        return _CHAIN_DEFAULTS | values if values.get("architecture") == "chain" else values
 
     @field_validator("input_size", "sensor", mode="before")
     @classmethod
@@ -157,10 +189,28 @@ class Settings(BaseModel):
             raise ValueError(f"give it as {order}")
         return sides[0], sides[-1]
 
-    @field_validator("class_names", mode="before")
+    @field_validator("class_names", "channels", "depths", mode="before")
     @classmethod
-    def _read_names(cls, value: Any) -> Any:
-        return [name.strip() for name in value.split(",")] if isinstance(value, str) else value
+    def _read_list(cls, value: Any) -> Any:
+        return [item.strip() for item in value.split(",")] if isinstance(value, str) else value
+
+    @model_validator(mode="after")
+    def _check_architecture(self) -> "Settings":
+        usual = DEFAULTS | _CHAIN_DEFAULTS if self.is_chain else DEFAULTS
+        for name in sorted(usual.keys() - self.relevant) if self.detects else ():
+            if getattr(self, name) != usual[name]:
+                raise ValueError(f"{name} is not a setting of the {self.architecture} architecture")
+        if not self.is_chain:
+            return self
+        if len(self.depths) != len(self.channels):
+            raise ValueError("channels and depths must each have a number for every stage")
+        if self.T & (self.T - 1):
+            raise ValueError(f"a chain's T must be a power of two, not {self.T}")
+        if self.embedding_ksize > 3:
+            raise ValueError(f"a chain's embedding_ksize is 1 or 3, not {self.embedding_ksize}")
+        if self.max_count is None:
+            raise ValueError("a chain needs a max_count")
+        return self
 
     @model_validator(mode="after")
     def _check_together(self) -> "Settings":
@@ -230,7 +280,8 @@ def resolve(layers: Mapping[str, Mapping[str, Any]]) -> tuple[Settings, dict[str
 def display(value: Any) -> str:
     """A setting's value as `--set` takes it."""
     if isinstance(value, tuple):
-        return ",".join(value) if all(isinstance(v, str) for v in value) else "{}x{}".format(*value)
+        is_size = len(value) == 2 and isinstance(value[0], int)
+        return ("x" if is_size else ",").join(map(str, value))
     return f"{value:g}" if isinstance(value, float) else str(value)
 
 
@@ -240,5 +291,6 @@ def as_assignments(values: Mapping[str, Any]) -> str:
 
 def describe_architecture(settings: Settings) -> str:
     """The settings that decide a network's size."""
-    names = ("width", "depth", "input_size", "num_classes", "use_spike", "T", "Tm", "Ts")
+    sizes = "width", "depth", "channels", "depths", "head_channels", "input_size", "num_classes"
+    names = (name for name in (*sizes, "use_spike", "T", "Tm", "Ts") if name in settings.relevant)
     return as_assignments({name: getattr(settings, name) for name in names})

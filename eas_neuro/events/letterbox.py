@@ -21,7 +21,9 @@ Taps = tuple[NDArray, ...]
 def letterbox_scale(sensor: Sensor, settings: Settings) -> float:
     """Input pixels for each pixel of the sensor."""
     height, width = settings.input_size
-    return min(width / sensor.width, height / sensor.height)
+    scale = min(width / sensor.width, height / sensor.height)
+    # A chain pays for every count, so it repeats either all of a sensor's pixels or none.
+    return int(scale) if settings.is_chain and scale > 1 else scale
 
 
 def letterbox(bins: NDArray, sensor: Sensor, settings: Settings) -> NDArray:
@@ -29,7 +31,9 @@ def letterbox(bins: NDArray, sensor: Sensor, settings: Settings) -> NDArray:
     scale = letterbox_scale(sensor, settings)
     width, height = (max(int(side * scale), 1) for side in sensor)
     method: Method = "linear"
-    if settings.data_name == "n-caltech":
+    if settings.is_chain:
+        method = "nearest"  # Counts stay sparse integers.
+    elif settings.data_name == "n-caltech":
         method = "nearest" if settings.aggregation == "voxel_cube" else "cubic"
     fitted = np.empty((*bins.shape[:2], *settings.input_size), np.float32)
     _resize(

@@ -60,9 +60,11 @@ class _Builder:
 
     def sampling(self) -> Iterator[op.Node]:
         settings = self.settings
-        yield op.Input(
-            BINS, SAMPLER, (), op.Edge(settings.Tm, *settings.input_size, settings.in_dim)
-        )
+        bins = op.Edge(settings.Tm, *settings.input_size, settings.in_dim)
+        if settings.max_count:
+            yield op.Input(BINS, SAMPLER, (), bins.counting(settings.max_count))
+            return
+        yield op.Input(BINS, SAMPLER, (), bins)
         if settings.embedding == "count":
             yield op.TimeSum(SAMPLER, SAMPLER, (BINS,))
         else:
@@ -106,6 +108,8 @@ class _Builder:
     def ops(self, layer: Layer, sources: tuple[str, ...]) -> list[op.Node]:
         head = layer.name, layer.stage, sources
         match layer.kind:
+            case "patches":
+                return [op.SpaceToDepth(*head, layer.reduction)]
             case "add":
                 return [op.Add(*head)]
             case "concat":
@@ -131,7 +135,12 @@ class _Builder:
         head = layer.name, layer.stage, (norm.name,)
         if not layer.spiking:
             return [summed, norm, op.Activate(*head, self.settings.act)]
-        return [summed, norm, op.LIF(*head, decay=1 - self.sigmoid(f"{layer.name}.act.w"))]
+        decay = 1 - self.sigmoid(f"{layer.name}.act.w")
+        return [
+            summed,
+            norm,
+            op.LIF(*head, decay, reset="hard" if self.settings.is_chain else "soft"),
+        ]
 
 
 def _conv(weight: NDArray, bias: NDArray, stride: int = 1) -> op.FloatConv:

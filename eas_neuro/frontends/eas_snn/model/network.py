@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from eas_neuro.frontends.eas_snn import architecture
 from eas_neuro.frontends.eas_snn.architecture import BATCH_NORM_EPS, SLICES, STRIDES, Layer
 from eas_neuro.frontends.eas_snn.model.neurons import PLIF
-from eas_neuro.frontends.eas_snn.model.samplers import SAMPLERS
+from eas_neuro.frontends.eas_snn.model.samplers import SAMPLERS, ClippedCounts
 from eas_neuro.settings import Settings
 
 SAMPLER_SPIKES = "sampler.spikes"
@@ -35,7 +35,9 @@ class Block(nn.Module):
         self.conv = nn.Sequential(conv) if layer.spiking else conv
         self.bn = nn.BatchNorm2d(layer.channels, BATCH_NORM_EPS, _BATCH_NORM_MOMENTUM)
         self.act = (
-            PLIF(settings.T, settings.alpha) if layer.spiking else ACTIVATIONS[settings.act]()
+            PLIF(settings.T, settings.alpha, settings.is_chain)
+            if layer.spiking
+            else ACTIVATIONS[settings.act]()
         )
 
     def forward(self, x: Tensor) -> Tensor:
@@ -49,7 +51,8 @@ class Network(nn.Module):
         super().__init__()
         self.settings = settings
         self.layers = architecture.layers(settings)
-        self._place(architecture.sampler_module(settings), SAMPLERS[settings.embedding](settings))
+        sampler = ClippedCounts if settings.is_chain else SAMPLERS[settings.embedding]
+        self._place(architecture.sampler_module(settings), sampler(settings))
         if settings.norm:
             norm = nn.BatchNorm2d(settings.in_dim, BATCH_NORM_EPS, _BATCH_NORM_MOMENTUM)
             self._place(f"{SLICES}.1", norm)
@@ -86,7 +89,8 @@ class Network(nn.Module):
         """Yield each layer's name and output."""
         sampler = self.get_submodule(architecture.sampler_module(self.settings))
         slices, spikes = sampler(bins.transpose(0, 1), with_sampler_spikes)
-        slices = slices[: self.settings.slices]
+        if not self.settings.is_chain:
+            slices = slices[: self.settings.slices]
         if self.settings.norm:
             slices = self.get_submodule(f"{SLICES}.1")(slices[0])[None]
         if spikes is not None:
@@ -103,6 +107,10 @@ class Network(nn.Module):
             case "stem":
                 blocks = x.unflatten(3, (-1, 2)).unflatten(2, (-1, 2)).movedim(3, 5)
                 return self.get_submodule(layer.name)(blocks.flatten(4))
+            case "patches":
+                side = layer.reduction
+                patches = x.unflatten(3, (-1, side)).unflatten(2, (-1, side))
+                return patches.permute(1, 2, 4, 0, 3, 5, 6).flatten(3)[None]
             case "conv":
                 return self.get_submodule(layer.name)(x)
             case "predict":

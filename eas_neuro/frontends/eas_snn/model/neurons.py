@@ -33,39 +33,45 @@ with _hidden("lava.lib.dl.slayer"), warnings.catch_warnings():
 class PLIF(neuron.ParametricLIFNode):
     """v = v * (1 - sigmoid(w)) + x; it fires at v >= 1, and then subtracts 1.
 
-    Every call is one window, and starts from rest.
+    A `hard` reset makes v zero instead, and passes no gradient. Every call is one window, and
+    starts from rest.
     """
 
-    def __init__(self, steps: int, alpha: float) -> None:
+    def __init__(self, steps: int, alpha: float, hard: bool = False) -> None:
         super().__init__(
-            decay_input=False, v_reset=None, surrogate_function=surrogate.ATan(alpha), step_mode="m"
+            decay_input=False,
+            v_reset=0.0 if hard else None,
+            surrogate_function=surrogate.ATan(alpha),
+            detach_reset=hard,
+            step_mode="m",
         )
         self.steps = steps
 
     def multi_step_forward(self, current: Tensor) -> Tensor:
         """Currents [steps or 1, ...] to spikes [steps, ...]. A single current is held."""
         held = current.expand(self.steps, *current.shape[1:])
-        return _Window.apply(held, 1 - self.w.sigmoid(), self.surrogate_function.alpha)
+        decay, hard = 1 - self.w.sigmoid(), self.v_reset is not None
+        return _Window.apply(held, decay, self.surrogate_function.alpha, hard)
 
 
 class _Window(torch.autograd.Function):
     """Keeps one tensor for the backward pass, where autograd would keep several for each step."""
 
     @staticmethod
-    def forward(ctx: Any, current: Tensor, decay: Tensor, alpha: float) -> Tensor:
+    def forward(ctx: Any, current: Tensor, decay: Tensor, alpha: float, hard: bool) -> Tensor:
         charged, spikes = current.new_empty(current.shape), current.new_empty(current.shape)
         charged[0] = current[0]
         for step in range(len(current)):
             if step:
-                torch.sub(charged[step - 1], spikes[step - 1], out=charged[step])
+                _reset(charged[step - 1], spikes[step - 1], hard, out=charged[step])
                 charged[step].mul_(decay).add_(current[step])
             torch.ge(charged[step], 1, out=spikes[step])
         ctx.save_for_backward(charged, spikes, decay)
-        ctx.alpha = alpha
+        ctx.alpha, ctx.hard = alpha, hard
         return spikes
 
     @staticmethod
-    def backward(ctx: Any, by_spikes: Tensor) -> tuple[Tensor, Tensor, None]:
+    def backward(ctx: Any, by_spikes: Tensor) -> tuple[Tensor, Tensor, None, None]:
         charged, spikes, decay = ctx.saved_tensors
         # ATan's slope is alpha / 2 / (1 + (pi / 2 * alpha * (v - 1)) ** 2). This is 1 / slope.
         flatness = charged - 1
@@ -74,7 +80,15 @@ class _Window(torch.autograd.Function):
         by_current = torch.empty_like(charged)
         torch.div(by_spikes[-1], flatness[-1], out=by_current[-1])
         for step in reversed(range(len(charged) - 1)):
-            by_kept = by_current[step + 1] * decay
-            torch.addcdiv(by_kept, by_spikes[step] - by_kept, flatness[step], out=by_current[step])
-        by_decay = (charged[:-1] - spikes[:-1]).mul_(by_current[1:]).sum()
-        return by_current, by_decay.to(decay.dtype), None
+            by_reset, by_spike = by_current[step + 1] * decay, by_spikes[step]
+            if ctx.hard:
+                _reset(by_reset, spikes[step], hard=True, out=by_reset)
+            else:
+                by_spike = by_spike - by_reset
+            torch.addcdiv(by_reset, by_spike, flatness[step], out=by_current[step])
+        by_decay = _reset(charged[:-1], spikes[:-1], ctx.hard).mul_(by_current[1:]).sum()
+        return by_current, by_decay.to(decay.dtype), None, None
+
+
+def _reset(v: Tensor, spikes: Tensor, hard: bool, out: Tensor | None = None) -> Tensor:
+    return torch.addcmul(v, v, spikes, value=-1, out=out) if hard else torch.sub(v, spikes, out=out)

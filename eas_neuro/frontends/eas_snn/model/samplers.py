@@ -30,6 +30,17 @@ class Count(nn.Module):
         return Sampled(bins.sum(0, keepdim=True))
 
 
+class ClippedCounts(nn.Module):
+    """A chain's own first layer is its sampler, and reads every bin."""
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__()
+        self.max_count = settings.max_count
+
+    def forward(self, bins: Tensor, with_spikes: bool = False) -> Sampled:
+        return Sampled(bins.clamp(max=self.max_count))
+
+
 class Spiking(nn.Module):
     """What the samplers with neurons share. They compute on 2x2 patches, which is faster."""
 

@@ -36,6 +36,10 @@ def settle(
     The strongest is what the weights have `shown`, then `overrides`, what is `recorded` by source,
     and a published recipe. `path` is the checkpoint's, and None for a live module.
     """
+    if shown.get("architecture") == "chain" and "checkpoint" not in recorded:
+        raise UserError(
+            "these are a chain's bare weights. Give the checkpoint that training wrote."
+        )
     given = canonical(overrides, [MODEL_PRESET])
     preset = given.pop(MODEL_PRESET, None)
     for has, wanted in _contradictions(shown, "--set", given):

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from eas_neuro.errors import UserError
+from eas_neuro.frontends.eas_snn.architecture import CHAIN
 from eas_neuro.settings import CHANNELS_OF_AGGREGATION
 
 State = dict[str, Tensor]
@@ -56,6 +57,8 @@ def architecture_of(state: State) -> dict[str, Any]:
             raise UserError(f"it is not an EAS-SNN checkpoint: it has no convolution {example}.")
         return found[0].shape
 
+    if matching(rf"{CHAIN}\.0\.act\.w"):
+        return {"architecture": "chain", "in_dim": 2}
     if matching(_SAMPLER + r"inner_net\..*"):
         raise UserError(
             "its sampler (embedding.inner_net) is the deeper one of the authors' ncaltech-rep "
