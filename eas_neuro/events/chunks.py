@@ -1,10 +1,12 @@
 """A reader's chunks by their numbers, on an unwrapped clock, and decoded only once."""
 
+import errno
 import os
+import shutil
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from tempfile import TemporaryFile
+from tempfile import TemporaryFile, gettempdir
 from weakref import WeakKeyDictionary, finalize
 
 import numpy as np
@@ -24,13 +26,13 @@ class _Cache:
     """Decoded chunks in a file that has no name, so that not even a kill leaves it behind."""
 
     def __init__(self) -> None:
-        self._file = TemporaryFile()  # noqa: SIM115 - it lives as long as this object
+        self._file = TemporaryFile(buffering=0)  # noqa: SIM115 - it lives as long as this object
         finalize(self, self._file.close)
         self.ends = [0]
 
     def append(self, events: NDArray) -> None:
-        self._file.write(events.view(np.uint8).data)
-        self._file.flush()
+        if self._file.write(events.view(np.uint8).data) != events.nbytes:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         self.ends.append(self.ends[-1] + events.nbytes)
 
     def read(self, number: int) -> NDArray:
@@ -55,14 +57,15 @@ class Chunks:
 
     def first_pass(self) -> Iterator[NDArray]:
         """Every chunk. They are cached if there is room, and else will be decoded again."""
-        cache = None
+        cache, room = None, 0
         with suppress(OSError):
+            room = min(_CACHE_BYTES, shutil.disk_usage(gettempdir()).free // 2)
             cache = _Cache() if self._reader.worth_caching else None
         for events in self._decode():
             try:
                 if cache:
                     cache.append(events)
-                    cache = cache if cache.ends[-1] <= _CACHE_BYTES else None
+                    cache = cache if cache.ends[-1] <= room else None
             except OSError:
                 cache = None
             yield events

@@ -24,13 +24,15 @@ log = logging.getLogger(__name__)
 
 # How far out of order events may be where there is no chance to look at them all first.
 USUAL_LATENESS_US = 2000
-# A stream believes a longer jump in time only if the next event bears it out.
-_JUMP_US = 1_000_000
+# An event this far ahead of both its neighbours is a stray. One much further ahead, at the end of
+# a chunk, waits for the next chunk to bear it out.
+_JUMP_US, _WAITING_JUMP_US = 100_000, 10_000_000
 _NEVER = -2 * LATEST_TIME
 # `closed` is the end of the last window that `advance` closed. `behind` late events have come in a
-# row, with times from `since` to `until`. So many, over so long a jump, are another recording.
+# row, with times from `since` to `until`. So many, over a second, are another recording.
 _GATE = np.dtype([(n, "i8") for n in ("last", "closed", "late", "behind", "since", "until")])
 _MOST_BEHIND = 100
+_SECOND_US = 1_000_000
 
 
 def period_us(every_ms: float) -> int:
@@ -91,7 +93,7 @@ class Windows:
 
 
 class Stream:
-    """The frames of a live camera's events. How they are chunked makes no difference.
+    """The frames of a live camera's events, which may come in chunks of any size.
 
     A window closes once an event is 2 ms past its end, so that stragglers still count. Later ones
     are dropped, as are strays, and `dropped` counts them. Times are in microseconds, unless
@@ -127,7 +129,7 @@ class Stream:
         self._clock = unwrap(kept, self._clock)
         self._admit(kept, off, more=True)
         gate = self._gate[0]
-        if gate["behind"] > _MOST_BEHIND and gate["until"] - gate["since"] > _JUMP_US:
+        if gate["behind"] > _MOST_BEHIND and gate["until"] - gate["since"] > _SECOND_US:
             gate["behind"] = 0
             raise UserError(
                 f"The clock went back from {max(gate['last'], gate['closed']) / 1e6:.6f} s to "
@@ -140,7 +142,8 @@ class Stream:
         until = int(to_microseconds(np.array([t]), self._unit or "us")[0])
         end = until - until % self._windows.period
         window_ends(self._windows.tally.first, end, self._windows.period)  # Refuses a wild time.
-        self._flush()
+        if (self._doubtful["t"] < until).all():
+            self._flush()
         if self._windows.tally.events:
             self._gate["closed"] = max(self._gate[0]["closed"], end)
         return self._windows.close(until)
@@ -178,14 +181,17 @@ def _pass_gate(events: NDArray, gates: NDArray, more: bool, longest: int) -> tup
             gate.since, gate.until = gate.since if gate.behind else time, time
             gate.late, gate.behind = gate.late + 1, gate.behind + 1
             continue
-        if time - max(gate.last, gate.closed) > _JUMP_US:
-            ends, started = index + 1 == len(events), gate.last != _NEVER
-            if ends and more:
+        jump, started = time - max(gate.last, gate.closed), gate.last != _NEVER
+        if index + 1 == len(events):
+            if more and jump > _WAITING_JUMP_US:
                 return count, 1
-            following = time if ends else events[index + 1].t
-            ahead = time - following > _JUMP_US and following != 0
-            unstamped = not started and time == 0 and following > _JUMP_US
-            if ahead or unstamped or (started and ends and time - gate.last > longest):
+            if started and jump > longest:
+                continue
+        elif jump > _JUMP_US:
+            following = events[index + 1].t
+            timely = following >= gate.last - USUAL_LATENESS_US and following != 0
+            unstamped = not started and time == 0 and following > _SECOND_US
+            if unstamped or (timely and time - following > _JUMP_US):
                 continue
         gate.last, gate.behind = max(gate.last, time), 0
         events[count] = events[index]

@@ -15,6 +15,7 @@ from eas_neuro.backends import Backend, Values
 from eas_neuro.detection import BOX, to_boxes
 from eas_neuro.errors import UserError
 from eas_neuro.events import Dropped, Frame, Stream, open_source, parse_sensor
+from eas_neuro.events.columns import parse_unit
 from eas_neuro.runtime.models import Model, require_boxes
 from eas_neuro.runtime.session import Session
 
@@ -35,7 +36,8 @@ class Result:
 class Detector:
     """A model running on events. Close it, or use it in a `with` block.
 
-    `sensor` is the width and height of the camera, which `feed` needs. `watch` chooses the layers
+    `sensor` is the width and height of the camera, which `feed` needs. `time_unit`, `camera` and
+    `swap_xy` are `open_recording`'s, and hold for `run` and `feed`. `watch` chooses the layers
     whose values each `Result` carries. The other arguments are a `Session`'s.
     """
 
@@ -45,6 +47,9 @@ class Detector:
         backend: str = "cpu",
         *,
         sensor: tuple[int, int] | None = None,
+        time_unit: str | None = None,
+        camera: str | None = None,
+        swap_xy: bool = False,
         every_ms: float = defaults.EVERY_MS,
         threads: int | None = None,
         watch: str | Iterable[str] = (),
@@ -52,6 +57,8 @@ class Detector:
     ) -> None:
         self.every_ms = every_ms
         self.sensor = parse_sensor(sensor) if sensor else None
+        self._camera = camera
+        self._reading: dict[str, Any] = {"time_unit": parse_unit(time_unit), "swap_xy": swap_xy}
         self._stream: Stream | None = None
         self.session = Session(model, backend, watch=watch, threads=threads, settings=settings)
         self.model = self.session.model
@@ -73,14 +80,17 @@ class Detector:
 
     def run(self, recording: str | PathLike[str]) -> NDArray:
         """The boxes of a whole file."""
-        source = open_source(recording, self.sensor)
-        return self._boxes(source.frames(self.model.settings, self.every_ms))
+        settings = self.model.settings
+        source = open_source(
+            recording, self.sensor, **self._reading, camera=self._camera, settings=settings
+        )
+        return self._boxes(source.frames(settings, self.every_ms))
 
     def feed(self, events: NDArray) -> NDArray:
         """Take the next events, with fields x, y, t and p. Give the boxes of windows they close."""
         return self._boxes(self._live().feed(events))
 
-    def advance(self, time: int) -> NDArray:
+    def advance(self, time: float) -> NDArray:
         """Move the clock on while the camera is quiet. Give the boxes of the windows that close."""
         return self._boxes(self._live().advance(time))
 
@@ -101,7 +111,9 @@ class Detector:
     def _live(self) -> Stream:
         if self.sensor is None:
             raise UserError("feed needs the camera's size: Detector(..., sensor=(width, height)).")
-        self._stream = self._stream or Stream(self.sensor, self.model.settings, self.every_ms)
+        self._stream = self._stream or Stream(
+            self.sensor, self.model.settings, self.every_ms, **self._reading
+        )
         return self._stream
 
     def _boxes(self, frames: Iterable[Frame]) -> NDArray:

@@ -165,9 +165,25 @@ def test_commands_and_the_detector_use_the_trained_sensor(cli, small, tmp_path):
     result = cli("run", "bare.dat", "-m", model, "--set", "sensor=128x96", "-o", "b.npy")
     assert "128x96, from the model" in result.err
     with Detector(model, threads=1, settings={"sensor": "128x96"}) as detector:
-        for name in ("sized.dat",):
+        for name in ("sized.dat", "bare.dat"):
             assert_array_equal(detector.run(name), np.load("b.npy"))
     assert len(np.load("b.npy"))
+
+
+def test_the_detector_takes_the_camera_the_axes_and_the_unit(small, tmp_path):
+    (tmp_path / "a.dat").write_bytes(dat_bytes(RIGHT))
+    columns = {"t": RIGHT["t"] * 1000, "x": RIGHT["y"], "y": RIGHT["x"], "p": RIGHT["p"]}
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file.create_group("right").update(columns)
+        file.create_group("left").update({name: LEFT[name] for name in "txyp"})
+    with Detector(small / "model.eas.h5", threads=1) as detector:
+        expected = detector.run(tmp_path / "a.dat")
+    options = {"sensor": (90, 60), "time_unit": "ns", "camera": "right", "swap_xy": True}
+    with Detector(small / "model.eas.h5", threads=1, **options) as detector:
+        assert len(expected)
+        assert_array_equal(detector.run(tmp_path / "a.h5"), expected)
+        live = [detector.feed(columns), detector.advance(300_000_000)]
+        assert_array_equal(np.concatenate(live), expected)
 
 
 def test_train_records_the_sensor_outside_the_runs_identity(tmp_path):

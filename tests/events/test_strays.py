@@ -180,10 +180,18 @@ def test_a_stream_drops_and_counts_however_it_is_chunked(cuts, every):
     assert stream.dropped == Dropped(late=2, off_sensor=1, mistimed=2)
 
 
+def test_a_stray_ahead_of_a_quiet_stream_does_not_make_the_rest_late():
+    events, stream = make_events(start=1000), Stream(SENSOR, SETTINGS)
+    frames = [*stream.feed(np.insert(events[:200], 100, (500_000, 1, 1, 1)))]
+    frames += [*stream.feed(np.array([(60_000_000, 1, 1, 1)], EVENT)), *stream.advance(100_000)]
+    assert windows(frames) + fed(stream, events[200:]) == fed(Stream(SENSOR, SETTINGS), events)
+    assert stream.dropped == Dropped(mistimed=2)
+
+
 def test_a_stream_keeps_events_after_a_real_silence():
     events = make_events()
-    events["t"][200:] += 5_000_000
-    events["t"][-1] += 5_000_000
+    events["t"][200:] += 50_000_000
+    events["t"][-1] += 50_000_000
     stream = Stream(SENSOR, Settings(window=-50))
     frames = fed(stream, *np.split(events, 400))
     assert b"".join(content for _, content in frames) == events.tobytes()

@@ -64,6 +64,12 @@ def test_two_possible_units_are_refused(tmp_path):
     assert_array_equal(read(path, time_unit="us"), events)
 
 
+def test_very_sparse_microseconds_are_not_taken_for_nanoseconds(tmp_path):
+    events = scene(0.0003)
+    with pytest.raises(UserError, match="unclear"):
+        read(save(tmp_path, events, events["t"]))
+
+
 def test_neither_a_stray_nor_a_silence_changes_the_unit(tmp_path):
     events = scene(3)
     events["t"][1:] += 600_000_000

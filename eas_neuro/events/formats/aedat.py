@@ -15,7 +15,7 @@ from eas_neuro.jit import compiled
 
 _MAX_HEADER_BYTES = 1 << 24
 # Events can start with the byte of "#" too, but do not go on as a line of text.
-_LINE = re.compile(rb"#[^\x00-\x08\x0a-\x1f]*\r?\n|#[^\x00-\x08\x0a-\x1f]*\r\r\n")
+_LINE = re.compile(rb"#[^\x00-\x08\x0a-\x1f]*\r?\n")
 _LAST_LINES = (b"#!END-HEADER", b"#End Of ASCII Header")
 _DVS128 = Sensor(128, 128)
 _DAVIS = [Sensor(240, 180), Sensor(346, 260), Sensor(640, 480)]
@@ -164,9 +164,10 @@ def _unpack_jaer(
 def _unpack_libcaer(words: NDArray, origin: int, events: NDArray) -> int:
     count, previous = 0, 0
     for index in range(len(events)):
-        event, word, time = events[count], words[2 * index], np.int64(words[2 * index + 1])
+        event, word, time = events[count], words[2 * index], int(words[2 * index + 1])
         if word & 1:
-            origin += (previous - time > 1 << 30 and previous >> 24 == 0x7F) << 31
+            if previous >> 24 == 0x7F and time >> 24 == 0:  # It wrapped within the packet.
+                origin += 1 << 31
             event.t, event.x, event.y = origin + time, word >> 17, word >> 2 & 0x7FFF
             event.p, previous = word >> 1 & 1, time
             count += 1

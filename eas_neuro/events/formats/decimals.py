@@ -25,35 +25,33 @@ def parse_decimals(
 
 
 @compiled
-def _digits(data: NDArray, at: int) -> tuple[float, int]:
-    value = np.uint64(0)
-    while _ZERO <= data[np.uint64(at)] <= _NINE:
-        value = value * np.uint64(10) + np.uint64(data[np.uint64(at)] - _ZERO)
-        at += 1
-    return float(value), at
-
-
-@compiled
 def _parse(data: NDArray, separator: int, table: NDArray) -> bool:
     """No scan passes a line end, and the data end with one."""
-    width, at = len(table), 0
+    # Unsigned, so that Numba does not check each index for its sign.
+    one, ten = np.uint64(1), np.uint64(10)
+    width, at = len(table), np.uint64(0)
     for row in range(table.shape[1]):
         for column in range(width):
             while data[at] == _SPACE:
-                at += 1
-            negative = data[at] == _MINUS
-            start = at + negative
-            value, at = _digits(data, start)
+                at += one
+            sign = 1
+            if data[at] == _MINUS:
+                sign, at = -1, at + one
+            start, whole = at, np.uint64(0)
+            while _ZERO <= data[at] <= _NINE:
+                whole, at = whole * ten + np.uint64(data[at] - _ZERO), at + one
             if not 0 < at - start <= _MOST_DIGITS:
                 return False
+            value = float(whole)
             if data[at] == _POINT:
-                start = at + 1
-                fraction, at = _digits(data, start)
+                start = at = at + one
+                fraction = np.uint64(0)
+                while _ZERO <= data[at] <= _NINE:
+                    fraction, at = fraction * ten + np.uint64(data[at] - _ZERO), at + one
                 if at - start > _MOST_DIGITS:
                     return False
                 value += fraction / _POWERS[at - start]
-            table[column, row] = -value if negative else value
             if data[at] != (separator if column + 1 < width else _END):
                 return False
-            at += 1
+            table[column, row], at = sign * value, at + one
     return True

@@ -48,7 +48,7 @@ def _number(data: NDArray, at: int, size: int) -> int:
         raise ValueError("an ECF chunk ends early")
     value = 0
     for index in range(size):
-        value |= np.int64(data[np.uint64(at + index)]) << 8 * index
+        value |= int(data[np.uint64(at + index)]) << 8 * index
     return value
 
 

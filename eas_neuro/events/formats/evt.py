@@ -6,6 +6,7 @@ that is off the sensor, both without a word.
 
 import re
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
@@ -107,14 +108,15 @@ def _decode_evt2(words: NDArray, origin: int, states: NDArray, events: NDArray) 
     """A word of 2.1 is one of 2.0, above a mask of 32 pixels that start at its x."""
     state, count, wide = states[0], 0, words.itemsize == 8
     for whole in words:
-        word, pixels = np.int64(whole), 1
+        word: Any = np.int64(whole)
+        pixels = 1
         if wide:
             word, pixels = word >> 32 & 0xFFFFFFFF, word & 0xFFFFFFFF
         kind = word >> 28
         if kind <= 1:  # CD_OFF, CD_ON
             x = word >> 11 & 0x7FF
             while pixels:
-                skip = trailing_zeros(pixels)
+                skip: int = trailing_zeros(pixels)  # type: ignore[call-arg]
                 pixels &= pixels - 1
                 if state.high < 0:
                     state.unplaced += 1

@@ -118,9 +118,13 @@ def _infer_unit(t: NDArray, pixels: float) -> str:
     if usual and fits(usual, *_USUAL_RATES):
         return usual
     possible = [unit for unit in seconds if fits(unit, *_POSSIBLE_RATES)]
-    if len(possible) == 1 and (possible == [usual] or fits(possible[0], *_USUAL_RATES)):
+    if possible == [usual]:
         return possible[0]
-    readings = (f"{rates[unit]:.2g} in {unit}" for unit in possible or seconds)
+    # Whole numbers that no camera's clock would give in ns may be a few events in microseconds.
+    doubtful = possible == ["ns"] and (steps % 1000).any()
+    if len(possible) == 1 and fits(possible[0], *_USUAL_RATES) and not doubtful:
+        return possible[0]
+    readings = (f"{rates[unit]:.2g} in {unit}" for unit in (possible if possible[1:] else seconds))
     raise _unclear(f"a pixel's events a second would be {', or '.join(readings)}")
 
 

@@ -23,7 +23,6 @@ class NumpyReader(TableReader):
     def _inspect(self) -> None:
         super()._inspect()
         self.seeks = self.path.suffix.lower() == ".npy"
-        self.worth_caching = not self.seeks
 
     @contextmanager
     def _open(self) -> Iterator[Arrays]:

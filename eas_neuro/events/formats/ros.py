@@ -50,7 +50,8 @@ class RosReader(FileReader):
                     f"holds {types:.300}."
                 )
         self._topic = list(cameras)[self.choose_camera(list(cameras))]
-        self.sensor = parse_sensor(cameras[self._topic].size)
+        size = cameras[self._topic].size
+        self.sensor = parse_sensor(size) if all(size) else None
 
     def chunks(self) -> Iterator[NDArray]:
         decoder = EvtDecoder("3")
@@ -107,7 +108,7 @@ class _Message:
         if base > LATEST_TIME * 40:
             raise ValueError(f"a message's time is {base} ns")
         if self.encoding == "mono":
-            rows = np.frombuffer(data, _MONO)
+            rows: NDArray = np.frombuffer(data, _MONO)
             t = rows["ns"].astype(np.int64) + base
             return to_events(t, rows["x"], rows["y"] & 0x7FFF, rows["y"] >> 15, "ns")
         origin = (base + 500) // 1000
@@ -124,7 +125,7 @@ class _Message:
             # Each event but the first has two bytes of padding before its time, and one after p.
             data = data[:4] + bytes(2) + data[4:] + bytes(1)
             layout = np.dtype([*_LISTED[:2], ("", "V2"), *_LISTED[2:], ("", "V1")])
-        rows = np.frombuffer(data, layout, count)
+        rows: NDArray = np.frombuffer(data, layout, count)
         t = rows["s"].astype(np.int64) * 10**9 + rows["ns"]
         return to_events(t, rows["x"], rows["y"], rows["p"] > 0, "ns")
 

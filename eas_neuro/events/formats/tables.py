@@ -43,9 +43,10 @@ class TableReader(FileReader):
                 self._keys = fields or [np.s_[:, index] for index in guess_order(rows, {})]
                 column = fields[0] if fields else ""
             t, x, y, _ = self._columns(arrays, 0, CHUNK_EVENTS)
-            # DSEC's offset. Its times and Metavision's are in microseconds.
+            # DSEC's offset. Its times are in microseconds, as are Prophesee's, even once converted.
             self._origin = _number(arrays, first, "t_offset") or 0
-            implied = "us" if self._origin or first == "CD/events" else None
+            prophesee = first == "CD/events" or self.path.name.endswith(("_td.h5", "_td.dat.h5"))
+            implied = "us" if self._origin or (prophesee and t.dtype.kind != "f") else None
             units = " ".join(_text(_fact(arrays, first, name)) for name in _UNITS)
             stated = self.given_unit or unit_in_name(units) or unit_in_name(column) or implied
             self.time_unit: str = choose_unit(self.path, stated, t, x, y)

@@ -98,9 +98,11 @@ class TextReader(FileReader):
                 if not text.endswith("\n"):
                     *whole, last = text.split("\n")
                     text = text.removesuffix(last) if self._is_cut(last, whole) else text + "\n"
-                if len(rows := self._parse(number, text)):
+                rows = parse_decimals(text, self._separator, self._width, self._columns)
+                lines = text.count("\n") if rows is None else len(rows)
+                if len(rows := self._parse(number, text) if rows is None else rows):
                     yield number, text, rows
-                number += text.count("\n")
+                number += lines
 
     def _is_cut(self, last: str, before: list[str]) -> bool:
         """Whether a final line without a line end lost a field, or the end of its time."""
@@ -117,8 +119,6 @@ class TextReader(FileReader):
         return cut
 
     def _parse(self, number: int, text: str) -> NDArray:
-        if (rows := parse_decimals(text, self._separator, self._width, self._columns)) is not None:
-            return rows
         lines = text.split("\n")
         try:
             return self._load(lines)
