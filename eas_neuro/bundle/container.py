@@ -16,7 +16,7 @@ from eas_neuro.limits import MAX_BUNDLE_BYTES
 FORMAT = b"eas-neuro bundle"
 FORMAT_VERSION = 2
 # What h5py raises, according to where in the file the damage lies.
-_HDF5_ERRORS = (OSError, RuntimeError, KeyError, ValueError, TypeError)
+HDF5_ERRORS = (OSError, RuntimeError, KeyError, ValueError, TypeError)
 
 
 def checksum(arrays: Mapping[str, NDArray]) -> str:
@@ -34,7 +34,7 @@ def is_bundle(path: Path) -> bool:
     try:
         with h5py.File(path, "r") as file:
             return "format_version" in file.attrs and bool(file.attrs["format"] == FORMAT)
-    except _HDF5_ERRORS:
+    except HDF5_ERRORS:
         return False
 
 
@@ -64,12 +64,15 @@ def read_arrays(path: Path) -> tuple[int, dict[str, NDArray]]:
         try:
             with h5py.File(stream, "r") as file:
                 version = _version(file, path)
-                datasets = _own_datasets(file, path)
+                datasets = own_datasets(file, path)
+                for name, dataset in datasets.items():
+                    if dataset.chunks or dataset.dtype.kind not in "iuf":
+                        raise UserError(f"{path} does not store {name} as plain numbers.")
                 if sum(dataset.nbytes for dataset in datasets.values()) > size:
                     raise UserError(f"{path} claims more data than it holds.")
                 arrays = {name: np.asarray(dataset[()]) for name, dataset in datasets.items()}
                 intact = checksum(arrays).encode() == file.attrs["sha256"]
-        except (*_HDF5_ERRORS, OverflowError) as error:
+        except (*HDF5_ERRORS, OverflowError) as error:
             raise UserError(f"{path} is cut short, damaged, or not a bundle: {error}") from error
     if not intact:
         raise UserError(
@@ -89,19 +92,15 @@ def _version(file: h5py.File, path: Path) -> int:
     return version
 
 
-def _own_datasets(file: h5py.File, path: Path) -> dict[str, h5py.Dataset]:
-    """Every dataset, once it is known that reading them opens no other file and loads no plugin."""
+def own_datasets(file: h5py.File, path: Path) -> dict[str, h5py.Dataset]:
+    """Every dataset of an untrusted file, once it is known that reading opens no other file."""
     links: dict[str, object] = {}
     file.visititems_links(links.__setitem__)
     for name, link in links.items():
         if not isinstance(link, h5py.HardLink):
-            raise UserError(
-                f"{path} has a link at {name}. A bundle may not point to outside files."
-            )
+            raise UserError(f"{path} has a link at {name}. It may not point to outside files.")
     datasets = {name: file[name] for name in links if isinstance(file[name], h5py.Dataset)}
     for name, dataset in datasets.items():
         if dataset.is_virtual or dataset.external:
-            raise UserError(f"{path} keeps {name} in an outside file, which a bundle may not.")
-        if dataset.chunks or dataset.dtype.kind not in "iuf":
-            raise UserError(f"{path} does not store {name} as plain numbers.")
+            raise UserError(f"{path} keeps {name} in an outside file, which it may not.")
     return datasets

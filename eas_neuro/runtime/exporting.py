@@ -14,6 +14,7 @@ from eas_neuro.bundle.samples import recorded_sample
 from eas_neuro.errors import UserError
 from eas_neuro.events import Recording, Split, open_source
 from eas_neuro.files import check_output, real_path, replacing
+from eas_neuro.runtime.sources import open_network
 from eas_neuro.settings import MODEL_PRESET
 
 if TYPE_CHECKING:
@@ -46,30 +47,17 @@ def export(
     Only with `keep_sample` does the bundle hold any of its events. `onnx` is where to write the
     whole float detector too.
     """
-    path = Path(checkpoint) if isinstance(checkpoint, str | PathLike) else None
-    if path and is_bundle(path):
-        raise UserError(f"{path} is a bundle already. Export takes a checkpoint.")
     if keep_sample and calibrate is None:
         raise UserError("--keep-sample stores events of the --calibrate data, and none was given.")
     if model_preset:
         settings = {**(settings or {}), MODEL_PRESET: model_preset}
 
-    # These import torch and onnx, which running a bundle does not need.
-    from eas_neuro.exporters.onnx import detector_model
-    from eas_neuro.frontends.eas_snn.compiling import compile_checkpoint
-    from eas_neuro.frontends.eas_snn.graph import float_graph
-    from eas_neuro.frontends.eas_snn.model import from_module, load_checkpoint, train_log
-
-    if isinstance(checkpoint, str | PathLike):
-        loaded = load_checkpoint(Path(checkpoint), settings)
-    else:
-        loaded = from_module(checkpoint, settings)
+    source = open_network(checkpoint, settings)
     data = calibrate
     if isinstance(data, str | PathLike):
-        data = open_source(data, **(reading or {}), settings=loaded.settings)
+        data = open_source(data, **(reading or {}), settings=source.settings)
 
-    taken = [Path(recipe), *(data.files if data else ())]
-    taken += [path, train_log.beside(path)] if path else []
+    taken = [Path(recipe), *source.files, *(data.files if data else ())]
     for written in map(Path, filter(None, (output, onnx))):
         check_output(written, *taken)
         taken.append(written)
@@ -78,13 +66,15 @@ def export(
     if onnx and Path(onnx).suffix.lower() not in (".onnx", ""):
         raise UserError(f"--onnx writes an ONNX model, so its name ends in .onnx, unlike {onnx}.")
 
-    bundle = compile_checkpoint(loaded, bits, recipe, data)
+    bundle = source.compile(bits, recipe, data)
     if keep_sample and data is not None:
-        bundle = replace(bundle, sample=recorded_sample(data, loaded.settings))
+        bundle = replace(bundle, sample=recorded_sample(data, source.settings))
     assumptions.warn(bundle)
     if onnx:
+        from eas_neuro.exporters.onnx import detector_model
+
         with replacing(Path(onnx)) as draft:
-            draft.write_bytes(detector_model(float_graph(loaded.settings, loaded.weights)))
+            draft.write_bytes(detector_model(source.float_graph()))
     if output:
         write_bundle(bundle, output)
     return bundle

@@ -1,0 +1,261 @@
+"""A NIR file as a float graph."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from graphlib import CycleError, TopologicalSorter
+from pathlib import Path
+from typing import Any, Literal
+
+import nir
+import numpy as np
+from numpy.typing import NDArray
+
+from eas_neuro import graph as op
+from eas_neuro.compiler import compile_graph
+from eas_neuro.errors import UserError
+from eas_neuro.frontends.imported import HOST, SPIKING
+from eas_neuro.frontends.network_file import NetworkFile, pair, read_network, reading, whole
+from eas_neuro.frontends.nir_neurons import NEURONS, TimeStep, discretized, time_step
+from eas_neuro.graph.edge import SPIKE_SUM_MAX
+from eas_neuro.graph.graph import ancestors, infer
+from eas_neuro.targets.loihi2 import formats
+
+_TYPES = (
+    "Input", "Output", "Conv2d", "Affine", "Linear", "Scale", "SumPool2d", "AvgPool2d", "Flatten",
+    "IF", "LIF", "I", "LI",
+)  # fmt: skip
+_SUPPORTED = (
+    f"A NIR graph may have no loops, and these nodes: {', '.join(_TYPES)}. A layer's neurons "
+    "share one time constant, and rest and reset at 0."
+)
+# The default max_count is at least this, even where that costs the first layer two bits.
+_LEAST_MAX_COUNT = 4
+
+Sources = dict[str, list[str]]
+
+
+class _Unsupported(Exception):
+    """Why a node cannot be converted."""
+
+
+@dataclass(frozen=True)
+class _Neurons:
+    step: TimeStep | None
+    reset: Literal["hard", "soft"]
+
+
+def read_nir(path: Path, settings: Mapping[str, Any] | None = None) -> tuple[op.Graph, NetworkFile]:
+    file = read_network(path, settings, "dt", "reset")
+    if not isinstance(root := file.tree.get("node"), dict) or "nodes" not in root:
+        raise UserError(f"{path} is an HDF5 file, but holds no NIR graph.")
+    with reading(str(path)):
+        entries, sources = _flattened(root)
+        order = _running_order(entries, sources)
+        nodes = {name: _parsed(name, entries[name]) for name in order}
+        stated = {key: np.asarray(value).item() for key, value in _own_metadata(root)}
+        chosen = file.settings(T=stated.get("T"), max_count=stated.get("max_count", 1))
+        step = time_step(file, nodes.values(), stated.get("dt"))
+    if (reset := str(file.given.get("reset", "hard")).lower()) not in ("hard", "soft"):
+        raise UserError(f"reset is hard or soft for a NIR file, not {reset}.")
+    graph = _graph(nodes, sources, chosen.T, chosen.max_count, _Neurons(step, reset))  # type: ignore[arg-type]
+    if "max_count" not in file.given | stated:
+        graph = _with_headroom(graph)
+    return graph, file
+
+
+def _own_metadata(root: dict) -> Iterator[tuple[str, Any]]:
+    metadata = root.get("metadata", {})
+    return ((key, metadata[key]) for key in ("T", "dt", "max_count") if key in metadata)
+
+
+def _flattened(graph: dict, prefix: str = "") -> tuple[dict[str, dict], Sources]:
+    """Each node's entries and sources. A nested graph's nodes take its name as a prefix."""
+    entries: dict[str, dict] = {}
+    sources: Sources = {}
+    ports: dict[str, dict[str, list[str]]] = {}
+    for key, node in graph["nodes"].items():
+        name = prefix + key
+        inner, inner_sources = {name: node}, {name: list[str]()}
+        ports[key] = {"Input": [name], "Output": [name]}
+        if node["type"] == "NIRGraph":
+            inner, inner_sources = _flattened(node, f"{name}.")
+            ports[key] = {
+                port: [f"{name}.{k}" for k, child in node["nodes"].items() if child["type"] == port]
+                for port in ("Input", "Output")
+            }
+        if clash := entries.keys() & inner.keys():
+            raise ValueError(f"two nodes are named {clash.pop()}.")
+        entries |= inner
+        sources |= inner_sources
+    for start, end in dict.fromkeys(map(tuple, graph["edges"])):
+        (source,), (target,) = ports[start]["Output"], ports[end]["Input"]
+        sources[target].append(source)
+    return entries, sources
+
+
+def _running_order(entries: dict[str, dict], sources: Sources) -> list[str]:
+    def described(name: str) -> str:
+        return f"{name} ({entries[name]['type']})"
+
+    try:
+        order = list(TopologicalSorter(sources).static_order())
+    except CycleError as error:
+        loop = " and ".join(map(described, error.args[1][1:]))
+        raise op.GraphError(f"{loop} cannot be converted: a recurrent loop. {_SUPPORTED}") from None
+    for name in order:
+        if entries[name]["type"] not in _TYPES:
+            raise op.GraphError(f"{described(name)} cannot be converted. {_SUPPORTED}")
+    starts = [name for name in order if not sources[name]]
+    if [entries[name]["type"] for name in starts] != ["Input"]:
+        found = ", ".join(map(described, starts))
+        raise op.GraphError(f"A NIR graph must start at one Input, and this starts at {found}.")
+    return order
+
+
+def _parsed(name: str, entries: dict) -> Any:
+    with reading(f"{name} ({entries['type']})"):
+        return nir.dict2NIRNode(entries)
+
+
+def _graph(
+    nodes: dict[str, Any], sources: Sources, steps: int, peak: int | None, neurons: _Neurons
+) -> op.Graph:
+    ops: list[op.Node] = []
+    edges: dict[str, op.Edge] = {}
+    values: dict[str, str] = {}
+
+    def add(node: op.Node) -> str:
+        edges.update(infer(node, edges, steps))
+        ops.append(node)
+        return node.name
+
+    for name, node in nodes.items():
+        described, xs = f"{name} ({type(node).__name__})", [values[x] for x in sources[name]]
+        try:
+            with reading(described):
+                if not xs:
+                    readers = [nodes[key] for key in nodes if name in sources[key]]
+                    edge = _input_edge(node, readers, steps)
+                    xs = [add(op.Input(name, SPIKING, (), edge.counting(peak) if peak else edge))]
+                x = xs[0] if len(xs) == 1 else add(op.Add(f"{name}/sum", SPIKING, tuple(xs)))
+                for converted in _converted(name, node, x, edges[x], neurons):
+                    x = add(converted)
+                values[name] = x
+        except _Unsupported as why:
+            raise op.GraphError(f"{described} cannot be converted: {why}. {_SUPPORTED}") from None
+
+    read = {source for each in sources.values() for source in each}
+    ends = [name for name in nodes if name not in read]
+    ends = [name for name in ends if isinstance(nodes[name], nir.Output)] or ends
+    outputs = tuple(dict.fromkeys(values[name] for name in sorted(ends)))
+    ops = ancestors(ops, outputs)
+    spiking = ancestors(ops, [node.name for node in ops if isinstance(node, op.Neuron)])
+    if not spiking:
+        raise op.GraphError("The NIR graph has no neurons between its input and its outputs.")
+    staged = (node if node in spiking else replace(node, stage=HOST) for node in ops)
+    return op.Graph(tuple(staged), outputs, steps)
+
+
+def _input_edge(node: Any, readers: Sequence[Any], steps: int) -> op.Edge:
+    """Norse, and snnTorch without `ignore_dims`, leave the example's batch in the shape."""
+    shape = whole(node.input_type["input"]).ravel().tolist()
+    if len(shape) == 1 or any(isinstance(reader, nir.Affine | nir.Linear) for reader in readers):
+        return op.Edge(steps, 1, 1, shape[-1], axes="TC")
+    channels, height, width = [1, *shape][-3:]
+    return op.Edge(steps, height, width, channels)
+
+
+def _converted(name: str, node: Any, x: str, edge: op.Edge, neurons: _Neurons) -> Iterator[op.Node]:
+    head = name, SPIKING, (x,)
+    if isinstance(node, nir.Conv2d):
+        yield op.Conv(*head, _convolution(node))
+    elif isinstance(node, nir.Affine | nir.Linear):
+        outputs, inputs = node.weight.shape[-2:]
+        weights, bias = node.weight.reshape(outputs, 1, 1, inputs), getattr(node, "bias", 0.0)
+        bias = np.broadcast_to(np.ravel(bias), outputs)
+        yield op.Conv(*head, op.FloatConv(_finite(weights), _finite(bias), dense=True))
+    elif isinstance(node, nir.Scale):
+        yield op.Affine(*head, _each_channel(node.scale, edge, "scale"), np.zeros(edge.channels))
+    elif isinstance(node, nir.SumPool2d | nir.AvgPool2d):
+        geometry = op.Geometry(pair(node.kernel_size), pair(node.stride), pair(node.padding))
+        yield op.Pool(*head, "sum" if isinstance(node, nir.SumPool2d) else "avg", geometry)
+    elif isinstance(node, nir.Flatten):
+        # Libraries count its dimensions differently, and none changes the order of the entries.
+        yield op.Flatten(*head)
+    elif isinstance(node, NEURONS):
+        yield from _neurons(name, node, x, edge, neurons)
+
+
+def _convolution(node: Any) -> op.FloatConv:
+    for key, value in (("groups", node.groups), ("dilation", node.dilation)):
+        if pair(value) != (1, 1):
+            raise _Unsupported(f"its {key} is {value}, and only 1 is supported")
+    weights, padding = _finite(node.weight).transpose(0, 2, 3, 1), node.padding
+    if isinstance(padding, str):
+        margins = (np.array(weights.shape[1:3]) - 1) * (padding == "same")
+        if (margins % 2).any():
+            raise _Unsupported("its padding differs between the two sides")
+        padding = margins // 2
+    return op.FloatConv(
+        weights, _finite(node.bias), stride=pair(node.stride), padding=pair(padding)
+    )
+
+
+def _neurons(name: str, node: Any, x: str, edge: op.Edge, neurons: _Neurons) -> Iterator[op.Node]:
+    for key in ("v_leak", "v_reset"):
+        if np.any(getattr(node, key, 0)):
+            raise _Unsupported(f"its {key} is not 0")
+    decays, gains = discretized(node, neurons.step)
+    if not ((decays >= 0) & (decays <= 1)).all():
+        raise _Unsupported(f"its tau is under one step, at {neurons.step}. Check --set dt")
+    if np.ptp(decays) > 1e-6:
+        raise _Unsupported("its tau differs between neurons")
+    decay, gains = float(decays.mean()), _each_channel(gains, edge, "r")
+    fires = isinstance(node, nir.IF | nir.LIF)
+    thresholds = _each_channel(node.v_threshold if fires else 1, edge, "v_threshold")
+    if thresholds.min() <= 0:
+        raise _Unsupported("its v_threshold is not positive")
+    # The weights stay as they are where they can, so that integers stay integers.
+    gains, threshold = gains / thresholds, 1.0
+    if fires and gains.min() == gains.max() > 0:
+        threshold = float(1 / gains[0])
+    elif (gains != 1).any():
+        yield op.Affine(f"{name}/gain", SPIKING, (x,), gains, np.zeros(edge.channels))
+        x = f"{name}/gain"
+    if fires:
+        yield op.LIF(name, SPIKING, (x,), decay, 1.0, threshold, neurons.reset, strict=True)
+    else:
+        yield op.Integrator(name, SPIKING, (x,), decay)
+
+
+def _each_channel(values: Any, edge: op.Edge, key: str) -> NDArray:
+    values = _finite(values).astype(np.float64)
+    if values.min() == values.max():
+        return np.full(edge.channels, values.min())
+    if values.size != edge.size:
+        shape = (edge.channels, edge.height, edge.width)
+        values = np.broadcast_to(values, (1, *shape))
+    rows = values.reshape(edge.channels, -1)
+    if (rows != rows[:, :1]).any():
+        raise _Unsupported(f"its {key} differs between the neurons of a channel")
+    return rows[:, 0]
+
+
+def _finite(values: Any) -> NDArray:
+    if not np.isfinite(values).all():
+        raise _Unsupported("it has values that are NaN or infinite")
+    return np.asarray(values, np.result_type(np.asarray(values), np.float32))
+
+
+def _with_headroom(graph: op.Graph) -> op.Graph:
+    """Take the greatest counts whose sums fit 16 bits at no cost to the weights' precision."""
+    integer, peak = compile_graph(graph).graph, SPIKE_SUM_MAX
+    layers = [node for node in integer.nodes if isinstance(node, op.Layer)]
+    for layer in layers:
+        before = integer.between([other.name for other in layers], layer.sources)
+        if integer.input in before:
+            peak = min(peak, formats.INPUT_MAX // max(layer.bounds(integer.reads(layer)).max(), 1))
+            peak = min(peak, *(SPIKE_SUM_MAX // integer.edges[node.name].peak for node in before))
+    _, *others = graph.nodes
+    edge = graph.input.edge.counting(max(int(peak), _LEAST_MAX_COUNT))
+    return replace(graph, nodes=(replace(graph.input, edge=edge), *others))
