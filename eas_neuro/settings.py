@@ -150,6 +150,8 @@ class Settings(BaseModel):
     @property
     def trained_with(self) -> list[str]:
         """The settings that must be as in training, and that this network's weights do not show."""
+        if not self.detects:
+            return []
         fires, adaptive = self.embedding != "count", self.embedding == "arsnn"
         matters = {
             "input_size": True,

@@ -3,16 +3,15 @@
 from itertools import accumulate
 
 from eas_neuro.cli.console import print_table, say
-from eas_neuro.events import Recording, Split
+from eas_neuro.events import Split
 from eas_neuro.report import energy_text as text
+from eas_neuro.runtime.inputs import Data
 from eas_neuro.runtime.profiling import Profile
 from eas_neuro.settings import Settings, describe_architecture
 from eas_neuro.targets.loihi2.timing import Timing
 
 
-def print_profile(
-    profile: Profile, source: Recording | Split, synthetic: bool, layers: bool = False
-) -> None:
+def print_profile(profile: Profile, source: Data, synthetic: bool, layers: bool = False) -> None:
     say(f"Estimates for one window: the mean over {profile.windows:,} of {source.name}.")
     if synthetic:
         say(text.SYNTHETIC)
@@ -69,10 +68,10 @@ def _print_tables(profile: Profile, layers: bool) -> None:
     print_table(*text.operations_table(profile))
 
 
-def _worst_window(profile: Profile, source: Recording | Split) -> str:
+def _worst_window(profile: Profile, source: Data) -> str:
     estimate = profile.estimates[profile.prices]
     time = f"{estimate.worst_time / 1e6:.3f} s"
-    if isinstance(source, Recording):
+    if not isinstance(source, Split):
         return time
     ends = zip(source.recordings, accumulate(map(len, source.recordings)), strict=True)
     return f"{time} in {next(each.name for each, end in ends if estimate.worst_window < end)}"

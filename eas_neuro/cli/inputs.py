@@ -9,11 +9,12 @@ from eas_neuro.bundle import SUFFIX, is_bundle
 from eas_neuro.cli.console import notice
 from eas_neuro.cli.options import AS_STATED, Reading
 from eas_neuro.errors import UserError
-from eas_neuro.events import Recording, Split, open_source
+from eas_neuro.events import Split
 from eas_neuro.files import check_output
 from eas_neuro.runtime.demo import DEMO_CHECKPOINT, export_demo
 from eas_neuro.runtime.exporting import BUNDLE_SUFFIXES, CHECKPOINT_SUFFIXES, NETWORK_SUFFIXES
 from eas_neuro.runtime.floating import FloatModel
+from eas_neuro.runtime.inputs import Data, open_input
 from eas_neuro.runtime.models import Model, open_model
 from eas_neuro.settings import parse_assignments
 
@@ -22,7 +23,7 @@ from eas_neuro.settings import parse_assignments
 class Inputs:
     model: Model
     model_path: Path
-    source: Recording | Split
+    source: Data
     synthetic: bool
 
 
@@ -83,7 +84,7 @@ def choose(
         check_output(path, model, events, *written[:index])
     check_events(events, reading)
     chosen, model_path = choose_model(model, assignments, or_demo=events is None)
-    source = open_source(events, **reading, settings=chosen.settings) if events else None
+    source = open_input(chosen, events, **reading) if events else None
     for path in written:
         check_output(path, model_path, *(source.files if source else ()))
     if source is not None:

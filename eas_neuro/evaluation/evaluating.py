@@ -20,7 +20,7 @@ from eas_neuro.evaluation.processes import detect_in_processes
 from eas_neuro.evaluation.windows import Detections, Window, detect
 from eas_neuro.events import LabelledRecording, Split, open_split
 from eas_neuro.limits import MAX_THREADS
-from eas_neuro.runtime.models import Model, open_model
+from eas_neuro.runtime.models import Model, open_model, require_boxes
 from eas_neuro.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -84,7 +84,7 @@ def evaluate(
     `allow_overlap` scores the authors' checkpoints on a split that they may have been trained on.
     """
     _check_sharing(backend, workers, scheduler)
-    model = open_model(model)
+    require_boxes(model := open_model(model))
     if not isinstance(split, Split):
         split = open_split(split, settings=model.settings)
     split = split.for_model(model.settings)

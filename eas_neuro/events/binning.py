@@ -39,7 +39,8 @@ def bin_events(events: NDArray, end: int, sensor: Sensor, settings: Settings) ->
     if not len(events):
         return bins
     first, last = int(events[0]["t"]), int(events[-1]["t"])
-    if settings.Tl > 1:
+    # Only EAS-SNN's bins stretch from the first event to the last.
+    if settings.Tl > 1 or (settings.window and not settings.detects):
         first, last = window_start(end, settings), end
     if settings.aggregation == "voxel_grid":
         if last > first:

@@ -31,8 +31,8 @@ def letterbox(bins: NDArray, sensor: Sensor, settings: Settings) -> NDArray:
     scale = letterbox_scale(sensor, settings)
     width, height = (max(int(side * scale), 1) for side in sensor)
     method: Method = "linear"
-    if settings.is_chain:
-        method = "nearest"  # Counts stay sparse integers.
+    if settings.architecture != "eas-snn":
+        method = "nearest"  # Counts stay whole numbers.
     elif settings.data_name == "n-caltech":
         method = "nearest" if settings.aggregation == "voxel_cube" else "cubic"
     fitted = np.empty((*bins.shape[:2], *settings.input_size), np.float32)

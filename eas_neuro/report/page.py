@@ -14,13 +14,14 @@ from PIL import Image
 
 from eas_neuro import assumptions, defaults
 from eas_neuro.energy.stages import stage_parts
-from eas_neuro.events import Frame, Recording, Split
+from eas_neuro.events import Frame
 from eas_neuro.files import check_output, replacing
 from eas_neuro.report import CONFIDENT, energy_text, plots
 from eas_neuro.report.diagram import modules
 from eas_neuro.report.observing import Observations, observe
 from eas_neuro.report.picture import paletted
 from eas_neuro.runtime.floating import FloatModel
+from eas_neuro.runtime.inputs import Data
 from eas_neuro.runtime.models import Model
 from eas_neuro.runtime.profiling import Profile
 from eas_neuro.settings import display
@@ -30,7 +31,7 @@ from eas_neuro.targets.loihi2.fit import Fit, fit
 def write_report(
     path: str | PathLike[str],
     model: Model,
-    source: Recording | Split,
+    source: Data,
     *,
     synthetic: bool = False,
     every_ms: float = defaults.EVERY_MS,

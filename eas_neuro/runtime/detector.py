@@ -1,5 +1,6 @@
 """Events in, boxes out."""
 
+import logging
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import groupby
@@ -18,6 +19,9 @@ from eas_neuro.events import Dropped, Frame, Stream, open_source, parse_sensor
 from eas_neuro.events.columns import parse_unit
 from eas_neuro.runtime.models import Model, require_boxes
 from eas_neuro.runtime.session import Session
+from eas_neuro.settings import ASSUMED
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -60,6 +64,7 @@ class Detector:
         self._camera = camera
         self._reading: dict[str, Any] = {"time_unit": parse_unit(time_unit), "swap_xy": swap_xy}
         self._stream: Stream | None = None
+        self._said: set[str] = set()
         self.session = Session(model, backend, watch=watch, threads=threads, settings=settings)
         self.model = self.session.model
 
@@ -130,7 +135,30 @@ class Detector:
             yield replace(first, frame=frame, boxes=boxes)
 
     def _pipelined(self, frames: Iterable[Frame]) -> Iterator[Result]:
-        return self.session.map(frames, lambda frame: frame.bins(), self._result)
+        return self.session.map(frames, self._bins, self._result)
+
+    def _bins(self, frame: Frame) -> NDArray:
+        """An imported network was not built for our binning, so say where that departs from it."""
+        bins, settings = frame.bins(), self.model.settings
+        if settings.detects or frame.events is None:
+            return bins
+        if self.model.sources["window"] == ASSUMED:
+            self._say_once(
+                f"Assumed, since the network does not record it: window={settings.window}, so "
+                f"each of its {settings.Tm} steps takes {-settings.window / settings.Tm:.3g} ms of "
+                "events. If it was trained otherwise, give --set window=-MS."
+            )
+        if settings.max_count and bins.max() > settings.max_count:
+            self._say_once(
+                f"Some pixels have more than {settings.max_count} events in a bin, and are clipped "
+                "there. To take more, export with --set max_count=N."
+            )
+        return bins
+
+    def _say_once(self, text: str) -> None:
+        if text not in self._said:
+            self._said.add(text)
+            log.warning(text)
 
     def _result(self, frame: Frame, values: Values, outputs: list[NDArray]) -> Result:
         settings = self.model.settings

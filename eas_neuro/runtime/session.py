@@ -67,7 +67,7 @@ class Session:
             return [*outputs, *(values[name] for name in self.watch)]
 
         edges = [*self.outputs, *(self._graph.edges[name] for name in self.watch)]
-        windows = as_windows(x, self._graph.input.edge)
+        windows = as_windows(x, self._graph.input.edge, self.model.settings.detects)
         batches: list[NDArray] = []
         for index, arrays in enumerate(self.map(windows, _as_float32, finish)):
             batches = batches or [np.empty((len(windows), *a.shape), a.dtype) for a in arrays]

@@ -10,8 +10,11 @@ from eas_neuro.graph import Edge
 _WINDOWS = "NTCHW"
 
 
-def as_windows(x: ArrayLike, edge: Edge) -> NDArray:
-    """[N, steps, C, H, W], from the source network's axes. What would be clipped is refused."""
+def as_windows(x: ArrayLike, edge: Edge, saturates: bool = False) -> NDArray:
+    """[N, steps, C, H, W], from the source network's axes.
+
+    What would be clipped is refused, unless the network `saturates` by design, as detectors do.
+    """
     x, axes = np.asarray(x), edge.source_axes
     sides = dict(zip("THWC", edge.shape, strict=True))
     fits = x.ndim == len(axes) and all(
@@ -23,7 +26,10 @@ def as_windows(x: ArrayLike, edge: Edge) -> NDArray:
             f"The input must be numbers of [{', '.join(axes)}] = [{wanted}], with N at least 1, "
             f"not {x.dtype} of {list(x.shape)}."
         )
-    _check_range(x, edge)
+    if not np.isfinite(x).all():
+        raise UserError("The input holds NaN or infinity.")
+    if not saturates:
+        _check_range(x, edge)
     absent = [axis for axis in _WINDOWS if axis not in axes]
     order = [[*absent, *axes].index(axis) for axis in _WINDOWS]
     return x[(None,) * len(absent)].transpose(order)
@@ -31,8 +37,6 @@ def as_windows(x: ArrayLike, edge: Edge) -> NDArray:
 
 def _check_range(x: NDArray, edge: Edge) -> None:
     least, most = float(x.min()), float(x.max())
-    if not np.isfinite([least, most]).all():
-        raise UserError("The input holds NaN or infinity.")
     if not edge.spikes:
         if max(-least, most) > REAL_MAX / ONE:
             raise UserError(f"The input must lie within ±128, and it spans {least:g} to {most:g}.")

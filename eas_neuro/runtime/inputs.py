@@ -1,0 +1,44 @@
+"""Opening what a model runs on: a recording, a split, or for an imported network an array."""
+
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from eas_neuro.errors import UserError
+from eas_neuro.events import Recording, Split, open_source
+from eas_neuro.events.tensors import Tensors
+from eas_neuro.runtime.models import Model
+from eas_neuro.runtime.windows import as_windows
+
+Data = Recording | Split | Tensors
+
+
+def open_input(model: Model, path: str | PathLike[str], **reading: Any) -> Data:
+    """`reading` holds `open_source`'s options. An array has the source network's axes."""
+    if not model.settings.detects and (array := _array(model, Path(path))) is not None:
+        try:
+            windows = as_windows(array, model.graph.input.edge)
+        except UserError as error:
+            raise UserError(f"{path}: {error}") from error
+        return Tensors(Path(path).name, windows, [Path(path)])
+    if not model.takes_events:
+        axes, shape = model.graph.input.edge.source_axes, list(model.graph.input.shape)
+        raise UserError(
+            f"{model.checkpoint_name} takes windows of {shape}, and events have two polarities "
+            f"in rows and columns. Give it a .npy file of [{', '.join(axes)}]."
+        )
+    return open_source(path, **reading, settings=model.settings)
+
+
+def _array(model: Model, path: Path) -> np.ndarray | None:
+    """A table of events is a .npy file too, with fields or with two axes."""
+    if path.suffix.lower() != ".npy" or not path.is_file():
+        return None
+    try:
+        array = np.load(path, mmap_mode="r")
+    except (ValueError, EOFError):
+        return None
+    is_table = array.dtype.names or (array.ndim <= 2 and model.takes_events)
+    return None if is_table else array
