@@ -24,7 +24,7 @@ def command(
     split: Annotated[
         str | None, Option(help="The split to score. Default: test if there is one, else val.")
     ] = None,
-    sensor: options.Sensor = None,
+    reading: options.Reading = options.AS_STATED,
     as_json: options.Json = False,
 ) -> None:
     """Train, export and score every row of the paper's Tables 1 and 2.
@@ -34,10 +34,10 @@ def command(
     from eas_neuro.training.ablation import noise, plan_trials, run_trials
     from eas_neuro.training.team import join
 
-    trials = plan_trials(data, output, model, overrides(assignments, steps=steps), seeds, sensor)
+    trials = plan_trials(data, output, model, overrides(assignments, steps=steps), seeds, **reading)
     split = split or ("test" if (data / "test").is_dir() else "val")
     with join() as team:
-        rows = run_trials(trials, data / split, sensor, team)
+        rows = run_trials(trials, data / split, team, **reading)
     if not team.leads:
         return
     results = [

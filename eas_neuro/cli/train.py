@@ -29,7 +29,7 @@ def command(
         float | None, Option(help="Trade accuracy for fewer spikes. Try 5.")
     ] = None,
     seed: Annotated[int | None, Option(help="Of the weights and the batches. Default: 0.")] = None,
-    sensor: options.Sensor = None,
+    reading: options.Reading = options.AS_STATED,
     as_json: options.Json = False,
 ) -> None:
     """Train a detector, or fine-tune one for the chip.
@@ -43,7 +43,7 @@ def command(
     given = overrides(
         assignments, minutes=minutes, steps=steps, bits=bits, spike_penalty=spike_penalty, seed=seed
     )
-    plan = make_plan(data, model, given, init, sensor)
+    plan = make_plan(data, model, given, init, **reading)
     with join() as team:
         outcome = train(plan, output, team)
     if not team.leads:

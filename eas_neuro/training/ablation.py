@@ -77,14 +77,14 @@ def plan_trials(
     model: str,
     overrides: Mapping[str, Any],
     seeds: int,
-    sensor: str | None = None,
+    **reading: Any,
 ) -> list[Trial]:
     """Every method once, on the same batches, and the full method with `seeds` seeds."""
     settings, fields = separate(overrides)
 
     def trial(method: Method, **changes: Any) -> Trial:
         plan = make_plan(
-            data, model, {**settings, **fields, **method.settings, **changes}, None, sensor
+            data, model, {**settings, **fields, **method.settings, **changes}, None, **reading
         )
         name = re.sub(r"\W+", "-", f"{method.name} seed {plan.recipe.seed}".lower())
         return Trial(method, plan, folder / name)
@@ -95,9 +95,9 @@ def plan_trials(
     return trials
 
 
-def run_trials(trials: list[Trial], scored_on: Path, sensor: str | None, team: Team) -> list[Row]:
+def run_trials(trials: list[Trial], scored_on: Path, team: Team, **reading: Any) -> list[Row]:
     """Train each trial, then export it and score the bundle. Only the leader gets the rows."""
-    split = open_split(scored_on, sensor)
+    split = open_split(scored_on, **reading)
     for number, trial in enumerate(trials, 1):
         if team.leads:
             log.info(f"Run {number} of {len(trials)}: {trial.folder}")

@@ -29,6 +29,8 @@ def of_run(
     listing, contents = hashlib.sha256(), hashlib.sha256()
     for split in splits:
         contents.update(repr((len(split.recordings), *split.sensor)).encode())
+        for option in ("time_unit", "camera", "swap_xy"):
+            contents.update(str(split.options.get(option) or "").encode())
         for path in split.files:
             listing.update(repr((path.name, path.stat().st_size)).encode())
             contents.update(_contents(path))

@@ -68,15 +68,18 @@ def make_plan(
     model: str = "tiny",
     overrides: Mapping[str, Any] | None = None,
     init: Path | None = None,
-    sensor: str | None = None,
+    **reading: Any,
 ) -> Plan:
-    """`overrides` holds settings and recipe fields. With `init`, `model` gives only its recipe."""
+    """`overrides` holds settings and recipe fields. With `init`, `model` gives only its recipe.
+
+    `reading` holds `open_recording`'s options.
+    """
     given, given_fields = separate(overrides or {})
     preset, fields = separate(read_preset(model))
     recipe = make_recipe(fields | given_fields)
     checkpoint = _load(init, given) if init else None
     stated = _stated({"data_name": checkpoint.settings.data_name} if checkpoint else preset, given)
-    train, val = (open_for_training(data / x, stated, sensor=sensor) for x in ("train", "val"))
+    train, val = (open_for_training(data / x, stated, **reading) for x in ("train", "val"))
     classes = _classes(train, val)
     from_data: dict[str, Any] = {"data_name": train.data_name, "num_classes": len(classes)}
     from_data["sensor"] = tuple(train.sensor)

@@ -194,3 +194,4 @@ def test_train_records_the_sensor_outside_the_runs_identity(tmp_path):
     plan = make_plan(tmp_path)
     assert plan.settings.sensor == (90, 60)
     assert "sensor" not in plan.identity() and "sensor" not in plan.settings.trained_with
+    assert make_plan(tmp_path, camera="left").identity() != plan.identity()

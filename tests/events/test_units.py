@@ -46,7 +46,7 @@ def test_times_from_zero_are_read_right(form, rate, tmp_path):
 
 @pytest.mark.parametrize("start", [0, UNIX // 1000 * 1000])
 def test_whole_milliseconds(start, tmp_path):
-    events = scene(5)
+    events = scene(1.7)
     events["t"] = start + events["t"] // 1000 * 1000
     assert_array_equal(read(save(tmp_path, events, events["t"] // 1000)), events)
 

@@ -18,7 +18,7 @@ _ORDERS = ("txyp", "xytp", "xypt", "tpxy")
 # The years 2001 to 2096 on the Unix clock.
 _EPOCH_SECONDS = (1e9, 4e9)
 # Events a pixel a second. Real recordings run from about 0.1, when still, to about 50.
-_USUAL_RATES, _POSSIBLE_RATES = (0.01, 300), (0.001, 3000)
+_USUAL_RATES, _POSSIBLE_RATES = (0.01, 300), (0.001, 1000)
 # Only simulators and exports have a clock of a millisecond or more, and never for a still scene.
 _COARSE_S, _COARSEST_S, _LEAST_COARSE_RATE = 0.0005, 0.05, 0.1
 # Nor has a camera a clock finer than a microsecond, so that gets no benefit of the doubt.
