@@ -44,12 +44,12 @@ class Session:
         self.model = model = open_model(model, settings)
         self.spikes: dict[str, NDArray] = {}
         """Each watched layer's values in the last call, with the axes of the source's tensor."""
-        self._host: Callable[[Values], list[NDArray]]
+        self._host: Callable[[Values, Workers, bool], list[NDArray]]
         if isinstance(model, Bundle):
             self._graph, last, self._host = model.graph, model.host, Host(model)
         elif backend == "cpu":
             self._graph = last = model.float_graph
-            self._host = lambda values: [values[ROWS][None, None]]
+            self._host = lambda values, *_: [values[ROWS][None, None]]
         else:
             raise UserError(
                 f"A checkpoint runs in float on cpu only. Export it to run it on {backend}."
@@ -83,10 +83,12 @@ class Session:
         items: Iterable[Item],
         window: Callable[[Item], NDArray],
         finish: Callable[[Item, Values, list[NDArray]], Result],
+        boxes_only: bool = False,
     ) -> Iterator[Result]:
         """Run each item's `window`, and `finish` it with its values and the network's outputs.
 
-        Items are read a few ahead, and both functions run on the session's threads.
+        Items are read a few ahead, and both functions run on the session's threads. With
+        `boxes_only`, a detector's rows under the score threshold may lack their classes.
         """
         backend, waiting = self.backend, deque[Item]()
 
@@ -97,7 +99,7 @@ class Session:
                 yield item
 
         def leave(pair: tuple[Item, Values]) -> Result:
-            return finish(*pair, self._host(pair[1]))
+            return finish(*pair, self._host(pair[1], backend.workers, boxes_only))
 
         computed = backend.run(backend.workers.map(window, entering()))
         return backend.workers.map(leave, ((waiting.popleft(), values) for values in computed))

@@ -15,7 +15,12 @@ from random_graphs import (
 )
 
 from eas_neuro import graph as op
-from eas_neuro.backends.cpu import Program, layers, potential_name
+from eas_neuro.backends.cpu import Program, layers, patches, potential_name
+
+
+@pytest.fixture(autouse=True)
+def small_maps_are_searched_too(monkeypatch):
+    monkeypatch.setattr(patches, "_FEWEST_SEARCHED", 0)
 
 
 @pytest.fixture(params=["events", "dense"])

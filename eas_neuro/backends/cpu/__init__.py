@@ -5,11 +5,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from numpy.typing import NDArray
 
 from eas_neuro.backends import Backend, Values
+from eas_neuro.backends.cpu.head import HeadProgram, is_head
 from eas_neuro.backends.cpu.program import Program, potential_name
 from eas_neuro.graph import Graph
 from eas_neuro.workers import Workers
 
-__all__ = ["CpuBackend", "Program", "potential_name"]
+__all__ = ["CpuBackend", "HeadProgram", "Program", "is_head", "potential_name"]
 
 
 class CpuBackend(Backend):

@@ -17,7 +17,7 @@ from eas_neuro.backends.cpu.tasks import Boxed, Call, Scratch
 TILE = 8
 # Only AVX-512 has the registers for two vectors of each patch.
 _WIDE = 2 * LANES if LANES == 16 else LANES
-_WEIGHT_TYPES = {np.uint8: np.int8, np.int16: np.int16, np.float32: np.float32}
+_WEIGHT_TYPES: dict[type, type] = {np.uint8: np.int8, np.int16: np.int16, np.float32: np.float32}
 
 
 class _Dense(NamedTuple):
@@ -40,7 +40,7 @@ def dense(
 
 def _pack(grouped: Grouped, dtype: type) -> tuple[NDArray, int]:
     word = 4 // np.dtype(dtype).itemsize
-    weights = grouped.weights(word).astype(dtype, copy=False)
+    weights: NDArray = grouped.weights(word).astype(dtype, copy=False)
     channels = round_up(len(weights))
     weights = np.pad(weights, ((0, channels - len(weights)), (0, 0), (0, 0)))
     lanes = LANES if channels % _WIDE else _WIDE

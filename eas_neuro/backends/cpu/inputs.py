@@ -1,4 +1,4 @@
-"""`graph.Input`: from a window's float32 planes to pixels of integers."""
+"""The inputs of a graph: a window's float32 planes, or the integers that a host graph reads."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -7,20 +7,37 @@ from eas_neuro.arithmetic import ONE, REAL_MAX, REAL_MIN
 from eas_neuro.backends.cpu import simd
 from eas_neuro.backends.cpu.plan import Buffer
 from eas_neuro.backends.cpu.simd import LANES, Vector, load
-from eas_neuro.graph import Edge
+from eas_neuro.graph import Dequantize, Input
 
 # A scale, and the least and the greatest result.
 _Rule = tuple[int, int, int]
 
 
-def read_window(window: NDArray, edge: Edge, y: Buffer) -> None:
-    rule = (1, 0, edge.peak) if edge.spikes else (ONE, REAL_MIN, REAL_MAX)
-    padded = y.data.reshape(y.layout.padded)
-    _read(np.require(window, np.float32, ("C", "A", "W")), rule, padded, *y.layout.margin)
+def shape_of(node: Input) -> tuple[int, ...]:
+    return node.edge.shape if isinstance(node, Dequantize) else node.shape
+
+
+def read(node: Input, x: NDArray, y: Buffer) -> None:
+    edge, padded = node.edge, y.data.reshape(y.layout.padded)
+    if isinstance(node, Dequantize):
+        x = np.require(x, edge.dtype, ("C", "A", "W"))
+        _dequantize(x, np.float32(1 / edge.unit), padded, *y.layout.margin)
+    else:
+        rule = (1, 0, edge.peak) if edge.spikes else (ONE, REAL_MIN, REAL_MAX)
+        _read_window(np.require(x, np.float32, ("C", "A", "W")), rule, padded, *y.layout.margin)
 
 
 @simd.kernel
-def _read(x: NDArray, rule: _Rule, y: NDArray, top: int, left: int) -> None:
+def _dequantize(x: NDArray, divisor: float, y: NDArray, top: int, left: int) -> None:
+    for step in range(len(x)):
+        for row in range(x.shape[1]):
+            source, line = x[step, row], y[step, top + row, left:]
+            for index in range(source.size):
+                simd.put(line, index, np.float32(simd.get(source, index)) / divisor)
+
+
+@simd.kernel
+def _read_window(x: NDArray, rule: _Rule, y: NDArray, top: int, left: int) -> None:
     steps, channels, height, width = x.shape
     # Two polarities are the usual channels, and only they go a vector at a time.
     whole = width - width % LANES if channels == 2 else 0

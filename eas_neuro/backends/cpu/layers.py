@@ -74,8 +74,8 @@ def add_convolution(
     written, grouped = target(plan, y, group), Grouped(conv, group)
     pitch = round_up(written.channels)
     span = span_for(plan, written, steps * pitch)
-    gain = conv.gain * np.int32(ONE if spikes else 1)
-    constants = (packed(np.resize(each, pitch)) for each in (gain, conv.bias))
+    gain = packed(np.resize(conv.gain * np.int32(ONE if spikes else 1), pitch))
+    bias = packed(np.resize(conv.bias, pitch))
     floor = 0 if after == "relu" else REAL_MIN
     if isinstance(after, str):
         table = activation_table(after)[: 0 if after in ("none", "relu") else None]
@@ -88,7 +88,7 @@ def add_convolution(
         span,
         pick(plan, x, grouped.geometry, span, True),
         dense(plan, read, grouped, steps, span, pitch, False),
-        (_scale, _Scaling(*constants, conv.shift, floor, REAL_MAX, steps)),
+        (_scale, _Scaling(gain, bias, conv.shift, floor, REAL_MAX, steps)),
         finish,
         repeat(plan, y, group),
     )

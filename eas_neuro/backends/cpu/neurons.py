@@ -36,8 +36,9 @@ def fire(neurons: Neurons, y: Target, steps: int, pitch: int) -> Call:
     else:
         top = neurons.threshold << INPUT_SHIFT if isinstance(neurons, HardLIF) else POTENTIAL_MAX
         rest = np.zeros_like(neurons.bias), np.full_like(neurons.bias, top)
-    constants = (packed(np.resize(x, round_up(y.channels, _WIDTH))) for x in (neurons.bias, *rest))
-    return _fire, _Neurons(y, isinstance(neurons, SoftLIF), neurons.decay, *constants, steps, pitch)
+    width, soft = round_up(y.channels, _WIDTH), isinstance(neurons, SoftLIF)
+    bias, reset, threshold = (packed(np.resize(x, width)) for x in (neurons.bias, *rest))
+    return _fire, _Neurons(y, soft, neurons.decay, bias, reset, threshold, steps, pitch)
 
 
 def _fire(work: Boxed, scratch: Boxed, _: int) -> None:

@@ -21,6 +21,8 @@ from eas_neuro.graph import Connection, Geometry
 CHUNK = 64
 _GROUP_CHANNELS = 16
 _SEARCHED = 4 * BYTES
+# A smaller map lies so deep that each of its pixels sees some event, or an edge of the input.
+_FEWEST_SEARCHED = 400
 
 
 @dataclass(frozen=True)
@@ -74,7 +76,6 @@ class _Search(NamedTuple):
     columns: int
     advance: int  # from one patch to the next in a row
     span: int
-    skips: bool
 
 
 def group_for(y: Layout) -> int:
@@ -91,8 +92,8 @@ def patches(plan: Plan, x: Buffer, geometry: Geometry, steps: int, piece: int) -
     rows = np.arange(geometry.kernel[0])[:, None] * math.prod(layout.padded[2:])
     masks = np.array([(1 << min(run - start, piece)) - 1 for start in starts.tolist()], np.uint64)
     corners = plan.constant(_corners, layout, geometry)
-    masks = np.tile(masks, len(rows)).view(np.int64)
-    return Patches(x.data, corners, steps, layout.step_apart, (rows + starts).ravel(), masks)
+    every = np.tile(masks, len(rows)).view(np.int64)
+    return Patches(x.data, corners, steps, layout.step_apart, (rows + starts).ravel(), every)
 
 
 def target(plan: Plan, y: Buffer, group: int) -> Target:
@@ -103,18 +104,18 @@ def target(plan: Plan, y: Buffer, group: int) -> Target:
 
 def pick(plan: Plan, x: Buffer, geometry: Geometry, span: int, skips: bool) -> Call:
     """Begin a task, by filling `picked` and `repeats`. Unless it `skips`, it picks every pixel."""
+    plan.reserve(picked=span + 1, repeats=2 * span + 2)
+    pixels = len(plan.constant(_corners, x.layout, geometry))
+    if not skips or pixels < _FEWEST_SEARCHED:
+        return _pick_all, (pixels, span)
     raw = as_bytes(x)
     (steps, _, width, channels), rows = raw.layout.shape, geometry.kernel[0]
     read = patches(plan, raw, geometry, steps, BYTES)
     lines = np.arange(steps)[:, None] * read.step_apart + read.taps[:: len(read.taps) // rows]
     advance, run = geometry.stride[1] * channels, geometry.kernel[1] * channels
-    plan.reserve(
-        picked=span + 1, repeats=2 * span + 2, changes=span * advance + run + 2 * _SEARCHED
-    )
+    plan.reserve(changes=span * advance + run + 2 * _SEARCHED)
     masks, columns = read.masks[: len(read.masks) // rows], geometry.length(1, width)
-    return _pick, _Search(
-        raw.data, read.corners, lines.ravel(), masks, columns, advance, span, skips
-    )
+    return _pick, _Search(raw.data, read.corners, lines.ravel(), masks, columns, advance, span)
 
 
 def repeat(plan: Plan, y: Buffer, group: int) -> Call:
@@ -133,6 +134,13 @@ def _corners(layout: Layout, geometry: Geometry) -> NDArray[np.uint32]:
         for axis, side in enumerate(layout.shape[1:3])
     )
     return layout.offsets(0, rows[:, None], columns).ravel().astype(np.uint32)
+
+
+def _pick_all(box: Boxed, memory: Boxed, task: int) -> None:
+    (pixels, span), scratch = box[0], memory[0]
+    scratch.counts[0], scratch.counts[1] = min(span, pixels - task * span), 0
+    for slot in range(scratch.counts[0]):
+        put(scratch.picked, slot, task * span + slot)
 
 
 def _pick(box: Boxed, memory: Boxed, task: int) -> None:
@@ -166,7 +174,7 @@ def _find_changes(work: _Search, first: int, end: int, changes: NDArray) -> None
     """Mark each byte under these pixels that differs from the patch before, in any line."""
     corner = get(work.corners, first - 1)
     for at in range(0, (end - first - 1) * work.advance + len(work.masks) * BYTES, _SEARCHED):
-        marks = simd.zeros(np.uint8, _SEARCHED) + (not work.skips)
+        marks = simd.zeros(np.uint8, _SEARCHED)
         for line in work.lines:
             before = corner + line + at
             here = load(work.x, before + work.advance, _SEARCHED)

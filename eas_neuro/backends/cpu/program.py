@@ -9,8 +9,7 @@ from numpy.typing import NDArray
 
 from eas_neuro import graph as op
 from eas_neuro.backends import Values
-from eas_neuro.backends.cpu import structure
-from eas_neuro.backends.cpu.inputs import read_window
+from eas_neuro.backends.cpu import inputs, structure
 from eas_neuro.backends.cpu.layers import add_convolution, add_synapses
 from eas_neuro.backends.cpu.plan import Buffer, Layout, Plan
 from eas_neuro.backends.cpu.sampler import add_sampler
@@ -47,15 +46,15 @@ class Program:
         layers = (node for node in graph.nodes if isinstance(node, op.Layer) and node.neurons)
         self._probed = [node.name for node in layers if potential_name(node.name) in self._wanted]
         nodes = graph.between(given, [*self._wanted, *self._probed])
-        self._window = graph.input if graph.input in nodes else None
-        self._nodes = [node for node in nodes if node is not self._window]
+        self._inputs = {node.name: node for node in nodes if isinstance(node, op.Input)}
+        self._nodes = [node for node in nodes if node.name not in self._inputs]
         for node in nodes:
-            if graph.edges[node.name].format == "float":
-                raise GraphError(f"{node.name} is not quantized, and only integer graphs run.")
+            self._check(node)
         read = {*self._wanted, *(source for node in nodes for source in node.sources)}
-        self._shapes = {name: graph.edges[name].shape for name in given if name in read}
-        if self._window:
-            self._shapes[self._window.name] = self._window.shape
+        self._shapes: dict[str, tuple[int, ...]] = {
+            name: graph.edges[name].shape for name in given if name in read
+        }
+        self._shapes |= {name: inputs.shape_of(node) for name, node in self._inputs.items()}
         self._constants: dict[Hashable, Any] = {}
         self._idle: dict[int, list[_Instance]] = defaultdict(list)
 
@@ -65,19 +64,22 @@ class Program:
             if given[name].shape != shape:  # The kernels check no index.
                 raise UserError(f"{name} must have the shape {shape}, not {given[name].shape}.")
         threads = workers.sharing if workers else 1
-        try:
-            instance = self._idle[threads].pop()
-        except IndexError:
-            instance = self._bind(Plan(threads, self._constants))
+        instance = self._take_idle(threads) or self._bind(Plan(threads, self._constants))
         for name in self._shapes:
-            if self._window and name == self._window.name:
-                read_window(given[name], self._window.edge, instance.buffers[name])
+            if name in self._inputs:
+                inputs.read(self._inputs[name], given[name], instance.buffers[name])
             else:
                 instance.buffers[name].array[...] = given[name]
         instance.schedule.run(workers)
         values = {name: instance.buffers[name].array.copy() for name in self._wanted}
         self._idle[threads].append(instance)
         return values
+
+    def _take_idle(self, threads: int) -> _Instance | None:
+        try:
+            return self._idle[threads].pop()
+        except IndexError:
+            return None
 
     def _bind(self, plan: Plan) -> _Instance:
         margins: dict[str, Pair] = {}
@@ -87,23 +89,56 @@ class Program:
                 margins[name] = rows, columns
 
         def buffer(name: str) -> Buffer:
-            edge = self._graph.edges[name]
-            return plan.buffer(Layout(edge.shape, edge.dtype, margins.get(name, (0, 0))))
+            shape, margin = self._graph.edges[name].shape, margins.get(name, (0, 0))
+            return plan.buffer(Layout(shape, self._dtype(name), margin))
 
         buffers = {name: buffer(name) for name in self._shapes}
         last_reader = {source: node for node in self._nodes for source in node.sources}
         for node in self._nodes:
-            xs, ys = [buffers[name] for name in node.sources], [buffer(n) for n in node.values]
-            _lower(plan, node, self._graph.reads(node), xs, *ys)
+            ys = [buffer(name) for name in node.values]
+            self._lower(plan, node, buffers, *ys)
             buffers = dict(zip(node.values, ys, strict=True)) | buffers
             if node.name in self._probed:
                 y = plan.buffer(Layout(ys[0].layout.shape, np.int32))
-                _lower(plan, node, self._graph.reads(node), xs, y)
+                self._lower(plan, node, buffers, y)
                 buffers[potential_name(node.name)] = y
             for name in dict.fromkeys(node.sources):
                 if last_reader[name] is node and name not in self._wanted:
                     plan.free(buffers[name])
         return _Instance(buffers, plan.schedule())
+
+    def _check(self, node: op.Node) -> None:
+        if self._graph.edges[node.name].format == "float":
+            raise GraphError(f"{node.name} is not quantized, and only integer graphs run.")
+
+    def _dtype(self, name: str) -> type:
+        return self._graph.edges[name].dtype
+
+    def _lower(self, plan: Plan, node: op.Node, buffers: dict[str, Buffer], *ys: Buffer) -> None:
+        """Add the stages that fill an op's values."""
+        xs, y = [buffers[name] for name in node.sources], ys[0]
+        match node:
+            case op.QuantizedSampler():
+                add_sampler(plan, node, xs[0], *ys)
+            case op.Layer(connections=(op.QuantizedConv() as conv,)):
+                add_convolution(plan, conv, xs[0], node.neurons or node.activation, y)
+            case op.Layer() if node.neurons:
+                peaks = [x.peak for x in self._graph.reads(node)]
+                add_synapses(plan, node.synapses, xs, peaks, node.neurons, y)
+            case op.Add():
+                structure.add_sum(plan, xs, y)
+            case op.Concat():
+                structure.add_concat(plan, xs, y)
+            case op.Pool():
+                structure.add_pool(plan, xs[0], node, y)
+            case op.Upsample():
+                structure.add_upsample(plan, xs[0], node.factor, y)
+            case op.SpaceToDepth():
+                structure.add_space_to_depth(plan, xs[0], node.block, y)
+            case op.TimeSum():
+                structure.add_time_sum(plan, xs[0], y)
+            case _:
+                raise NotImplementedError(f"The cpu backend has no {type(node).__name__}.")
 
 
 def _paddings(node: op.Node) -> list[tuple[str, Pair]]:
@@ -111,35 +146,11 @@ def _paddings(node: op.Node) -> list[tuple[str, Pair]]:
     match node:
         case op.Layer():
             return [(x, c.padding) for x, c in zip(node.sources, node.connections, strict=True)]
+        case op.Conv():
+            return [(node.sources[0], node.connection.padding)]
         case op.Pool():
             return [(node.sources[0], node.geometry.padding)]
         case op.Sampler():
             feedback = [(node.spikes_name, first.padding) for first in node.spike_stack[:1]]
             return [(node.sources[0], node.input_stack[0].padding), *feedback]
     return []
-
-
-def _lower(
-    plan: Plan, node: op.Node, edges: list[op.Edge], xs: list[Buffer], y: Buffer, *more: Buffer
-) -> None:
-    match node:
-        case op.QuantizedSampler():
-            add_sampler(plan, node, xs[0], y, *more)
-        case op.Layer(connections=(op.QuantizedConv() as conv,)):
-            add_convolution(plan, conv, xs[0], node.neurons or node.activation, y)
-        case op.Layer() if node.neurons:
-            add_synapses(plan, node.synapses, xs, [x.peak for x in edges], node.neurons, y)
-        case op.Add():
-            structure.add_sum(plan, xs, y)
-        case op.Concat():
-            structure.add_concat(plan, xs, y)
-        case op.Pool():
-            structure.add_pool(plan, xs[0], node, y)
-        case op.Upsample():
-            structure.add_upsample(plan, xs[0], node.factor, y)
-        case op.SpaceToDepth():
-            structure.add_space_to_depth(plan, xs[0], node.block, y)
-        case op.TimeSum():
-            structure.add_time_sum(plan, xs[0], y)
-        case _:
-            raise NotImplementedError(f"The cpu backend has no {type(node).__name__}.")

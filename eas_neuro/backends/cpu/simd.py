@@ -21,7 +21,7 @@ from numba.core.typing.templates import AttributeTemplate
 
 from eas_neuro.jit import compiled
 
-_CHOSEN = numba.config.CPU_FEATURES
+_CHOSEN = numba.config.CPU_FEATURES  # type: ignore[attr-defined]
 _FEATURES = (codegen.get_host_cpu_features() if _CHOSEN is None else _CHOSEN).split(",")
 
 # The bytes of a register, and its lanes as int32. Registers narrower than AVX2's go in pairs.
@@ -206,8 +206,8 @@ def _store_masked(builder: Any, x: Any, place: Any, count: Any) -> None:
 def _store_copied(builder: Any, x: Any, place: Any, count: Any) -> None:
     """Without AVX-512, a masked store would be a branch for each lane."""
     first = cgutils.alloca_once_value(builder, x)
-    entries = (builder.bitcast(p, x.type.element.as_pointer()) for p in (place, first))
-    cgutils.raw_memcpy(builder, *entries, count, getattr(x.type.element, "width", 32) // 8)
+    target, source = (builder.bitcast(p, x.type.element.as_pointer()) for p in (place, first))
+    cgutils.raw_memcpy(builder, target, source, count, getattr(x.type.element, "width", 32) // 8)
 
 
 @intrinsic
@@ -218,10 +218,15 @@ def convert(_: Any, x: Any, dtype: Any) -> Any:
 
 
 @intrinsic
-def view(_: Any, x: Any, dtype: Any) -> Any:
+def reinterpret(_: Any, x: Any, dtype: Any) -> Any:
     """The same bits in another type of the same size."""
     result = _VectorType(dtype.instance_type, x.lanes)
     return result(x, dtype), lambda _, builder, __, xs: builder.bitcast(xs[0], result.llvm)
+
+
+@intrinsic
+def lane(_: Any, x: Any, index: Any) -> Any:
+    return x.dtype(x, types.intp), lambda _, builder, __, xs: builder.extract_element(*xs)
 
 
 @intrinsic

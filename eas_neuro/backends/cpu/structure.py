@@ -86,7 +86,7 @@ def add_time_sum(plan: Plan, x: Buffer, y: Buffer) -> None:
 
 def _pixels(x: Buffer, channel: int = 0) -> _Places:
     steps, height, width, channels = x.layout.shape
-    rows = x.layout.offsets(*np.indices((steps, height)), 0).ravel()
+    rows = x.layout.offsets(np.arange(steps)[:, None], np.arange(height), 0).ravel()
     return _Places(x.data, rows + channel, np.arange(width) * channels)
 
 

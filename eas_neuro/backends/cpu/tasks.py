@@ -69,7 +69,8 @@ class Schedule:
             for _ in range(threads)
         ]
         self._boxes: list[_Box] = []
-        calls, tasks = [], []
+        calls: list[tuple[int, int]] = []  # the addresses of a kernel and of its work
+        tasks: list[tuple[int, int, int]] = []  # its stage's first task, and its range of calls
         for stage in stages:
             first_call, first_task = len(calls), len(tasks)
             for kernel, work in stage.calls:
