@@ -21,7 +21,7 @@ from eas_neuro.runtime.demo import export_demo
 from eas_neuro.runtime.models import open_model
 
 RATIO, BYTES_A_BOX = 1.2, 100
-LABEL_US = 50_000
+LABEL_US, WINDOW_US = 50_000, 200_000
 # The sensor, the events between two label times, and the smaller run's recordings and windows each.
 CASES = {
     "large frames": (Sensor(1280, 720), 200_000, 1, 6),
@@ -30,11 +30,13 @@ CASES = {
 
 
 def write_split(folder: Path, sensor: Sensor, rate: int, recordings: int, windows: int) -> Path:
-    rng, events = np.random.default_rng(0), np.empty(rate * windows, EVENT)
-    events["t"] = np.linspace(0, windows * LABEL_US, len(events))
+    # The labels start once a window is full, so that both runs' windows are alike.
+    times = range(WINDOW_US, WINDOW_US + windows * LABEL_US, LABEL_US)
+    rng, events = np.random.default_rng(0), np.empty(rate * times[-1] // LABEL_US, EVENT)
+    events["t"] = np.linspace(0, times[-1], len(events))
     for field, size in zip("xyp", (*sensor, 2), strict=True):
         events[field] = rng.integers(size, size=len(events))
-    labels = [((index + 1) * LABEL_US, 20, 20, 40, 40, 0, 0, 1) for index in range(windows)]
+    labels = [(time, 20, 20, 40, 40, 0, 0, 1) for time in times]
     folder.mkdir()
     for name in range(recordings):
         write_dat(folder / f"{name}_td.dat", events, sensor)

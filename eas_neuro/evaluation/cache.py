@@ -92,4 +92,5 @@ def _identity(recording: LabelledRecording) -> tuple:
     # The change time catches a copy that keeps its size and its modification time.
     states = [(path.resolve(), path.stat()) for path in recording.files]
     files = [(str(path), s.st_size, s.st_mtime_ns, s.st_ctime_ns) for path, s in states]
-    return recording.name, files
+    # Whether its label times are joined also depends on the split's other files.
+    return recording.name, len(recording), files

@@ -30,6 +30,8 @@ def detect_on_cluster(
     except ImportError as error:
         raise UserError("--scheduler needs Dask: pip install 'eas-neuro[cluster]'") from error
     try:
+        # First, since a client made with a malformed address hangs when it is collected.
+        distributed.comm.resolve_address(address)
         client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:
         raise UserError(f"Cannot reach a Dask scheduler at {address}: {error}") from error

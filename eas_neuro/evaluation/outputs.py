@@ -30,7 +30,7 @@ def write_coco_results(result: Evaluation, path: Path) -> None:
 def write_coco_labels(result: Evaluation, path: Path) -> None:
     """Write the annotations that the results' image and category numbers refer to."""
     labels = _coco_boxes(window.labels for window in result.scored)
-    lists = {
+    lists: dict[str, Iterable[dict[str, Any]]] = {
         "images": ({"file_name": w.recording, "t": w.time} for w in result.scored),
         "categories": ({"name": name} for name in result.scores.classes),
         "annotations": (x | {"area": x["bbox"][2] * x["bbox"][3], "iscrowd": 0} for x in labels),
