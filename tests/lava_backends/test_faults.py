@@ -163,6 +163,20 @@ def test_workers_end_with_their_parent(ending):
         assert parent.stdout.read() == ("" if ending == "kill" else "interrupted\n")
 
 
+def test_a_forked_child_leaves_its_parents_workers_alone():
+    body = (
+        "import gc, os\n"
+        "backend = open_backend('sim', graph)\n"
+        "for ending in ('pass', 'backend.close()', 'del backend; gc.collect()'):\n"
+        "    if not os.fork():\n"
+        "        exec(ending)\n"
+        "        sys.exit()\n"
+        "    print(os.wait()[1], len(list(backend.run(windows_for(graph, 8)))), flush=True)\n"
+    )
+    with script(body) as parent:
+        assert parent.communicate(timeout=60)[0] == "0 8\n" * 3
+
+
 def test_the_descriptor_limit_is_raised_or_the_graph_refused():
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     low = psutil.Process().num_fds() + 20

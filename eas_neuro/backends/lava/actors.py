@@ -43,7 +43,13 @@ class Actors(MultiProcessing):
     def __init__(self, names: dict[Any, str], named_memory: bool) -> None:
         super().__init__()
         self._names, self._named_memory = names, named_memory
+        self._owner = os.getpid()
         self._faults, self._report = _FORK.Pipe(duplex=False)
+
+    @property
+    def inherited(self) -> bool:
+        """Whether this is a fork's copy, which must leave its parent's workers alone."""
+        return os.getpid() != self._owner
 
     def start(self) -> None:
         if multiprocessing.current_process().daemon:
@@ -84,6 +90,10 @@ class Actors(MultiProcessing):
 
     def stop(self) -> None:
         """Kill the workers. They hold nothing but the state of one run."""
+        if self.inherited:
+            # At exit, multiprocessing would try to wait for them.
+            multiprocessing.process._children.difference_update(self._actors)  # type: ignore[attr-defined]
+            return
         for actor in self._actors:
             actor.kill()
         while self._actors:

@@ -7,25 +7,29 @@ import numpy as np
 from lava.proc.conv.models import PyConvModelFixed
 from lava.proc.sparse.models import PyDelaySparseModelBitAcc
 from numpy.lib.stride_tricks import sliding_window_view
-from scipy.sparse import csr_matrix, spmatrix
+from scipy.sparse import spmatrix
 
 
 class ConvModel(PyConvModelFixed):
-    """Lava convolves each pair of channels apart. This adds a row of weights for each spike.
+    """Lava convolves each pair of channels apart. This is one product of matrices.
 
     It takes one group and no dilation, which is all that the chip graph has. It applies the
     process's `weight_exp`, which Lava's model ignores.
     """
 
+    rows: np.ndarray | None = None
+
     def run_spk(self) -> None:
         self.a_out.send(self.a_buf)
+        if self.rows is None:  # In float64, which is exact here and has BLAS.
+            kernels = self.weight[:, ::-1, ::-1].reshape(len(self.weight), -1)
+            self.rows = kernels.T * 2.0 ** self.weight_exp.item()
         padding = [(side, side) for side in self.padding.tolist()]
-        received = self.s_in.recv().astype(np.int16 if self.num_message_bits.item() else bool)
-        spikes = np.pad(received, [*padding, (0, 0)])
+        received = self.s_in.recv().astype(np.int32 if self.num_message_bits.item() else bool)
+        spikes = np.pad(received.astype(np.float64), [*padding, (0, 0)])
         patches = sliding_window_view(spikes, self.weight.shape[1:])
         patches = patches[:: self.stride[0], :: self.stride[1]]
-        rows = self.weight[:, ::-1, ::-1].reshape(len(self.weight), -1).T
-        currents = csr_matrix(patches.reshape(-1, len(rows))) @ rows << self.weight_exp.item()
+        currents = (patches.reshape(-1, len(self.rows)) @ self.rows).astype(np.int32)
         self.a_buf: np.ndarray = self.clamp_precision(currents.reshape(self.a_buf.shape))
 
 

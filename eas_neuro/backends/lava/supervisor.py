@@ -101,8 +101,13 @@ class Supervisor(Runtime):
                 raise BackendError("Lava's runtime stopped the run, and gave no reason.")
         self._is_running = False
 
+    def stop(self) -> None:
+        """Lava calls this when one of its Processes is collected, in a forked child too."""
+        if not self._actors.inherited:
+            super().stop()
+
     def close(self) -> None:
-        if self._closed:
+        if self._closed or self._actors.inherited:
             return
         self._closed = True
         try:
