@@ -15,7 +15,7 @@ from eas_neuro.errors import BackendError
 from eas_neuro.targets.loihi2 import ChipGraph, formats
 
 # From the peaks of the S and M models.
-_BYTES_A_NEURON = 400
+_BYTES_A_NEURON = 250
 
 
 class ChipSimBackend(PipelineBackend):

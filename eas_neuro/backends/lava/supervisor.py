@@ -102,9 +102,7 @@ class Supervisor(Runtime):
         self._is_running = False
 
     def stop(self) -> None:
-        """Lava calls this when one of its Processes is collected, in a forked child too."""
-        if not self._actors.inherited:
-            super().stop()
+        """Lava calls this when a Process is collected: at exit, or in a fork. It would hang."""
 
     def close(self) -> None:
         if self._closed or self._actors.inherited:
@@ -113,7 +111,7 @@ class Supervisor(Runtime):
         try:
             if self._on_board and self._is_started and not self._is_running:
                 # An orderly stop releases the board. It may block, so it gets a deadline.
-                stopping = threading.Thread(target=self.stop, daemon=True)
+                stopping = threading.Thread(target=super().stop, daemon=True)
                 stopping.start()
                 stopping.join(_RELEASE_SECONDS)
         finally:
