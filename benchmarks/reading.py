@@ -79,9 +79,9 @@ WRITERS: dict[str, Writer] = {
 }
 
 
-def read_and_bin(path: Path, settings: Settings = SETTINGS) -> float:
+def read_and_bin(path: Path, settings: Settings = SETTINGS, every_ms: int = 50) -> float:
     start = time.process_time()
-    for frame in open_recording(path).frames(settings, 50):
+    for frame in open_recording(path).frames(settings, every_ms):
         frame.bins()
     return time.process_time() - start
 
@@ -89,7 +89,7 @@ def read_and_bin(path: Path, settings: Settings = SETTINGS) -> float:
 def peak_megabytes(path: Path) -> float:
     tracemalloc.start()
     # Short windows, so that even the short file is many of them long.
-    read_and_bin(path, SETTINGS.model_copy(update={"window": -20}))
+    read_and_bin(path, SETTINGS.model_copy(update={"window": -5}), every_ms=5)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     return peak / 1e6

@@ -115,7 +115,7 @@ class Stream:
         self._windows = Windows(self.sensor, settings, every_ms)
         self._clock: Clock | None = None
         self._gate = np.array([(_NEVER, _NEVER, 0, 0, 0, 0)], _GATE)
-        self._doubtful = np.empty(0, EVENT)
+        self._doubtful: NDArray = np.empty(0, EVENT)
         self._fed = 0
 
     def feed(self, events: NDArray | Mapping[str, Any]) -> Iterator[Frame]:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from eas_neuro.errors import UserError
-from eas_neuro.events.arrays import BOX, Sensor
+from eas_neuro.events.arrays import BOX, CALTECH_SENSOR
 from eas_neuro.events.binning import window_start
 from eas_neuro.events.datasets.checking import check_boxes
 from eas_neuro.events.datasets.classes import read_text
@@ -20,7 +20,7 @@ from eas_neuro.events.recording import open_recording
 from eas_neuro.events.timeline import between
 from eas_neuro.settings import Settings
 
-SENSOR = Sensor(240, 180)
+SENSOR = CALTECH_SENSOR
 _PUBLISHED = PublishedSet("N-Caltech101", "n-caltech", labelled_classes=100)
 _EVENTS, _LABELS, _BACKGROUND = "Caltech101", "Caltech101_annotations", "BACKGROUND_Google"
 _PARTS = ("train", "val", "test")

@@ -102,7 +102,10 @@ def _infer_unit(t: NDArray, pixels: float) -> str:
     if len(times) < _ENOUGH_EVENTS or not span:
         if usual:
             return usual
-        raise _unclear(f"{times[np.argmax(times % 1)]:.12g} could be seconds or milliseconds")
+        example = f"{times[np.argmax(times % 1)]:.12g}"
+        raise _unclear(
+            f"{example} could have a separator of thousands, or be seconds or milliseconds"
+        )
     steps = np.diff(times)
     # The clock's resolution shows only where events share a time.
     resolution = steps[steps > 0].min() if (steps == 0).mean() > 0.01 else 0
