@@ -1,14 +1,15 @@
 """The simulator's speed and memory, as ratios from one run. It needs Linux and two idle cores.
 
-    python benchmarks/speed.py [PART ...] [--shared FOLDER]
+    uv run --group benchmarks python benchmarks/speed.py [PART ...] [--student CHECKPOINT]
 
-The case is the S model at 256x320, exported with the defaults, on 60 windows of digit scenes.
-Our side is timed from the file of events to boxes. The float baselines are given their bins and
-stop before suppression. Contenders take turns, and each keeps its best time. The exit code is 1
-if a target is missed.
+The usual case is the S model at 256x320, exported with the defaults, on 60 windows of digit scenes.
+Our side is timed from the file of events to boxes. The float peers are given their bins and stop
+before suppression. Contenders take turns, and each keeps its best time. The exit code is 1 if a
+target is missed.
 """
 
 import argparse
+import math
 import operator
 import runpy
 import sys
@@ -22,23 +23,26 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
+import numpy as np
 import onnxruntime
+import speed_peer
 import torch
-from eas_neuro.compiler.onnx_float import build_detector
-from eas_neuro.runtime.ann import AnnRunner
 from numpy.typing import NDArray
-from speed_case import Case, python
+from speed_case import Case, Exported, python
 
-from eas_neuro import Bundle, Detector, export
+from eas_neuro import Bundle, Detector, Session, export
 from eas_neuro.backends import lava_installed
 from eas_neuro.backends.cpu import Program
 from eas_neuro.detection import to_boxes
 from eas_neuro.events import Frame, open_recording
+from eas_neuro.runtime.host import Host
 from eas_neuro.runtime.profiling import profile
 from eas_neuro.workers import Workers
 
 EVERY_MS = 50
 ROUNDS = 4
+PEER_WINDOWS = 8
+CHUNK_US = 1000
 RELATIONS = {">=": operator.ge, "<=": operator.le, "<": operator.lt}
 
 # Runs some windows, and says how many.
@@ -55,11 +59,18 @@ def frames(bundle: Bundle, recording: Path) -> Iterator[Frame]:
     return open_recording(recording).frames(bundle.settings, EVERY_MS)
 
 
+def some_bins(bundle: Bundle, recording: Path) -> list[NDArray]:
+    """A float network takes as long on any window, so a few are enough."""
+    every = list(frames(bundle, recording))
+    return [frame.bins() for frame in every[:: -math.ceil(len(every) / PEER_WINDOWS)]]
+
+
 def detecting(detector: Detector, recording: Path) -> Contender:
     def run() -> int:
-        boxes = [len(r.boxes) for r in detector.process(frames(detector.model, recording))]
-        assert any(boxes), "a detector that finds nothing is no result"
-        return len(boxes)
+        results = detector.process(frames(detector.model, recording))
+        spiking = [all(value.any() for value in result.values.values()) for result in results]
+        assert any(spiking), "a silent network is no result"
+        return len(spiking)
 
     return run
 
@@ -76,22 +87,62 @@ def race(*contenders: Contender, rounds: int = ROUNDS) -> list[float]:
     return [min(column) for column in zip(*times, strict=True)]
 
 
+def against_openvino(
+    name: str, ours: Contender, model: Path, inputs: list[NDArray], target: float
+) -> Iterator[Row]:
+    precision, theirs = speed_peer.fastest(model, inputs)
+    cpu, peer = race(ours, theirs)
+    yield Row(f"{name}: cpu, ms a window", cpu)
+    yield Row(f"{name}: OpenVINO in {precision}, ms a window", peer)
+    yield Row(f"{name}: times as fast as OpenVINO", peer / cpu, (">=", target))
+
+
+def detector_race(name: str, model: Exported, recording: Path, target: float) -> Iterator[Row]:
+    with Detector(model.bundle, threads=1) as detector:
+        ours, bins = detecting(detector, recording), some_bins(model.bundle, recording)
+        yield from against_openvino(name, ours, model.onnx, bins, target)
+
+
+def peer(case: Case) -> Iterator[Row]:
+    yield from detector_race("S", case.s, case.recording, 2.5)
+    yield from detector_race("M", case.m, case.recording, 2)
+    yield from detector_race("S at 640x640", case.s_640, case.recording, 2)
+    camera = case.shared / "recordings" / "gen3_evt2.raw"
+    yield from detector_race("S on gen3_evt2.raw", case.s, camera, 2)
+
+
+def student(case: Case) -> Iterator[Row]:
+    yield from detector_race("one-chip model", case.student, case.scenes(scale=1), 2)
+
+
+def nmnist(case: Case) -> Iterator[Row]:
+    """Both sides are given arrays of counts, and run one digit at a time."""
+    model, counts = case.nmnist, case.nmnist_counts
+    digits = [np.ascontiguousarray(counts[:, index]) for index in range(counts.shape[1])]
+    with Session(model.bundle, threads=1) as session:
+
+        def ours() -> int:
+            spikes = [session(digit[:, None]).sum() for digit in digits]
+            assert all(spikes), "a silent network is no result"
+            return len(spikes)
+
+        yield from against_openvino("nmnist_cnn.nir", ours, model.onnx, digits, 2)
+
+
 def baselines(case: Case) -> Iterator[Row]:
-    windows = [frame.bins() for frame in islice(frames(case.bundle, case.recording), 4, None, 5)]
+    windows = some_bins(case.s.bundle, case.recording)
     plain = runpy.run_path(str(case.shared / "reference" / "plain_forward.py"))
     network = plain["Network"](plain["load_weights"](case.checkpoint.path))
     torch.set_num_threads(1)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
-    model = build_detector(case.checkpoint.weights, case.checkpoint.settings)
-    session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
-    with Detector(case.bundle, threads=1) as detector, torch.inference_mode():
+    session = onnxruntime.InferenceSession(case.s.onnx, options, ["CPUExecutionProvider"])
+    with Detector(case.s.bundle, threads=1) as detector, torch.inference_mode():
         ours, in_torch, in_onnx = race(
             detecting(detector, case.recording),
             lambda: len([network(torch.from_numpy(bins)) for bins in windows]),
             lambda: len([session.run(None, {"bins": bins}) for bins in windows]),
         )
-    yield Row("cpu on one thread, ms a window", ours)
     yield Row("plain_forward.py, ms a window", in_torch)
     yield Row("ONNX Runtime in float, ms a window", in_onnx)
     yield Row("cpu against plain_forward.py, times as fast", in_torch / ours, (">=", 5))
@@ -99,15 +150,44 @@ def baselines(case: Case) -> Iterator[Row]:
 
 
 def threads(case: Case) -> Iterator[Row]:
-    with Detector(case.bundle, threads=1) as single, Detector(case.bundle, threads=2) as double:
+    with Detector(case.s.bundle, threads=1) as single, Detector(case.s.bundle, threads=2) as double:
         one, two = race(detecting(single, case.recording), detecting(double, case.recording))
     yield Row("cpu on one thread, windows a second", 1000 / one)
     yield Row("cpu on two threads, windows a second", 1000 / two)
-    yield Row("two threads against one, times as fast", one / two, (">=", 1.6))
+    yield Row("two threads against one, times as fast", one / two, (">=", 1.7))
+
+
+def latency(case: Case) -> Iterator[Row]:
+    """The median time of the calls to `feed` that close a window, with a chunk each millisecond."""
+    recording = open_recording(case.recording)
+    events = np.concatenate(list(recording.chunks()))
+    chunks = np.split(events, np.flatnonzero(np.diff(events["t"] // CHUNK_US)) + 1)
+
+    def feeding(detector: Detector) -> float:
+        waits = []
+        for chunk in chunks:
+            start = time.perf_counter()
+            if len(detector.feed(chunk)):
+                waits.append(time.perf_counter() - start)
+        detector.finish()
+        return 1000 * float(np.median(waits))
+
+    with ExitStack() as stack:
+        single, double = (
+            stack.enter_context(Detector(case.s.bundle, sensor=recording.sensor, threads=count))
+            for count in (1, 2)
+        )
+        rounds = [(feeding(single), feeding(double)) for _ in range(ROUNDS)]
+        (window,) = race(detecting(single, case.recording))
+    one, two = np.min(rounds, axis=0)
+    yield Row("feed on one thread, ms from the closing chunk to boxes", one)
+    yield Row("feed on two threads, ms", two)
+    share = two / min(one, window)
+    yield Row("feed on two threads against one thread's window, times as long", share, ("<=", 0.75))
 
 
 def stages(case: Case) -> Iterator[Row]:
-    graph, settings, ann = case.bundle.graph, case.bundle.settings, AnnRunner(case.bundle.ann)
+    graph, settings, host = case.s.bundle.graph, case.s.bundle.settings, Host(case.s.bundle)
     programs, known = {}, []
     for stage, group in groupby(graph.nodes, lambda node: node.stage):
         names = {node.name for node in group}
@@ -126,26 +206,29 @@ def stages(case: Case) -> Iterator[Row]:
     for _ in range(2):  # The first pass loads the kernels.
         seconds.clear()
         for frame in timed(
-            "reading and binning", lambda: list(frames(case.bundle, case.recording))
+            "reading and binning", lambda: list(frames(case.s.bundle, case.recording))
         ):
             values = {graph.input.name: timed("reading and binning", frame.bins)}
             for stage, program in programs.items():
                 values |= timed(stage, program, values)
-            rows = timed("ANN head", ann, values)
-            timed("boxes", to_boxes, rows, frame.time, frame.sensor, settings)
+            (rows,) = timed("host head", partial(host, boxes_only=True), values)
+            timed("boxes", to_boxes, rows[0, 0], frame.time, frame.sensor, settings)
     for stage, spent in seconds.items():
         yield Row(f"share of the time, %: {stage}", 100 * spent / seconds.total())
 
 
 def sim(case: Case) -> Iterator[Row]:
-    with Detector(case.bundle, "sim", threads=2) as lava, Detector(case.bundle, threads=2) as cpu:
+    with (
+        Detector(case.s.bundle, "sim", threads=2) as lava,
+        Detector(case.s.bundle, threads=2) as cpu,
+    ):
         in_lava, direct = race(detecting(lava, case.recording), detecting(cpu, case.recording))
     yield Row("sim, windows a second", 1000 / in_lava)
-    yield Row("sim against cpu on two threads, times as long", in_lava / direct, ("<=", 1.3))
+    yield Row("sim against cpu on two threads, times as long", in_lava / direct, ("<=", 1.2))
 
 
-def stock(case: Case) -> Iterator[Row]:
-    """On the small network, since stock Lava needs gigabytes even for that."""
+def builtin(case: Case) -> Iterator[Row]:
+    """On the small network, since Lava's built-in processes need gigabytes even for that."""
     from eas_neuro.backends.lava.chip_sim import BaselineBackend
 
     bundle, recording = export(case.small_run / "best_ckpt.pth"), case.scenes(scale=1)
@@ -165,13 +248,13 @@ def stock(case: Case) -> Iterator[Row]:
         list(backend.run(windows()))
     theirs = 1000 * min(later - earlier for earlier, later in pairwise(entries))
     yield Row("spiking_fpn on sim, ms a window", ours)
-    yield Row("spiking_fpn on stock Lava processes, ms a window", theirs)
-    yield Row("sim against stock Lava processes, times as fast", theirs / ours, (">=", 100))
+    yield Row("spiking_fpn on built-in Lava processes, ms a window", theirs)
+    yield Row("sim against built-in Lava processes, times as fast", theirs / ours, (">=", 100))
 
 
 def process(case: Case) -> Iterator[Row]:
     def probe(recording: Path) -> tuple[float, float]:
-        command = Path(__file__).with_name("speed_probe.py"), case.bundle_path, recording
+        command = Path(__file__).with_name("speed_probe.py"), case.s.path, recording
         start = time.time()
         first_boxes, peak = map(float, python(*command).split())
         return first_boxes - start, peak
@@ -188,9 +271,9 @@ def process(case: Case) -> Iterator[Row]:
 def scaling(case: Case) -> Iterator[Row]:
     """Operations are the ACs and MACs that the energy profile counts on the same windows."""
     bundles = {
-        "S": case.bundle,
-        "S at 640x640": export(case.checkpoint.path, settings={"input_size": 640}),
-        "M": case.m_bundle,
+        "S": case.s.bundle,
+        "S at 640x640": case.s_640.bundle,
+        "M": case.m.bundle,
     }
     with ExitStack() as stack:
         detectors = [stack.enter_context(Detector(b, threads=1)) for b in bundles.values()]
@@ -205,11 +288,11 @@ def scaling(case: Case) -> Iterator[Row]:
 
 def profiling(case: Case) -> Iterator[Row]:
     def plain(count: int) -> int:
-        with Detector(case.bundle, threads=count) as detector:
+        with Detector(case.s.bundle, threads=count) as detector:
             return detecting(detector, case.recording)()
 
     def profiled(count: int) -> int:
-        return profile(case.bundle, frames(case.bundle, case.recording), threads=count).windows
+        return profile(case.s.bundle, frames(case.s.bundle, case.recording), threads=count).windows
 
     for count, words in ((1, "one thread"), (2, "two threads")):
         without, with_it = race(partial(plain, count), partial(profiled, count), rounds=3)
@@ -223,10 +306,9 @@ def exporting(case: Case) -> Iterator[Row]:
     yield Row("eas-neuro export, s", time.perf_counter() - start, ("<", 30))
 
 
-PARTS = {
-    part.__name__: part
-    for part in (baselines, threads, stages, process, scaling, profiling, exporting, sim, stock)
-}
+USUAL = (peer, student, nmnist, threads, latency, sim)
+OTHERS = (baselines, stages, process, scaling, profiling, exporting, builtin)
+PARTS = {part.__name__: part for part in (*USUAL, *OTHERS)}
 
 
 def show(row: Row) -> bool:
@@ -236,24 +318,27 @@ def show(row: Row) -> bool:
         relation, limit = row.target
         met = RELATIONS[relation](row.value, limit)
         verdict = f"  {relation} {limit:.3g}  {'met' if met else 'MISSED'}"
-    print(f"{row.measure:56}{row.value:10.2f}{verdict}", flush=True)
+    print(f"{row.measure:64}{row.value:10.2f}{verdict}", flush=True)
     return met
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("parts", nargs="*", help=f"of {', '.join(PARTS)}; default: all")
+    parser.add_argument(
+        "parts", nargs="*", help=f"of {', '.join(PARTS)}; default: the first {len(USUAL)}"
+    )
+    parser.add_argument("--student", type=Path, help="optimize's checkpoint; default: train one")
     parser.add_argument("--shared", type=Path, default=Path(__file__).parents[2] / "shared")
     arguments = parser.parse_args()
-    parts = arguments.parts or list(PARTS)
+    parts = arguments.parts or [part.__name__ for part in USUAL]
     if unknown := set(parts) - PARTS.keys():
         parser.error(f"there is no part {min(unknown)}")
     if not (arguments.shared / "reference").is_dir():
         parser.error(f"the reference material is not in {arguments.shared}")
-    if {"sim", "stock"} & set(parts) and not lava_installed():
-        parser.error("sim and stock need Lava, on Python 3.10; name the other parts")
+    if {"sim", "builtin"} & set(parts) and not lava_installed():
+        parser.error("sim and builtin need Lava, on Python 3.10; name the other parts")
     with TemporaryDirectory() as folder:
-        case = Case(arguments.shared, Path(folder))
+        case = Case(arguments.shared, Path(folder), arguments.student)
         met = [show(row) for part in parts for row in PARTS[part](case)]
     return 0 if all(met) else 1
 

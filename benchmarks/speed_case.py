@@ -1,20 +1,24 @@
 """The models and recordings that speed.py times, made from the reference material."""
 
+import json
 import re
 import subprocess
 import sys
 from functools import cached_property
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
-from eas_neuro import Bundle, export, read_bundle
+from eas_neuro import Bundle, export
 from eas_neuro.events import open_recording, write_dat
 from eas_neuro.frontends.eas_snn.model import Checkpoint, Network, load_checkpoint
 
 SIZE = (256, 320)
 M_DEPTH = 0.67
+NMNIST_STEPS = 60
 
 
 def python(*arguments: object) -> str:
@@ -22,11 +26,19 @@ def python(*arguments: object) -> str:
     return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
+class Exported(NamedTuple):
+    """A network as a bundle, and in float as ONNX."""
+
+    bundle: Bundle
+    path: Path
+    onnx: Path
+
+
 class Case:
     """Each part is made in `folder` when it is first used."""
 
-    def __init__(self, shared: Path, folder: Path) -> None:
-        self.shared, self.folder = shared, folder
+    def __init__(self, shared: Path, folder: Path, student: Path | None = None) -> None:
+        self.shared, self.folder, self._student = shared, folder, student
         self.small_run = shared / "reference" / "spiking_fpn"
 
     @cached_property
@@ -34,16 +46,15 @@ class Case:
         return self._widened(2)
 
     @cached_property
-    def bundle_path(self) -> Path:
-        export(self.checkpoint.path, self.folder / "S.eas.h5")
-        return self.folder / "S.eas.h5"
+    def s(self) -> Exported:
+        return self._export("S", self.checkpoint.path)
 
     @cached_property
-    def bundle(self) -> Bundle:
-        return read_bundle(self.bundle_path)
+    def s_640(self) -> Exported:
+        return self._export("S640", self.checkpoint.path, input_size=640)
 
     @cached_property
-    def m_bundle(self) -> Bundle:
+    def m(self) -> Exported:
         """M's width and depth. The added units repeat the trained ones, so every layer fires."""
         wide = self._widened(3)
         deep = Network(wide.settings.model_copy(update={"depth": M_DEPTH}))
@@ -55,7 +66,34 @@ class Case:
 
         keys = [key for key in deep.state_dict() if not key.endswith("num_batches_tracked")]
         deep.load_state_dict({key: trained(key) for key in keys}, strict=False)
-        return export(deep.eval(), settings={"input_size": SIZE})
+        return self._export("M", deep.eval(), input_size=SIZE)
+
+    @cached_property
+    def student(self) -> Exported:
+        """The given checkpoint, or else what `optimize` makes of `converged` in a minute."""
+        if self._student:
+            return self._export("student", self._student)
+        data, teacher = self.folder / "lessons", self.shared / "reference" / "converged"
+        python(
+            self.shared / "digits" / "make_scenes.py", data, "--train", 20, "--val", 1, "--test", 1
+        )
+        arguments = teacher / "best_ckpt.pth", data, "-o", self.folder / "run", "--minutes", 1
+        printed = python("-m", "eas_neuro", "optimize", *arguments, "--json")
+        return self._export("student", json.loads(printed)["checkpoint"])
+
+    @cached_property
+    def nmnist(self) -> Exported:
+        return self._export("nmnist", self.shared / "networks" / "nmnist_cnn.nir", T=NMNIST_STEPS)
+
+    @cached_property
+    def nmnist_counts(self) -> NDArray:
+        """The 100 test digits, as [T, N, C, H, W] in bins of 5 ms."""
+        store = np.load(self.shared / "digits" / "nmnist_test.npz")
+        digit = np.arange(len(store["count"])).repeat(store["count"])
+        shape = NMNIST_STEPS, digit[-1] + 1, 2, 34, 34
+        where = store["t"] // 5000, digit, store["p"], store["y"], store["x"]
+        counts, _ = np.histogramdd(where, [np.arange(side + 1) - 0.5 for side in shape])
+        return counts.astype(np.float32)
 
     @cached_property
     def recording(self) -> Path:
@@ -74,8 +112,13 @@ class Case:
     def scenes(self, scale: int) -> Path:
         folder = self.folder / f"scenes{scale}"
         script = self.shared / "digits" / "make_scenes.py"
-        python(script, folder, "--scale", scale, "--train", 0, "--test", 1)
+        if not folder.exists():
+            python(script, folder, "--scale", scale, "--train", 0, "--test", 1)
         return folder / "test" / "test_000_td.dat"
+
+    def _export(self, name: str, source: Any, **settings: Any) -> Exported:
+        path, onnx = self.folder / f"{name}.eas.h5", self.folder / f"{name}.onnx"
+        return Exported(export(source, path, settings=settings, onnx=onnx), path, onnx)
 
     def _widened(self, factor: int) -> Checkpoint:
         run, script = self.folder / f"wide{factor}", self.shared / "reference" / "widen.py"
