@@ -28,8 +28,8 @@ Call = tuple[Callable, Any]
 CACHE_LINE = 64
 # Places in the shared counters, a cache line apart.
 _CLAIMED, _ENDED = 0, CACHE_LINE // 8
-# A thread that has waited for about a millisecond sleeps: the one it waits for may need its core.
-_SPINS, _NAP_S = 1 << 20, 1e-4
+# A thread that has waited for longer than a task takes sleeps: another may need its core.
+_SPINS, _NAP_S = 1 << 18, 1e-4
 
 
 class Stage(NamedTuple):
