@@ -5,6 +5,8 @@ import os
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from eas_neuro.analysis.comparison import compare
+    from eas_neuro.analysis.inspection import inspect
     from eas_neuro.bundle import Bundle, read_bundle
     from eas_neuro.errors import UserError
     from eas_neuro.runtime.checks import fit, verify
@@ -15,7 +17,18 @@ if TYPE_CHECKING:
 # Recent releases of ONNX Runtime report their use to Microsoft, unless this is set when they load.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
-__all__ = ["Bundle", "Detector", "Session", "UserError", "export", "fit", "read_bundle", "verify"]
+__all__ = [
+    "Bundle",
+    "Detector",
+    "Session",
+    "UserError",
+    "compare",
+    "export",
+    "fit",
+    "inspect",
+    "read_bundle",
+    "verify",
+]
 
 # Imported on first use, so that `--help` answers at once.
 _MODULES = {
@@ -23,6 +36,8 @@ _MODULES = {
     "Detector": "runtime.detector",
     "Session": "runtime.session",
     "UserError": "errors",
+    "compare": "analysis.comparison",
+    "inspect": "analysis.inspection",
     "export": "runtime.exporting",
     "fit": "runtime.checks",
     "read_bundle": "bundle",

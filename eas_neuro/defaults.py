@@ -3,6 +3,8 @@
 EVERY_MS = 50
 BOARD = "kapoho-point"
 PRICES = "paper"
+# Boxes that score less count for mAP, but are left out of pictures and comparisons.
+CONFIDENT = 0.3
 
 # A board's power sensors are slow, so it is measured on this many windows, over and over.
 REPLAYED_WINDOWS = 16

@@ -15,6 +15,7 @@ from eas_neuro.errors import UserError
 COMMANDS = {
     "Deploy": ("demo", "export", "run", "info"),
     "Measure": ("evaluate", "verify", "profile-energy", "fit", "report"),
+    "Look inside": ("inspect", "compare"),
     "Train": ("train", "ablate", "simulate"),
 }
 

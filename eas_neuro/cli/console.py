@@ -5,13 +5,15 @@ Nothing is read as markup, so file and class names stay text.
 
 import json
 import logging
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from rich import box, progress
 from rich.console import Console
 from rich.table import Table
+
+from eas_neuro.display import Displayed
 
 Item = TypeVar("Item")
 
@@ -78,6 +80,17 @@ def print_table(
     if not _results.is_terminal:
         _results.width = 160
     _results.print(table)
+
+
+def print_result(result: Displayed) -> None:
+    say(result.summary())
+    for table in result.tables():
+        if table.rows:
+            print_table(*table)
+
+
+def tracker(description: str) -> Callable[[Iterable[Item], int], Iterator[Item]]:
+    return lambda items, total: track(items, description, total)
 
 
 def track(items: Iterable[Item], description: str, total: int | None = None) -> Iterator[Item]:

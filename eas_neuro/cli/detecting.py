@@ -9,8 +9,8 @@ from typing import Any
 
 from eas_neuro.cli.console import print_table, say, track
 from eas_neuro.cli.inputs import Inputs
+from eas_neuro.defaults import CONFIDENT
 from eas_neuro.detection import box_writer
-from eas_neuro.report import CONFIDENT
 from eas_neuro.runtime.detector import Detector
 
 

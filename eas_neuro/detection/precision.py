@@ -23,7 +23,7 @@ def match(labels: NDArray, boxes: NDArray) -> NDArray:
     boxes = boxes[rank < _MAX_BOXES_PER_CLASS]
     matches = np.empty(len(boxes), MATCH)
     matches["score"], matches["class_id"] = boxes["class_confidence"], boxes["class_id"]
-    matches["hits"] = _assign(_iou(boxes, labels), _IOU_THRESHOLDS)
+    matches["hits"] = _assign(iou(boxes, labels), _IOU_THRESHOLDS)
     return matches
 
 
@@ -40,7 +40,7 @@ def average_precision(matches: NDArray, labels: int) -> NDArray:
     return averages
 
 
-def _iou(boxes: NDArray, labels: NDArray) -> NDArray:
+def iou(boxes: NDArray, labels: NDArray) -> NDArray:
     """[boxes, labels], and 0 where their classes differ."""
     x, y, w, h = (boxes[field].astype(float)[:, None] for field in "xywh")
     left, top, width, height = (labels[field].astype(float) for field in "xywh")

@@ -91,7 +91,7 @@ def evaluate(
     if not allow_overlap:
         _refuse_overlap(model, split)
     rules = choose_protocol(protocol, split)
-    names, class_ids = _match_classes(model.settings, split)
+    names, class_ids = match_classes(model.settings, split)
     if split.paper_set and split.data_name != model.settings.data_name:
         log.warning(
             f"This is {split.paper_set}, but the model's data_name is {model.settings.data_name}. "
@@ -157,7 +157,7 @@ def _start(
     return detect(model, backend, recordings, threads)
 
 
-def _match_classes(settings: Settings, split: Split) -> tuple[Sequence[str], NDArray]:
+def match_classes(settings: Settings, split: Split) -> tuple[Sequence[str], NDArray]:
     """Names for the model's classes, and the model's number for each class of the split."""
     ours, theirs = settings.labels, split.class_names
     if len(theirs) > len(ours):

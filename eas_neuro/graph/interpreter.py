@@ -21,7 +21,7 @@ class Interpreter:
     def __init__(self, graph: Graph, wanted: Iterable[str] | None = None) -> None:
         self.wanted, onnx = tuple(graph.outputs if wanted is None else wanted), Writer(graph)
         outputs = {
-            f"/output{index}": (onnx.to_channels_last(onnx.values[name]), graph.edges[name].shape)
+            f"/output{index}": (onnx.to_channels_last(onnx.values[name]), [None] * 4)
             for index, name in enumerate(self.wanted)
         }
         options = onnxruntime.SessionOptions()

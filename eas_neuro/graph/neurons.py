@@ -67,9 +67,9 @@ class LIF(Neuron):
         return super().infer(inputs, steps).counting(1)
 
     def emit(self, onnx: "Writer", xs: Sequence[str], inputs: Sequence[Edge]) -> str:
-        v, spikes = None, []
+        v, spikes, potentials = None, [], []
         for current in self.currents(onnx, xs, inputs):
-            v = self.charge(onnx, v, current)
+            potentials.append(v := self.charge(onnx, v, current))
             fired = onnx.op("Greater" if self.strict else "GreaterOrEqual", v, self.threshold)
             spikes.append(spike := onnx.to_float(fired))
             if self.reset == "hard":
@@ -77,7 +77,13 @@ class LIF(Neuron):
             else:
                 drop = spike if self.threshold == 1 else onnx.op("Mul", spike, self.threshold)
                 v = onnx.op("Sub", v, drop)
+        onnx.values[potential_name(self.name)] = onnx.op("Concat", *potentials, axis=0)
         return onnx.op("Concat", *spikes, axis=0)
+
+
+def potential_name(layer: str) -> str:
+    """Asks `Program` or `Interpreter` for a layer's membrane potential before each reset."""
+    return f"{layer}.potential"
 
 
 def population(currents: Sequence[Edge], steps: int) -> Edge:

@@ -15,7 +15,7 @@ from eas_neuro.graph.graph import Graph
 OPSET = 17
 
 Operand = str | float | NDArray
-Shape = Sequence[int | str]
+Shape = Sequence[int | str | None]
 
 
 class Writer:

@@ -1,9 +1,8 @@
 """A profile as tables and sentences, the same in a terminal and in the page."""
 
 import math
-from collections.abc import Sequence
-from typing import NamedTuple
 
+from eas_neuro.display import Table
 from eas_neuro.energy.ledger import Estimate, Row
 from eas_neuro.energy.stages import short_name
 from eas_neuro.runtime.profiling import Profile
@@ -13,14 +12,6 @@ COMPARISON = "The ANN is the same detector run once, with no sampler, as in the 
 NEUROBENCH_SCOPE = "NeuroBench's metrics, for the layers that both read and send spikes"
 
 Columns = dict[str, list[str]]
-
-
-class Table(NamedTuple):
-    """The first `text_columns` hold words, and the rest numbers."""
-
-    headers: Sequence[str]
-    rows: list[Sequence[str]]
-    text_columns: int = 1
 
 
 def number(value: float, digits: int = 3) -> str:

@@ -13,10 +13,11 @@ import jinja2
 from PIL import Image
 
 from eas_neuro import assumptions, defaults
+from eas_neuro.defaults import CONFIDENT
 from eas_neuro.energy.stages import stage_parts
 from eas_neuro.events import Frame
 from eas_neuro.files import check_output, replacing
-from eas_neuro.report import CONFIDENT, energy_text, plots
+from eas_neuro.report import energy_text, plots
 from eas_neuro.report.diagram import modules
 from eas_neuro.report.observing import Observations, observe
 from eas_neuro.report.picture import paletted

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
+from eas_neuro.defaults import CONFIDENT
 from eas_neuro.events import Frame, Sensor
-from eas_neuro.report import CONFIDENT
 from eas_neuro.runtime.detector import Result
 
 # Okabe and Ito's sky blue and orange, which colour-blind readers can tell apart.
@@ -28,13 +28,17 @@ def picture_size(sensor: Sensor) -> tuple[int, int]:
     return width, height
 
 
-def draw(result: Result, labels: Sequence[str]) -> Image.Image:
-    frame = result.frame
+def events_picture(frame: Frame) -> Image.Image:
     events = Image.fromarray(_shades(frame))
     events.putpalette(_palette())
     size = picture_size(frame.sensor)
     resampling = Image.Resampling.NEAREST if size[0] >= events.width else Image.Resampling.BOX
-    image = events.convert("RGB").resize(size, resampling)
+    return events.convert("RGB").resize(size, resampling)
+
+
+def draw(result: Result, labels: Sequence[str]) -> Image.Image:
+    frame = result.frame
+    size = (image := events_picture(frame)).size
     _draw_boxes(image, confident(result.boxes), frame.sensor, labels)
     pen, font = ImageDraw.Draw(image), _font(size)
     clock = f"{frame.time / 1e6:.3f} s"
@@ -79,7 +83,8 @@ def _shades(frame: Frame) -> NDArray[np.uint8]:
     if frame.events is None:
         bins = frame.sensor_bins()
         shades = np.zeros(bins.shape[2:], np.uint8)
-        for index, (off, on) in enumerate(bins, 1):
+        for index, channels in enumerate(bins, 1):
+            off, on = channels[::2].sum(0), channels[1::2].sum(0)
             fired = off + on > 0
             shades[fired] = max(index * _SHADES // len(bins), 1) + _SHADES * (on > off)[fired]
         return shades

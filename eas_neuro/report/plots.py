@@ -3,7 +3,6 @@
 from io import BytesIO
 
 import matplotlib
-import matplotlib.style
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import Normalize, PowerNorm
@@ -11,22 +10,17 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
-_STYLE = {
-    "font.size": 9,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "svg.hashsalt": "eas-neuro",
-}
+from eas_neuro.report.figures import BLUE, style
+
 _INCHES = (3.9, 2.6)
 _FRAME = (0.15, 0.18, 0.65, 0.78)
-_BAR_COLOUR = "#0072b2"
 # A hot pixel would otherwise leave the rest of a map dark.
 _BRIGHTEST_QUANTILE = 0.99
 
 
 def pixel_map(values: NDArray, unit: str, whole: bool = False) -> bytes:
     """`whole` numbers each get a colour of their own."""
-    with matplotlib.style.context(["default", _STYLE]):
+    with style():
         figure, axes = _panel("x (input pixels)", "y (input pixels)")
         colours, lit = matplotlib.colormaps["viridis"], values[values > 0]
         if whole:
@@ -49,10 +43,10 @@ def pixel_map(values: NDArray, unit: str, whole: bool = False) -> bytes:
 
 def histogram(counts: NDArray, label: str) -> bytes:
     """Shares of the sampler's spikes, for each number of bins from 1."""
-    with matplotlib.style.context(["default", _STYLE]):
+    with style():
         figure, axes = _panel(label, "Share of spikes (%)")
         shares = 100 * counts / max(counts.sum(), 1)
-        axes.bar(np.arange(len(counts)) + 1, shares, color=_BAR_COLOUR)
+        axes.bar(np.arange(len(counts)) + 1, shares, color=BLUE)
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
         axes.set(xlim=(0.4, len(counts) + 0.6), ylim=(0, None))
         return _svg(figure)

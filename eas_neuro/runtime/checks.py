@@ -5,17 +5,15 @@ from itertools import dropwhile, islice
 from os import PathLike
 from pathlib import Path
 
-import numpy as np
 from numpy.typing import NDArray
 
 from eas_neuro import defaults
 from eas_neuro.bundle import Bundle
 from eas_neuro.errors import UserError
-from eas_neuro.events import Recording, Split, open_source
 from eas_neuro.runtime import verification
+from eas_neuro.runtime.inputs import Data, open_data
 from eas_neuro.runtime.models import Model, open_model
 from eas_neuro.runtime.verification import Verification
-from eas_neuro.runtime.windows import as_windows
 from eas_neuro.targets.loihi2.fit import Fit
 from eas_neuro.targets.loihi2.fit import fit as fit_graph
 
@@ -30,7 +28,7 @@ def fit(model: Model | FilePath, board: FilePath = defaults.BOARD) -> Fit:
 
 def verify(
     model: Model | FilePath,
-    events: Recording | Split | FilePath | NDArray | None = None,
+    events: Data | FilePath | NDArray | None = None,
     backend: str = "sim",
     *,
     windows: int = 3,
@@ -49,16 +47,10 @@ def verify(
     if windows < 1:
         raise UserError(f"verify needs at least one window, not {windows}.")
     network = verification.source_network(bundle, Path(checkpoint)) if checkpoint else None
-    if events is None:
-        events = bundle.sample.recording()
-    elif isinstance(events, str | PathLike):
-        events = open_source(events, settings=bundle.settings)
+    data = open_data(bundle, events)
 
     def bins(activity: str) -> Iterable[NDArray]:
-        if isinstance(events, np.ndarray):
-            batch = as_windows(events, bundle.graph.input.edge)
-            return (np.array(window, np.float32) for window in batch[:windows])
-        frames = dropwhile(lambda frame: frame.silent, events.frames(bundle.settings, every))
+        frames = dropwhile(lambda frame: frame.silent, data.frames(bundle.settings, every))
         return track((frame.bins() for frame in islice(frames, windows)), activity)
 
     result = verification.verify(bundle.graph, bins("Comparing with cpu"), backend)

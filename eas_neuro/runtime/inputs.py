@@ -1,5 +1,6 @@
 """Opening what a model runs on: a recording, a split, or for an imported network an array."""
 
+from collections.abc import Callable, Iterable
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -9,10 +10,26 @@ import numpy as np
 from eas_neuro.errors import UserError
 from eas_neuro.events import Recording, Split, open_source
 from eas_neuro.events.tensors import Tensors
-from eas_neuro.runtime.models import Model
+from eas_neuro.runtime.models import Model, running_graph
 from eas_neuro.runtime.windows import as_windows
 
 Data = Recording | Split | Tensors
+# Wraps the windows of a run, given how many they are, to show its progress.
+Track = Callable[[Iterable[Any], int], Iterable[Any]]
+
+
+def untracked(windows: Iterable[Any], total: int) -> Iterable[Any]:
+    return windows
+
+
+def open_data(model: Model, events: Data | np.ndarray | str | PathLike[str] | None) -> Data:
+    """Anything that Python's calls take as events. None stands for the model's sample."""
+    if events is None:
+        return model.sample.recording()
+    if isinstance(events, np.ndarray):
+        edge = running_graph(model).input.edge
+        return Tensors("an array", as_windows(events, edge, model.settings.detects))
+    return open_input(model, events) if isinstance(events, str | PathLike) else events
 
 
 def open_input(model: Model, path: str | PathLike[str], **reading: Any) -> Data:

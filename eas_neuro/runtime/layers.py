@@ -7,10 +7,13 @@ from eas_neuro.errors import unknown
 from eas_neuro.graph import Graph, Neuron
 
 
-def select(graph: Graph, patterns: str | Iterable[str]) -> tuple[str, ...]:
+def select(
+    graph: Graph, patterns: str | Iterable[str], among: Iterable[str] = ()
+) -> tuple[str, ...]:
     """A name may leave out its leading modules. A pattern prefers the spikes of neurons."""
     currents = {name for node in graph.nodes if isinstance(node, Neuron) for name in node.sources}
     values = [name for name in graph.edges if name not in currents]
+    values = list(among) or values
     spikes = [node.fires for node in graph.nodes if node.fires]
     chosen: list[str] = []
     for pattern in [patterns] if isinstance(patterns, str) else patterns:

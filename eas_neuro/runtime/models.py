@@ -9,7 +9,7 @@ from typing import Any
 from eas_neuro import assumptions
 from eas_neuro.bundle import Bundle, is_bundle, read_bundle
 from eas_neuro.errors import UserError
-from eas_neuro.graph import Input, Sampler, TimeSum
+from eas_neuro.graph import Graph, Input, Sampler, TimeSum
 from eas_neuro.runtime.floating import FloatModel
 from eas_neuro.settings import canonical, resolve
 
@@ -44,6 +44,11 @@ def _opened(model: Model | str | PathLike[str], overrides: Mapping[str, Any] | N
     )
 
     return FloatModel(load_checkpoint(path, overrides or {}))
+
+
+def running_graph(model: Model) -> Graph:
+    """The graph whose values a backend gives. A checkpoint's is float, and needs no compiling."""
+    return model.graph if isinstance(model, Bundle) else model.float_graph
 
 
 def require_boxes(model: Model) -> None:

@@ -16,15 +16,8 @@ from eas_neuro.backends.cpu.sampler import add_sampler
 from eas_neuro.backends.cpu.tasks import Schedule
 from eas_neuro.errors import GraphError, UserError
 from eas_neuro.graph.geometry import Pair
+from eas_neuro.graph.neurons import potential_name
 from eas_neuro.workers import Workers
-
-
-def potential_name(layer: str) -> str:
-    """The value that holds a layer's membrane potential at each step, before any reset.
-
-    It is int32, of the layer's shape: `u` for a soft reset, and `v` otherwise.
-    """
-    return f"{layer}.potential"
 
 
 class _Instance(NamedTuple):

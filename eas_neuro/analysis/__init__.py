@@ -1,0 +1,1 @@
+"""Looking inside one network, and at where two differ."""

@@ -1,0 +1,181 @@
+"""Firing rates by layer, and the spikes and membrane potentials of chosen layers."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+from eas_neuro import defaults
+from eas_neuro.analysis.traces import Trace, trace_layers
+from eas_neuro.display import Displayed, Table, counted
+from eas_neuro.energy.stages import short_name
+from eas_neuro.errors import UserError
+from eas_neuro.files import replacing
+from eas_neuro.report.figures import PICTURE_SUFFIXES, check_suffix, save_figure
+from eas_neuro.runtime.detector import Detector
+from eas_neuro.runtime.inputs import Data, Track, open_data, untracked
+from eas_neuro.runtime.layers import select
+from eas_neuro.runtime.models import Model, open_model, running_graph
+from eas_neuro.runtime.profiling import distinct
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+# Neurons that fire at nearly every step say as little as silent ones, and cost the most.
+SATURATED_RATE = 0.9
+SUFFIXES = (*PICTURE_SUFFIXES, ".npz")
+
+
+@dataclass(frozen=True, eq=False)
+class LayerActivity:
+    """Rates are spikes for each neuron and step, over all windows."""
+
+    name: str
+    neurons: int
+    channel_rates: NDArray
+
+    @property
+    def firing_rate(self) -> float:
+        return float(self.channel_rates.mean())
+
+    @property
+    def dead_channels(self) -> int:
+        return int((self.channel_rates == 0).sum())
+
+    @property
+    def saturated_channels(self) -> int:
+        return int((self.channel_rates >= SATURATED_RATE).sum())
+
+    @property
+    def flag(self) -> str:
+        if not self.firing_rate:
+            return "dead"
+        return "saturated" if self.firing_rate >= SATURATED_RATE else ""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Inspection(Displayed):
+    """`traces` are of one `window`, counted from 0, which ends at `time` in microseconds."""
+
+    windows: int
+    layers: list[LayerActivity]
+    traces: Mapping[str, Trace]
+    window: int
+    time: int
+
+    @property
+    def dead(self) -> list[str]:
+        return [layer.name for layer in self.layers if layer.flag == "dead"]
+
+    @property
+    def saturated(self) -> list[str]:
+        return [layer.name for layer in self.layers if layer.flag == "saturated"]
+
+    def summary(self) -> str:
+        rates = [layer.firing_rate for layer in self.layers]
+        flagged = [
+            f"{counted(len(names), f'{flag} layer')}: {', '.join(map(short_name, names))}."
+            for flag, names in (("dead", self.dead), ("saturated", self.saturated))
+            if names
+        ]
+        return "\n".join(flagged or ["No layer is dead or saturated."]) + (
+            f"\nFiring rates span {min(rates):.2%} to {max(rates):.2%}, in "
+            f"{counted(len(rates), 'spiking layer')} over {counted(self.windows, 'window')}."
+        )
+
+    def tables(self) -> list[Table]:
+        headers = "Layer", "Flag", "Neurons", "Firing rate", "Channels", "Dead", "Saturated"
+        rows = [
+            (
+                *(short_name(x.name), x.flag, f"{x.neurons:,}", f"{x.firing_rate:.2%}"),
+                *map(str, (len(x.channel_rates), x.dead_channels, x.saturated_channels)),
+            )
+            for x in self.layers
+            if x.name in self.traces or not self.traces
+        ]
+        return [Table(headers, rows, text_columns=2)]
+
+    def arrays(self) -> dict[str, NDArray]:
+        """What `save` puts in a .npz file, under `LAYER/WHAT`."""
+        arrays = {f"{layer.name}/channel_rates": layer.channel_rates for layer in self.layers}
+        for name, trace in self.traces.items():
+            arrays |= {f"{name}/{key}": x for key, x in vars(trace).items() if x is not None}
+        return arrays
+
+    def figure(self) -> "Figure":
+        """Each chosen layer's firing map, raster and membrane traces, or else all firing rates."""
+        from eas_neuro.analysis.figures import rates_figure, traces_figure
+
+        if self.traces:
+            return traces_figure(self.traces, self.window, self.time)
+        return rates_figure([(x.name, x.firing_rate, x.flag) for x in self.layers])
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """A picture, as .png, .svg or .pdf, or the arrays as .npz."""
+        if check_suffix(Path(path), SUFFIXES) != ".npz":
+            return save_figure(self.figure(), Path(path))
+        with replacing(Path(path)) as draft, draft.open("wb") as file:
+            np.savez_compressed(file, **self.arrays())
+
+
+def inspect(
+    model: Model | str | PathLike[str],
+    events: Data | NDArray | str | PathLike[str] | None = None,
+    backend: str = "cpu",
+    *,
+    layers: str | Iterable[str] = (),
+    window: int | None = None,
+    every: float = defaults.EVERY_MS,
+    threads: int | None = None,
+    track: Track = untracked,
+) -> Inspection:
+    """Measure every spiking layer over the events, which are by default the model's sample.
+
+    `layers` names those to trace, or gives shell patterns. They are traced in one `window`,
+    counted from 0, and by default in the one where they fire most.
+    """
+    model = open_model(model)
+    graph, data = running_graph(model), open_data(model, events)
+    names = [node.fires for node in graph.nodes if node.fires]
+    chosen = select(graph, layers, names)
+    count = data.frame_count(model.settings, every)
+    if not (names and count):
+        raise UserError("There is nothing to inspect without spiking neurons and a window.")
+    if window is not None and not 0 <= window < count:
+        raise UserError(
+            f"The windows are numbered from 0 to {count - 1}, and there is no {window}."
+        )
+
+    by_channel = {name: np.zeros(graph.edges[name].channels) for name in names}
+    by_pixel = {name: np.zeros(graph.edges[name].shape[1:3]) for name in chosen}
+    seen, most = 0, -1
+    with Detector(model, backend, threads=threads, watch=names) as detector:
+        frames = track(data.frames(model.settings, every), count)
+        for result, alike in distinct(detector.process(frames)):
+            for name, total in by_channel.items():
+                total += alike * _by_channel(result.values[name])
+            for name, total in by_pixel.items():
+                total += alike * result.values[name].mean((0, 3))
+            spikes = sum(np.count_nonzero(result.values[name]) for name in chosen)
+            if spikes > most if window is None else seen <= window:
+                most, index, frame = spikes, seen, result.frame
+            seen += alike
+
+    edges = [graph.edges[name] for name in names]
+    activity = [
+        LayerActivity(name, x.size, by_channel[name] / (seen * x.steps * x.height * x.width))
+        for name, x in zip(names, edges, strict=True)
+    ]
+    maps = {name: total / seen for name, total in by_pixel.items()}
+    traces = trace_layers(graph, frame.bins(), maps) if chosen else {}
+    return Inspection(seen, activity, traces, index, frame.time)
+
+
+def _by_channel(spikes: NDArray) -> NDArray:
+    # Adding whole rows first keeps NumPy's vectors full, however few the channels.
+    rows = spikes.reshape(-1, spikes[0, 0].size).sum(0, np.uint32)
+    return rows.reshape(-1, spikes.shape[3]).sum(0, float)
