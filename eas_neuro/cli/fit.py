@@ -55,7 +55,10 @@ def command(
     if as_json:
         print_json(_as_json(result))
     elif result.populations:
-        _print_answer(result, board)
+        _print_answer(result)
+        if not result.fits and settings.detects:
+            say("To train a detector that fits, from this one's checkpoint:")
+            say(f"    eas-neuro optimize CHECKPOINT DATA -o RUN --board {shlex.quote(board)}")
         _print_needs(result)
         if layers:
             _print_populations(result)
@@ -97,16 +100,13 @@ def _as_json(result: "Fit") -> dict[str, Any]:
     }
 
 
-def _print_answer(result: "Fit", board: str) -> None:
+def _print_answer(result: "Fit") -> None:
     say(repr(result))
     for label, sentences in (("", result.problems), ("Warning: ", result.warnings)):
         for sentence in sentences[:_SHOWN]:
             say(label + sentence)
         if others := sentences[_SHOWN:]:
             say(f"--json lists {len(others):,} more.")
-    if not result.fits:
-        say("To train a detector that fits, from this one's checkpoint:")
-        say(f"    eas-neuro optimize CHECKPOINT DATA -o RUN --board {shlex.quote(board)}")
 
 
 def _print_needs(result: "Fit") -> None:
@@ -115,7 +115,7 @@ def _print_needs(result: "Fit") -> None:
     say(f"\nOn {result.chip.title}, it is {graph.neurons:,} neurons.")
     say(f"Neurons limit {by_neurons:,} cores, and synapse memory {result.cores - by_neurons:,}.")
     say(
-        f"The readout takes {result.readout_cores:,} cores. Without mapping overhead, the layers "
+        f"The readout has {result.readout_cores:,} of them. Without mapping overhead, the layers "
         f"are {result.layer_neurons:,} neurons on {result.layer_cores:,} cores."
     )
     say(f"A window enters every {graph.period} time steps, and has left after {graph.latency}.")

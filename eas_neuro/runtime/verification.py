@@ -101,7 +101,8 @@ class Verification:
     def _sentences(self) -> Iterator[str]:
         counts = (
             f"{self.mismatches:,} differences in {self.spikes:,} spikes, "
-            f"over {len(self.layers)} spiking layers and {self.windows:,} windows."
+            f"over {len(self.layers)} spiking layers and "
+            f"{self.windows:,} window{'s' * (self.windows != 1)}."
         )
         if first := self.first:
             yield f"{self.backend} differs from cpu: {counts}"

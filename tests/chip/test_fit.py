@@ -95,7 +95,8 @@ def test_constructs_without_a_precedent_are_listed():
 
 
 def test_wide_inputs_and_unproved_sums_are_warnings():
-    assert not fit(chain_graph(size=(600, 510))).warnings
+    assert not fit(chain_graph(size=(256, 510), resets=["hard"])).warnings
+    assert "across two chips" in fit(chain_graph(size=(256, 510))).warnings[0]
     wide = fit(chain_graph(size=(2, 512)))
     assert wide.fits and [warning[:24] for warning in wide.warnings] == [
         "layer0 reads 256 columns",

@@ -26,7 +26,7 @@ class Chip(_Described):
     synapse_words_per_core: int = Field(ge=1, strict=True)
     word_bits: int = Field(64, ge=8, strict=True)
     static_w: float = Field(0.232, ge=0, strict=True)
-    ns_per_operation: float = Field(1.6, gt=0, strict=True)
+    ns_per_operation: float = Field(1.02, gt=0, strict=True)
 
 
 class Board(_Described):

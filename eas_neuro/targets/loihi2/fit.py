@@ -51,14 +51,13 @@ class Fit:
     def problems(self) -> list[str]:
         """Why no number of these chips can run it, a sentence for each."""
         found, chip = list(self.faults), self.chip
-        read = {readout.population for readout in self.graph.readouts}
         for row in self.populations:
             if row.words > chip.synapse_words_per_core:
                 found.append(
                     f"{row.population.name} needs {row.words:,} synapse words a core, "
                     f"and {chip.title} has {chip.synapse_words_per_core:,}."
                 )
-            if row.population in read and row.cores > chip.cores:
+            if row in self._read and row.cores > chip.cores:
                 found.append(
                     f"{row.population.name} takes {row.cores:,} cores, and what the host reads "
                     f"must lie on one chip, which has {chip.cores:,}."
@@ -67,12 +66,17 @@ class Fit:
 
     @property
     def warnings(self) -> list[str]:
-        """What could give wrong or slow results on a board, a sentence for each."""
+        """What could go wrong on a board, a sentence for each."""
         found = [
             f"{name} reads 256 columns or more. Intel's compiler warns that such a Conv may drop "
             "spikes near column 255."
             for name in precedent.dropping_spikes(self.graph)
         ]
+        if self.chips > 1 and any(row.cores > 1 for row in self._read):
+            found.append(
+                "Intel's compiler refuses an output that it has placed across two chips, and this "
+                "estimate cannot tell where it will place them."
+            )
         if unproved := overflows(self.graph):
             others = f" {len(unproved) - 1} more can overflow." if unproved[1:] else ""
             found.append(f"{unproved[0]}{others} The loihi backend refuses that. {REEXPORT}")
@@ -88,6 +92,11 @@ class Fit:
     @property
     def fits(self) -> bool:
         return self.chips <= self.board.chips and not self.problems
+
+    @property
+    def _read(self) -> list[Footprint]:
+        read = {readout.population for readout in self.graph.readouts}
+        return [row for row in self.populations if row.population in read]
 
     def __repr__(self) -> str:
         return (
