@@ -1,19 +1,27 @@
 """The pass that restates each neuron's input as a sum of convolutions, which synapses can carry."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from eas_neuro import graph as op
-from eas_neuro.compiler.linear import as_conv, composed, identity, scaled, unflattened
+from eas_neuro.compiler.linear import added, as_conv, composed, identity, scaled, unflattened
 from eas_neuro.compiler.rewriting import graph_pass
-
-Term = tuple[str, op.FloatConv]
+from eas_neuro.graph.geometry import Pair
 
 _SUPPORTED = (
     "Between spiking layers there may be convolutions, dense layers, batch norm, flattening, "
     "addition, concatenation, and pooling or upsampling of spikes."
 )
+
+
+class _Term(NamedTuple):
+    """A convolution of a value, which is first upsampled by `factor`."""
+
+    source: str
+    conv: op.FloatConv
+    factor: Pair = (1, 1)
 
 
 class _NotLinear(op.GraphError):
@@ -30,35 +38,64 @@ def connect_neurons(graph: op.Graph, node: op.Node) -> list[op.Node] | None:
         if not node.fires:
             return None  # An integrator can run on the host instead.
         raise op.GraphError(f"{node.name} cannot be converted: {error}. {_SUPPORTED}") from None
-    convs = [
-        op.Conv(f"{node.name}/{index}", node.stage, (source,), _times(conv, node.gain))
-        for index, (source, conv) in enumerate(terms)
-    ]
-    return [*convs, replace(node, sources=tuple(conv.name for conv in convs), gain=1.0)]
+    nodes, currents = list[op.Node](), []
+    for index, (source, conv, factor) in enumerate(_merged(graph, terms)):
+        currents.append(name := f"{node.name}/{index}")
+        if factor != (1, 1):
+            nodes.append(op.Upsample(f"{name}.upsample", node.stage, (source,), factor))
+            source = nodes[-1].name
+        nodes.append(op.Conv(name, node.stage, (source,), _times(conv, node.gain)))
+    return [*nodes, replace(node, sources=tuple(currents), gain=1.0)]
 
 
-def _terms(graph: op.Graph, value: str, outer: op.FloatConv | None) -> list[Term]:
+def _terms(graph: op.Graph, value: str, outer: op.FloatConv | None) -> list[_Term]:
     """outer(value), as convolutions of spikes or of what comes before the first spike."""
     node, edge = graph[value], graph.edges[value]
     if edge.spikes:
-        return [(value, outer or identity(edge.channels))]
+        return [_Term(value, outer or identity(edge.channels))]
     if isinstance(node, op.Flatten):
         conv = unflattened(outer or identity(edge.channels), *graph.reads(node))
         return _terms(graph, node.sources[0], conv)
-    early = value not in graph.after_spikes
-    if early and outer:
-        return [(value, outer)]
     if isinstance(node, op.Add | op.Concat):
         return [
             t for source, part in _parts(graph, node, outer) for t in _terms(graph, source, part)
         ]
-    if inner := as_conv(node, graph.edges[node.sources[0]]) if node.sources else None:
-        if both := composed(outer, inner) if outer else inner:
-            return _terms(graph, node.sources[0], both)
+    inner = as_conv(node, *graph.reads(node)) if len(node.sources) == 1 else None
+    if inner and (both := composed(outer, inner, *graph.reads(node)) if outer else inner):
+        return _terms(graph, node.sources[0], both)
+    if value not in graph.after_spikes:
+        return [_Term(value, outer or identity(edge.channels))]
+    if isinstance(node, op.Upsample):
+        return _upsampled(graph, node, outer)
+    if inner:
         raise _NotLinear(f"a padded convolution reads the real numbers of {_described(node)}")
-    if early:
-        return [(value, identity(edge.channels))]
     raise _NotLinear(f"its input passes through {_described(node)}, on real numbers")
+
+
+def _upsampled(graph: op.Graph, node: op.Upsample, outer: op.FloatConv | None) -> list[_Term]:
+    """A 1x1 convolution gives the same after upsampling as before it, so spikes are upsampled."""
+    terms: list[_Term] = []
+    for source, conv, (rows, columns) in _terms(graph, node.sources[0], None):
+        x = replace(graph.edges[node.name], channels=graph.edges[source].channels)
+        if outer and terms:
+            outer = replace(outer, bias=outer.bias * 0)
+        pointwise = conv.geometry == op.Geometry((1, 1)) and graph.edges[source].spikes
+        if not (both := pointwise and (composed(outer, conv, x) if outer else conv)):
+            raise _NotLinear(f"its input passes through {_described(node)}, on real numbers")
+        terms.append(_Term(source, both, (rows * node.factor[0], columns * node.factor[1])))
+    return terms
+
+
+def _merged(graph: op.Graph, terms: list[_Term]) -> list[_Term]:
+    """The first spiking layer reads one convolution, so those of the same real numbers add up."""
+    (source, conv, _), *others = terms
+    if graph.edges[source].spikes or any(term.source != source for term in others):
+        return terms
+    for term in others:
+        if not (both := added(conv, term.conv)):
+            return terms
+        conv = both
+    return [_Term(source, conv)]
 
 
 def _parts(

@@ -4,7 +4,18 @@ from dataclasses import replace
 
 from eas_neuro.compiler.linear import linear_conv, scaled, unflattened
 from eas_neuro.compiler.rewriting import graph_pass, only_source
-from eas_neuro.graph import Activate, Affine, Conv, Flatten, FloatConv, Graph, Node, TimeSum
+from eas_neuro.graph import (
+    Activate,
+    Affine,
+    Conv,
+    Flatten,
+    FloatConv,
+    Geometry,
+    Graph,
+    Node,
+    Pool,
+    TimeSum,
+)
 
 
 @graph_pass
@@ -32,6 +43,27 @@ def absorb_flatten(graph: Graph, node: Node) -> list[Node] | None:
         return None
     conv = unflattened(node.connection, *graph.reads(source))
     return [replace(node, sources=source.sources, connection=conv)]
+
+
+@graph_pass
+def cascade_pools(graph: Graph, node: Node) -> list[Node] | None:
+    """Take a wide maximum from a narrower one, with fewer synapses: 9x9 is 5x5 of 5x5."""
+
+    def radius(pool: Node) -> int:
+        if not (isinstance(pool, Pool) and pool.mode == "max" and pool.sources == node.sources):
+            return 0
+        return pool.geometry.padding[0] * (pool.geometry == square(pool.geometry.padding[0]))
+
+    def square(radius: int) -> Geometry:
+        return Geometry((2 * radius + 1,) * 2, padding=(radius,) * 2)
+
+    if not (isinstance(node, Pool) and radius(node)):
+        return None
+    narrower = [x for x in graph.nodes[: graph.nodes.index(node)] if 0 < radius(x) < radius(node)]
+    if not narrower:
+        return None
+    inner = max(narrower, key=radius)
+    return [replace(node, sources=(inner.name,), geometry=square(radius(node) - radius(inner)))]
 
 
 @graph_pass

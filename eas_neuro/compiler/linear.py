@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from eas_neuro.graph import Affine, Conv, Edge, FloatConv, Node, Pool
+from eas_neuro.graph.geometry import Pair
 
 
 def linear_conv(node: Node | None) -> FloatConv | None:
@@ -44,11 +45,20 @@ def unflattened(conv: FloatConv, x: Edge) -> FloatConv:
     return FloatConv(weights, conv.bias, dense=True)
 
 
-def composed(outer: FloatConv, inner: FloatConv) -> FloatConv | None:
+def padded(conv: FloatConv, rows: Pair, columns: Pair) -> FloatConv:
+    """An unpadded convolution, with these zeros before and after. Empty taps even the two out."""
+    taps = [(max(sides) - sides[0], max(sides) - sides[1]) for sides in (rows, columns)]
+    weights = np.pad(conv.weights, ((0, 0), *taps, (0, 0)))
+    return replace(conv, weights=weights, padding=(max(rows), max(columns)))
+
+
+def composed(outer: FloatConv, inner: FloatConv, x: Edge) -> FloatConv | None:
     """outer(inner(x)) as one convolution, unless the outer one's padding forbids that."""
-    kernel, stride = np.array(inner.geometry.kernel), np.array(inner.stride)
-    pointwise = kernel.max() == stride.max() == 1 and not any(inner.padding)
-    if any(outer.padding) and (inner.bias.any() or not pointwise):
+    kernel, stride, margin = map(np.array, (inner.geometry.kernel, inner.stride, inner.padding))
+    # Where the outer one pads, the inner one must give zeros too: it reads only padding there.
+    reach = inner.infer(x).shape[1:3] * stride - margin
+    leaks = (kernel > stride + margin) | (reach < x.shape[1:3]) | inner.bias.any()
+    if (leaks & (np.array(outer.padding) > 0)).any():
         return None
     size = kernel + (np.array(outer.geometry.kernel) - 1) * stride
     weights = np.zeros((len(outer.weights), *size, inner.weights.shape[3]))
@@ -56,10 +66,22 @@ def composed(outer: FloatConv, inner: FloatConv) -> FloatConv | None:
         (top, left), (rows, columns) = tap * stride, kernel
         part = np.tensordot(outer.weights[:, tap[0], tap[1]], inner.weights, 1)
         weights[:, top : top + rows, left : left + columns] += part
-    return FloatConv(
-        weights,
-        outer.bias + outer.weights.sum((1, 2), np.float64) @ inner.bias,
-        stride=(outer.stride[0] * inner.stride[0], outer.stride[1] * inner.stride[1]),
-        padding=outer.padding if pointwise else inner.padding,
-        dense=outer.dense or inner.dense,
-    )
+    bias = outer.bias + outer.weights.sum((1, 2), np.float64) @ inner.bias
+    (down, across), steps = (margin + outer.padding * stride).tolist(), outer.stride * stride
+    if outer.dense or inner.dense:
+        short = np.maximum(np.add(x.shape[1:3], (down, across)) - size, 0)
+        weights = np.pad(weights, ((0, 0), (0, short[0]), (0, short[1]), (0, 0)))
+        covering = weights[:, down : down + x.height, across : across + x.width]
+        return FloatConv(covering.copy(), bias, dense=True)
+    return FloatConv(weights, bias, stride=tuple(steps.tolist()), padding=(down, across))
+
+
+def added(first: FloatConv, second: FloatConv) -> FloatConv | None:
+    """first(x) + second(x) as one convolution, if their kernels slide with one centre."""
+    small, large = sorted((first, second), key=lambda conv: conv.weights.size)
+    rings = np.subtract(large.padding, small.padding)
+    sides = np.subtract(large.geometry.kernel, small.geometry.kernel)
+    if small.stride != large.stride or rings.min() < 0 or (sides != 2 * rings).any():
+        return None
+    weights = np.pad(small.weights, ((0, 0), *zip(rings, rings, strict=True), (0, 0)))
+    return replace(large, weights=large.weights + weights, bias=large.bias + small.bias)

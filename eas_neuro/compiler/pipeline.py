@@ -12,6 +12,7 @@ from eas_neuro.compiler.connecting import connect_neurons
 from eas_neuro.compiler.folding import (
     absorb_flatten,
     average_first,
+    cascade_pools,
     fold_batch_norm,
     fuse_activation,
 )
@@ -22,7 +23,14 @@ from eas_neuro.compiler.recipe import Recipe
 from eas_neuro.graph import Graph
 
 # Each gives a float graph that computes the same.
-FLOAT_PASSES = (fold_batch_norm, fuse_activation, absorb_flatten, average_first, connect_neurons)
+FLOAT_PASSES = (
+    fold_batch_norm,
+    fuse_activation,
+    absorb_flatten,
+    cascade_pools,
+    average_first,
+    connect_neurons,
+)
 
 
 class Compiled(NamedTuple):

@@ -12,6 +12,7 @@ from eas_neuro.graph.floating import (
     Flatten,
     FloatConv,
     Int8Conv,
+    LastStep,
 )
 from eas_neuro.graph.geometry import Connection, Geometry
 from eas_neuro.graph.graph import Graph
@@ -32,7 +33,7 @@ from eas_neuro.graph.structure import Add, Concat, Input, Pool, SpaceToDepth, Ti
 __all__ = [
     "LIF", "STAGES", "Accumulator", "Activate", "Add", "Affine", "Concat", "Connection", "Conv",
     "ConvShape", "Cost", "DecodeBoxes", "Dequantize", "Edge", "FanOut", "Flatten", "FloatConv",
-    "Geometry", "Graph", "GraphError", "HardLIF", "Input", "Int8Conv", "Integrator", "Layer",
-    "Neuron", "Neurons", "Node", "Pool", "QuantizedConv", "QuantizedSampler", "Sampler", "SoftLIF",
-    "SpaceToDepth", "Synapses", "TimeSum", "Upsample",
+    "Geometry", "Graph", "GraphError", "HardLIF", "Input", "Int8Conv", "Integrator", "LastStep",
+    "Layer", "Neuron", "Neurons", "Node", "Pool", "QuantizedConv", "QuantizedSampler", "Sampler",
+    "SoftLIF", "SpaceToDepth", "Synapses", "TimeSum", "Upsample",
 ]  # fmt: skip

@@ -178,6 +178,18 @@ class Flatten(Node):
 
 
 @dataclass(frozen=True, eq=False)
+class LastStep(Node):
+    """y = x at its last step, as an integrator is often read."""
+
+    def infer(self, inputs: Sequence[Edge], steps: int) -> Edge:
+        (x,) = inputs
+        return replace(x.real(), steps=1, axes="CHW" if "H" in x.axes else "C")
+
+    def emit(self, onnx: "Writer", xs: Sequence[str], inputs: Sequence[Edge]) -> str:
+        return onnx.split(xs[0], inputs[0].steps)[-1]
+
+
+@dataclass(frozen=True, eq=False)
 class DecodeBoxes(Node):
     """y = a row for each pixel of each source, which is a grid of anchors with its own stride.
 
