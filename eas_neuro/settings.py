@@ -58,6 +58,7 @@ _CHAIN_DEFAULTS = {
     "max_count": 7,
 }
 _ONLY_CHAIN = {"channels", "depths", "head_channels", "max_count"}
+NOT_CUSTOM = {"depth", "width", "use_spike", "spiking_stem", "act"}
 _ONLY_EAS_SNN = {
     *("depth", "width", "use_spike", "spiking_stem", "aggregation", "spike_attach", "norm"),
     *("embedding", "embedding_depth", "Ts", "write_zero", "abs", "readout", "thresh", "reset"),
@@ -67,7 +68,8 @@ _ONLY_EAS_SNN = {
 class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
-    architecture: Literal["eas-snn", "chain", "imported"] = "eas-snn"
+    # A custom one is EAS-SNN's sampler and boxes, around layers recorded from a live module.
+    architecture: Literal["eas-snn", "chain", "custom", "imported"] = "eas-snn"
 
     # The detector
     depth: float = Field(0.33, gt=0, le=4)
@@ -130,6 +132,7 @@ class Settings(BaseModel):
         """The settings that mean something for this architecture."""
         if self.detects:
             others = _ONLY_EAS_SNN if self.is_chain else _ONLY_CHAIN
+            others = others | NOT_CUSTOM if self.architecture == "custom" else others
             return [name for name in type(self).model_fields if name not in others]
         return ["T", "Tm", "window", "input_size", "max_count", "sensor"]
 
@@ -169,7 +172,7 @@ class Settings(BaseModel):
             "abs": self.embedding in ("arsnn", "rsnn"),
             "act": not (self.spiking_stem and self.use_spike == "full_spike_v2"),
         }
-        return [name for name, counts in matters.items() if counts]
+        return [name for name, counts in matters.items() if counts and name in self.relevant]
 
     @model_validator(mode="before")
     @classmethod

@@ -29,6 +29,7 @@ def export(
     checkpoint: "str | PathLike[str] | nn.Module",
     output: str | PathLike[str] | None = None,
     *,
+    example: Any = None,
     bits: int | None = None,
     recipe: str = "default",
     settings: Mapping[str, Any] | None = None,
@@ -40,6 +41,7 @@ def export(
 ) -> Bundle:
     """Quantize a checkpoint or a live module, and write the bundle to `output` if it is given.
 
+    `example` is an input that a SpikingJelly module takes, on which its pass is recorded.
     `bits` is the width of the chip's weights. `recipe` is a preset in export/, or a TOML file.
     `settings` override what the checkpoint's log says, and `model_preset` names the published
     recipe that gives the rest. `calibrate` is a recording or a split, used to quantize better,
@@ -52,7 +54,7 @@ def export(
     if model_preset:
         settings = {**(settings or {}), MODEL_PRESET: model_preset}
 
-    source = open_network(checkpoint, settings)
+    source = open_network(checkpoint, settings, example)
     data = calibrate
     if isinstance(data, str | PathLike):
         data = open_source(data, **(reading or {}), settings=source.settings)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from eas_neuro.bundle import Bundle, is_bundle
-from eas_neuro.compiler import compile_graph
+from eas_neuro.compiler import Compiled, compile_graph
 from eas_neuro.compiler.calibration import spread_bins
 from eas_neuro.compiler.recipe import load_recipe
 from eas_neuro.errors import UserError
@@ -33,9 +33,13 @@ class Source:
     files: tuple[Path, ...] = ()
 
 
-def open_network(network: "str | PathLike[str] | nn.Module", settings: Overrides) -> Source:
+def open_network(
+    network: "str | PathLike[str] | nn.Module", settings: Overrides, example: Any = None
+) -> Source:
     if not isinstance(network, str | PathLike):
-        return _checkpoint(network, settings)
+        return _module(network, settings, example)
+    if example is not None:
+        raise UserError(f"An example is for a live module, and {network} is a file.")
     path = Path(network)
     if is_bundle(path):
         raise UserError(f"{path} is a bundle already. Export takes a checkpoint.")
@@ -60,16 +64,48 @@ def _checkpoint(network: "Path | nn.Module", settings: Overrides) -> Source:
     )
 
 
+def _module(module: "nn.Module", settings: Overrides, example: Any) -> Source:
+    from eas_neuro.frontends.eas_snn.model import Network
+    from eas_neuro.frontends.spikingjelly import import_module, needs_example
+
+    if not hasattr(module, "named_modules"):
+        raise UserError(f"Export takes a path or a torch module, not {type(module).__name__}.")
+    if isinstance(module, Network):  # It holds all its settings.
+        return _checkpoint(module, settings)
+    if example is None:
+        try:
+            return _checkpoint(module, settings)
+        except UserError as error:
+            if needs_example(module, settings or {}):
+                raise UserError(
+                    f"{error}\nA changed EAS-SNN, or any other SpikingJelly network, converts with "
+                    "export(module, example=x), where x is an input that it takes."
+                ) from error
+    found = import_module(module, example, settings)
+
+    def compiled(*how: Any) -> Bundle:
+        both, origin = _compile(found.graph, found.settings, *how), (found.name, found.sha256)
+        return Bundle(*both, found.settings, found.sources, *origin, found.sample)
+
+    return Source(found.settings, compiled, lambda: found.graph)
+
+
+def _compile(
+    graph: Graph, settings: Settings, bits: int | None, recipe: str, data: Data
+) -> Compiled:
+    chosen = load_recipe(recipe, bits)
+    windows = None if data is None else spread_bins(data, settings, chosen.calibration_windows)
+    return compile_graph(graph, chosen, windows)
+
+
 def _nir(path: Path, overrides: Overrides) -> Source:
     from eas_neuro.frontends.nir import read_nir
 
     graph, file = read_nir(path, overrides)
     settings, _ = imported_settings(graph, file.overrides)
 
-    def compiled(bits: int | None, recipe: str, data: Data) -> Bundle:
-        chosen = load_recipe(recipe, bits)
-        windows = None if data is None else spread_bins(data, settings, chosen.calibration_windows)
-        both = compile_graph(graph, chosen, windows)
+    def compiled(*how: Any) -> Bundle:
+        both = _compile(graph, settings, *how)
         return imported_bundle(both, path.name, file.sha256, file.overrides)
 
     return Source(settings, compiled, lambda: graph, (path,))

@@ -30,6 +30,11 @@ def float_graph(settings: Settings, weights: Mapping[str, NDArray] | None = None
     return op.Graph((*nodes, *levels, rows), (ROWS,), settings.T)
 
 
+def sampling(settings: Settings, weights: Mapping[str, NDArray]) -> list[op.Node]:
+    """The bins, the sampler, and any batch norm after it."""
+    return list(_Builder(settings, weights).sampling())
+
+
 def unfocus(weight: NDArray) -> NDArray:
     """The Focus stem's weight as a kernel of twice the size and stride, on the plain input."""
     channels, _, size, _ = weight.shape

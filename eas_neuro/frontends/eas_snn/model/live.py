@@ -18,6 +18,7 @@ _SAMPLER_SETTINGS = {
     "readout": "readout",
     "write_zero": "write_zero",
     "abs": "abs",
+    "relu": "abs",
     "spike_attach": "spike_attach",
 }
 # Each kind of layer in the network, and the attributes that change what it computes.
@@ -41,7 +42,12 @@ def settings_of(module: nn.Module) -> dict[str, Any]:
     """The settings that the authors' classes keep as attributes."""
     parts = dict(module.named_modules())
     sampler = parts.get(f"{SLICES}.0", parts.get(SLICES))
-    found = {v: getattr(sampler, k) for k, v in _SAMPLER_SETTINGS.items() if hasattr(sampler, k)}
+    found = {
+        setting: getattr(holder, key)
+        for holder in (getattr(sampler, "cell", None), sampler)  # `snn` keeps two in its cell.
+        for key, setting in _SAMPLER_SETTINGS.items()
+        if hasattr(holder, key)
+    }
     if hasattr(module, "nb_steps"):
         found["T"] = module.nb_steps
     kinds = {type(make()): act for act, make in ACTIVATIONS.items()}

@@ -14,6 +14,7 @@ from eas_neuro.settings import (
     CHANNELS_OF_AGGREGATION,
     DEFAULT,
     MODEL_PRESET,
+    NOT_CUSTOM,
     PRESET_SOURCE,
     Settings,
     as_assignments,
@@ -52,9 +53,13 @@ def settle(
 
     layers = {"weights": _settings_in(shown), "--set": given}
     layers |= {source: _settings_in(values) for source, values in recorded.items()}
-    name = preset or published.matching(resolve({"weights": layers["weights"]})[0])
+    # Only how events were windowed is left to assume for a custom network, whose pass was checked.
+    custom = shown.get("architecture") == "custom"
+    name = preset or (custom and "gen1")
+    name = name or published.matching(resolve({"weights": layers["weights"]})[0])
     fallback = PRESET_SOURCE if preset else ASSUMED
-    recipe = published.recipe(str(name or "gen1")).model_dump(exclude={"class_names", "sensor"})
+    own = {"class_names", "sensor", *(NOT_CUSTOM if custom else ())}
+    recipe = published.recipe(str(name or "gen1")).model_dump(exclude=own)
     settings, sources = resolve(layers | {fallback: recipe})
     unstated = [key for key in settings.trained_with if sources[key] == ASSUMED]
     if unstated and not name:

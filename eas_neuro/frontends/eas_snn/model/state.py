@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import torch
@@ -47,23 +48,9 @@ def clean(state: Any) -> State:
 
 def architecture_of(state: State) -> dict[str, Any]:
     """What the keys and shapes show, under the names that the authors' log uses."""
-
-    def matching(pattern: str) -> list[Tensor]:
-        return [value for key, value in state.items() if re.fullmatch(pattern, key)]
-
-    def shape(pattern: str, example: str) -> torch.Size:
-        found = matching(pattern)
-        if not found or found[0].ndim != 4:
-            raise UserError(f"it is not an EAS-SNN checkpoint: it has no convolution {example}.")
-        return found[0].shape
-
+    matching, shape = partial(_matching, state), partial(_shape, state)
     if matching(rf"{CHAIN}\.0\.act\.w"):
         return {"architecture": "chain", "in_dim": 2}
-    if matching(_SAMPLER + r"inner_net\..*"):
-        raise UserError(
-            "its sampler (embedding.inner_net) is the deeper one of the authors' ncaltech-rep "
-            "branch, which is not supported. That branch's embedding_depth 1 is."
-        )
     spiking_stem = bool(matching(_SPIKING_STEM))
     stem = shape(f"{_FOCUS_STEM}|{_SPIKING_STEM}", "backbone.backbone.stem.0.conv.conv.weight")
     classes = shape(r"head\.cls_preds\.\d\.(0\.)?weight", "head.cls_preds.0.weight")
@@ -75,20 +62,40 @@ def architecture_of(state: State) -> dict[str, Any]:
         "num_classes": classes[0],
         "use_spike": next((name for name, stage in stages if matching(stage + r".*act\.w")), False),
         "spiking_stem": spiking_stem,
-        "norm": bool(matching(r"embedding\.1\..*")),
-        "in_dim": (in_dim := stem[1] if spiking_stem else stem[1] / 4),
     }
     shown |= dict(option for option, keys in _UNUSED.items() if matching(keys))
-    if not matching(_SAMPLER + r"[a-z].*"):
+    return shown | sampler_of(state, stem[1] if spiking_stem else stem[1] / 4)
+
+
+def sampler_of(state: State, in_dim: float) -> dict[str, Any]:
+    """What they show of the sampler and its bins, which have `in_dim` channels."""
+    if _matching(state, _SAMPLER + r"inner_net\..*"):
+        raise UserError(
+            "its sampler (embedding.inner_net) is the deeper one of the authors' ncaltech-rep "
+            "branch, which is not supported. That branch's embedding_depth 1 is."
+        )
+    shown: dict[str, Any] = {"norm": bool(_matching(state, r"embedding\.1\..*")), "in_dim": in_dim}
+    if not _matching(state, _SAMPLER + r"[a-z].*"):
         shown["embedding"] = "count"  # The authors' only sampler without weights.
     aggregations = [name for name, n in CHANNELS_OF_AGGREGATION.items() if n == in_dim]
     if len(aggregations) == 1:
         shown["aggregation"] = aggregations[0]
     for name, inputs in _SAMPLER_INPUTS.items():
-        if kernels := matching(pattern := rf"{_SAMPLER}{inputs}\.\d+\.weight"):
-            size = shape(pattern, "in its sampler")[-1]
+        if kernels := _matching(state, pattern := rf"{_SAMPLER}{inputs}\.\d+\.weight"):
+            size = _shape(state, pattern, "in its sampler")[-1]
             shown |= {"embedding": name, "embedding_depth": len(kernels), "embedding_ksize": size}
     return shown
+
+
+def _matching(state: State, pattern: str) -> list[Tensor]:
+    return [value for key, value in state.items() if re.fullmatch(pattern, key)]
+
+
+def _shape(state: State, pattern: str, example: str) -> torch.Size:
+    found = _matching(state, pattern)
+    if not found or found[0].ndim != 4:
+        raise UserError(f"it is not an EAS-SNN checkpoint: it has no convolution {example}.")
+    return found[0].shape
 
 
 def conform(state: State, expected: State) -> State:

@@ -1,0 +1,88 @@
+"""Seeded random SpikingJelly networks, from the module to every backend."""
+
+from functools import cache
+
+import numpy as np
+import pytest
+import scalar_rules
+from jelly_networks import random_network, run
+from tiny_graphs import assert_follows_the_rules, need_lava
+
+from eas_neuro import Session, export
+from eas_neuro.backends import open_backend
+from eas_neuro.compiler import compile_graph
+from eas_neuro.frontends.spikingjelly import import_module
+from eas_neuro.graph.interpreter import Interpreter
+from eas_neuro.runtime.windows import as_windows
+
+SEEDS = range(16)
+
+
+@cache
+def case(seed):
+    """The float graph, the integer one, the windows, and the module's own output and spikes."""
+    module, x = random_network(seed)
+    graph = import_module(module, x[:, :1], {"max_count": 15} if x.max() > 1 else {}).graph
+    windows = np.ascontiguousarray(as_windows(x, graph.input.edge))
+    return graph, compile_graph(graph).graph, windows, *run(module, x)
+
+
+def in_float(graph, windows, names):
+    interpreter = Interpreter(graph, names)
+    return [interpreter({graph.input.name: window}) for window in windows]
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_the_float_graph_equals_the_module(seed):
+    graph, _, windows, output, fired = case(seed)
+    layers = [node.name for node in graph.spiking_layers]
+    assert layers == [name for name, x in fired.items() if x.any()]
+    values = in_float(graph, windows, {*layers, *graph.outputs})
+    for name, expected in [*((name, fired[name]) for name in layers), (graph.outputs[0], output)]:
+        found = graph.edges[name].to_source(np.stack([each[name] for each in values]))
+        np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-5, err_msg=name)
+
+
+def differing_shares(seed, count=3):
+    """For each layer, the entries of its spike tensor that 8 bits change, given float inputs."""
+    graph, integer, windows, _, _ = case(seed)
+    names = [node.name for node in graph.spiking_layers]
+    differ = {name: [] for name in names}
+    for window, values in zip(windows[:count], in_float(graph, windows, names), strict=False):
+        forced = {name: values[name].astype(int) for name in names}
+        found = scalar_rules.evaluate(integer, window, forced)
+        for name in names:
+            differ[name].append(found[name] != forced[name])
+    return {name: float(np.mean(each)) for name, each in differ.items()}
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_8_bits_change_under_2_percent_of_a_layers_spikes(seed):
+    shares = differing_shares(seed)
+    assert max(shares.values()) < 0.02, shares
+
+
+@pytest.mark.parametrize(
+    ("backend", "seed"),
+    [*(("cpu", seed) for seed in SEEDS[:8]), ("sim", 1), ("chip-sim", 2), ("chip-sim", 3)],
+)
+def test_every_backend_equals_the_scalar_oracle(backend, seed):
+    if backend != "cpu":
+        need_lava()
+    _, integer, windows, _, _ = case(seed)
+    with open_backend(backend, integer, list(integer.edges)) as opened:
+        assert_follows_the_rules(integer, windows[:2], list(opened.run(windows[:2])))
+
+
+@pytest.mark.parametrize("seed", SEEDS[:4])
+def test_a_session_gives_what_the_module_gives(seed):
+    module, x = random_network(seed)
+    output, fired = run(module, x)
+    with Session(export(module, example=x), watch="*") as session:
+        y = session(x.numpy())
+    assert y.shape == output.shape and output.std() > 0
+    # An untrained network amplifies each spike that rounding moves, so only its start is close.
+    assert np.corrcoef(y.ravel(), output.ravel())[0, 1] > 0.8
+    names = [layer.name for layer in session.model.graph.spiking_layers]
+    assert [session.spikes[name].shape for name in names] == [fired[name].shape for name in names]
+    assert (session.spikes[names[0]] != fired[names[0]]).mean() < 0.02
