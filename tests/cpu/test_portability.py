@@ -9,8 +9,8 @@ import pytest
 
 
 def run_kernel_tests(**environment):
-    tests = Path(__file__).with_name("test_kernels.py")
-    command = [sys.executable, "-m", "pytest", "-qx", "-n0", "-pno:cacheprovider", tests]
+    tests = [Path(__file__).with_name(name) for name in ("test_kernels.py", "test_head.py")]
+    command = [sys.executable, "-m", "pytest", "-qx", "-n0", "-pno:cacheprovider", *tests]
     result = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout
 

@@ -5,6 +5,7 @@ import pytest
 import scalar_rules
 from random_graphs import random_bins, random_graph, random_network
 
+from eas_neuro import graph as op
 from eas_neuro.backends import open_backend
 from eas_neuro.backends.cpu import Program, potential_name
 from eas_neuro.errors import UserError
@@ -70,6 +71,14 @@ def test_a_value_of_the_wrong_shape_never_reaches_a_kernel():
     graph = random_graph(2)
     with pytest.raises(UserError, match="bins must have the shape"):
         Program(graph, (), graph.outputs)({"bins": random_bins(graph, 0)[:, :, 1:]})
+
+
+def test_a_step_too_large_to_address_is_refused():
+    x = op.Input("x", "", (), op.Edge(1, 4096, 4096, 1).counting(1))
+    synapses = op.Synapses(np.ones((64, 1, 1, 1), np.int8))
+    y = op.Layer("y", "", ("x",), (synapses,), op.Accumulator(0, np.zeros(64, np.int32)))
+    with pytest.raises(UserError, match="over 4 GB"):
+        Program(op.Graph((x, y), ("y",), 1), (), ["y"])({"x": np.broadcast_to(0, x.shape)})
 
 
 def test_threads_give_the_same_windows_in_order():

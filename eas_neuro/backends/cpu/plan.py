@@ -6,15 +6,19 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
+import numpy as np
 from numpy.typing import NDArray
 
 from eas_neuro.backends.cpu.tasks import Call, Schedule, Stage, aligned
+from eas_neuro.errors import GraphError
 from eas_neuro.graph.geometry import Pair
 
 Made = TypeVar("Made")
 
 # A task's sums stay in the first or second level of the cache.
 _TASK_BYTES = 1 << 16
+# The kernels' tables of places within a step are uint32.
+_MOST_STEP_BYTES = 1 << 32
 
 
 @dataclass(frozen=True)
@@ -76,6 +80,11 @@ class Plan:
         """The one freed last, since it is still in the cache."""
         if self._free[layout]:
             return self._free[layout].pop()
+        if math.prod(layout.padded[1:]) * np.dtype(layout.dtype).itemsize >= _MOST_STEP_BYTES:
+            raise GraphError(
+                f"One step of a layer of shape {layout.shape} takes over 4 GB, which the cpu "
+                "backend cannot hold. Use a smaller input."
+            )
         return Buffer(layout, aligned(math.prod(layout.padded), layout.dtype))
 
     def free(self, buffer: Buffer) -> None:
