@@ -58,6 +58,7 @@ class Session:
         self.watch = select(self._graph, watch)
         self._name, self._threads = backend, DEFAULT_THREADS if threads is None else threads
         self._closed = False
+        _keep_freed_memory()
         self._start()
 
     def __call__(self, x: ArrayLike) -> NDArray | tuple[NDArray, ...]:
@@ -141,3 +142,12 @@ class Session:
 
 def _as_float32(window: NDArray) -> NDArray:
     return np.ascontiguousarray(window, np.float32)
+
+
+def _keep_freed_memory() -> None:
+    """Let each window reuse the last one's pages, which spares it thousands of page faults.
+
+    glibc returns freed memory to the system until it has freed one large block, of up to 32 MiB.
+    From then on it keeps twice as much (see M_MMAP_THRESHOLD in `man mallopt`).
+    """
+    np.empty(31 << 20, np.uint8)

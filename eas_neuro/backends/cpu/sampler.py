@@ -159,6 +159,8 @@ def _drive(work: _Bin, at: int) -> tuple[Vector, Vector]:
         return simd.zeros(np.int32, LANES) + work.rule.leak, current
     both = convert(load(work.drive, 2 * at, _PAIRS), np.int32) + load(work.feedback, 2 * at, _PAIRS)
     gate, current = simd.unzip(_saturate(both))
+    if work.first:  # There is no potential to gate yet, and the table is slow.
+        return gate, current
     return convert(simd.look_up(work.rule.gates, gate - REAL_MIN), np.int32), current
 
 
