@@ -83,7 +83,7 @@ class Stepper:
             self._models[process].run_spk()
 
     def _send(self, port: OutPort, readers: list[InPort], dtype: type, data: NDArray) -> None:
-        message = np.array(data, dtype)
+        message: NDArray = np.array(data, dtype)
         if check := self._checks.get(port):
             check(message)
         for channel in (

@@ -56,7 +56,7 @@ class EncoderModel(PyLoihiProcessModel):
         outputs, step = ports(self, "outputs"), (self.time_step - 1) % period
         bins = ports(self, "inputs")["bins"].recv()
         if self.program is None:
-            names = {key.value if isinstance(key, Population) else key for key in outputs}
+            names = {str(key.value) if isinstance(key, Population) else key for key in outputs}
             self.program = Program(graph, (), names)
             self.lagging = {
                 key: deque([np.zeros(key.shape, np.int32)] * key.depth)
