@@ -8,9 +8,14 @@ from eas_neuro.cli.console import print_json, say
 
 
 def command(
-    checkpoint: Annotated[Path, Argument(help="A trained EAS-SNN, such as best_ckpt.pth.")],
+    checkpoint: Annotated[
+        Path, Argument(metavar="SOURCE", help="A checkpoint, a .nir or .net file, or a bundle.")
+    ],
     output: Annotated[
-        Path | None, Option("--output", "-o", help="Default: STEM.eas.h5 in this folder.")
+        Path | None,
+        Option(
+            "--output", "-o", help="A bundle, F.net, F.nir or F.onnx. Default: STEM.eas.h5 here."
+        ),
     ] = None,
     bits: Annotated[
         int | None, Option(help="Of the chip's weights, 2 to 8. Default: 8, or as fine-tuned.")
@@ -28,10 +33,12 @@ def command(
         bool, Option("--keep-sample", help="Store the first second of that data in the bundle.")
     ] = False,
     reading: options.Reading = options.AS_STATED,
-    onnx: Annotated[Path | None, Option(help="Also write the whole float detector.")] = None,
+    onnx: Annotated[
+        Path | None, Option(help="Also write the float model, with no batch axis.")
+    ] = None,
     as_json: options.Json = False,
 ) -> None:
-    """Quantize a checkpoint into a bundle.
+    """Quantize a network into a bundle, or write it as netx, NIR or ONNX.
 
     Example: eas-neuro export best_ckpt.pth --set input_size=256x320
     """
@@ -39,6 +46,7 @@ def command(
     from eas_neuro.cli import summary
     from eas_neuro.cli.inputs import check_events
     from eas_neuro.runtime.exporting import default_output
+    from eas_neuro.runtime.outputs import head_path, writes_bundle
     from eas_neuro.settings import parse_assignments
 
     check_events(calibrate, reading)
@@ -56,12 +64,18 @@ def command(
         reading=reading,
         onnx=onnx,
     )
+    head, bundled = head_path(bundle, output), writes_bundle(output)
     if as_json:
-        print_json({"bundle": str(output), **summary.as_json(bundle)})
+        files = {"bundle" if bundled else "output": output, "head": head}
+        print_json({key: str(x) for key, x in files.items() if x} | summary.as_json(bundle))
         return
     summary.print_settings(bundle)
     if onnx:
         say(f"Wrote {onnx}.")
     say(f"{verb} {output}.")
+    if head:
+        say(f"Its host head is {head}.")
+    if not bundled:
+        return
     summary.print_sample(bundle)
     summary.print_stages(bundle)

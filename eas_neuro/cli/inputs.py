@@ -12,10 +12,11 @@ from eas_neuro.errors import UserError
 from eas_neuro.events import Split
 from eas_neuro.files import check_output
 from eas_neuro.runtime.demo import DEMO_CHECKPOINT, export_demo
-from eas_neuro.runtime.exporting import BUNDLE_SUFFIXES, CHECKPOINT_SUFFIXES, NETWORK_SUFFIXES
+from eas_neuro.runtime.exporting import CHECKPOINT_SUFFIXES
 from eas_neuro.runtime.floating import FloatModel
 from eas_neuro.runtime.inputs import Data, open_input
 from eas_neuro.runtime.models import Model, open_model
+from eas_neuro.runtime.outputs import BUNDLE_SUFFIXES, NETWORK_SUFFIXES
 from eas_neuro.settings import parse_assignments
 
 

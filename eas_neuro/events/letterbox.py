@@ -26,15 +26,19 @@ def letterbox_scale(sensor: Sensor, settings: Settings) -> float:
     return int(scale) if settings.is_chain and scale > 1 else scale
 
 
+def resize_method(settings: Settings) -> Method:
+    if settings.architecture != "eas-snn":
+        return "nearest"  # Counts stay whole numbers.
+    if settings.data_name == "n-caltech":
+        return "nearest" if settings.aggregation == "voxel_cube" else "cubic"
+    return "linear"
+
+
 def letterbox(bins: NDArray, sensor: Sensor, settings: Settings) -> NDArray:
     """Scale float32 [Tm, C, H, W] to fit `input_size`, and pad right and below with zeros."""
     scale = letterbox_scale(sensor, settings)
     width, height = (max(int(side * scale), 1) for side in sensor)
-    method: Method = "linear"
-    if settings.architecture != "eas-snn":
-        method = "nearest"  # Counts stay whole numbers.
-    elif settings.data_name == "n-caltech":
-        method = "nearest" if settings.aggregation == "voxel_cube" else "cubic"
+    method = resize_method(settings)
     fitted = np.empty((*bins.shape[:2], *settings.input_size), np.float32)
     _resize(
         bins.reshape(-1, *bins.shape[2:]),

@@ -1,12 +1,40 @@
 """A float graph as one ONNX model in standard operators, unrolled in time."""
 
-from eas_neuro.graph import Graph
-from eas_neuro.graph.onnx_writer import Writer
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from onnx import helper
+
+from eas_neuro.graph import Edge, Graph, Input
+from eas_neuro.graph.onnx_writer import Shape, Writer
+
+# The axes of the writer's tensors, once the steps and the batch are apart.
+_WRITTEN = "TNCHW"
 
 
-def detector_model(graph: Graph) -> bytes:
-    """From one window's `bins`, float32 [Tm, C, H, W], to `rows`, [anchors, 5 + classes]."""
-    onnx, (name,) = Writer(graph), graph.outputs
-    shape = graph.edges[name].shape[2:]
-    rows = onnx.op("Reshape", onnx.to_channels_last(onnx.values[name]), onnx.integers(*shape))
-    return onnx.finish({name: (rows, shape)}).SerializeToString()
+def onnx_model(
+    graph: Graph, metadata: Mapping[str, Any] | None = None, batched: bool = False
+) -> bytes:
+    """Each output has its source's axes, after any batch. Each value of `metadata` is JSON."""
+    onnx = Writer(graph, batched)
+    outputs = {
+        f"{name}.output" if isinstance(graph[name], Input) else name: _arranged(
+            onnx, onnx.values[name], graph.edges[name]
+        )
+        for name in graph.outputs
+    }
+    model = onnx.finish(outputs)
+    helper.set_model_props(model, {key: json.dumps(x) for key, x in (metadata or {}).items()})
+    return model.SerializeToString()
+
+
+def _arranged(onnx: Writer, x: str, edge: Edge) -> tuple[str, Shape]:
+    sides = dict(zip("THWC", edge.shape, strict=True))
+    order = ["N", *edge.axes, *(axis for axis in "TCHW" if axis not in edge.axes)]
+    x = onnx.op("Reshape", x, onnx.integers(*(sides.get(axis, -1) for axis in _WRITTEN)))
+    x = onnx.op("Transpose", x, perm=[_WRITTEN.index(axis) for axis in order])
+    shape = [sides[axis] for axis in edge.axes]
+    if onnx.batched:
+        return onnx.op("Reshape", x, onnx.integers(-1, *shape)), ["batch", *shape]
+    return onnx.op("Reshape", x, onnx.integers(*shape)), shape

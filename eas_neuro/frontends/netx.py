@@ -85,7 +85,7 @@ def _input(file: NetworkFile, first: Entries, kind: str) -> tuple[int, list[op.N
     if "tSample" in simulation:
         steps = round(float(simulation["tSample"] / simulation.get("Ts", 1)))
     graded = attributes.get("input_message_bits") and not (kind == "input" and "neuron" in first)
-    peak = attributes.get("max_count", SPIKE_SUM_MAX) if graded else 1
+    peak = file.tree.get("host", {}).get("max_count", SPIKE_SUM_MAX) if graded else 1
     settings = file.settings(T=None if steps is None else int(steps), max_count=int(peak))
     if settings.max_count is None:
         raise UserError("A netx network reads spikes or counts, so max_count must be a number.")

@@ -1,6 +1,7 @@
 """A NIR file as a float graph."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
@@ -16,9 +17,7 @@ from eas_neuro.errors import UserError
 from eas_neuro.frontends.imported import HOST, SPIKING
 from eas_neuro.frontends.network_file import NetworkFile, pair, read_network, reading, whole
 from eas_neuro.frontends.nir_neurons import NEURONS, TimeStep, discretized, time_step
-from eas_neuro.graph.edge import SPIKE_SUM_MAX
 from eas_neuro.graph.graph import ancestors, infer
-from eas_neuro.targets.loihi2 import formats
 
 _TYPES = (
     "Input", "Output", "Conv2d", "Affine", "Linear", "Scale", "SumPool2d", "AvgPool2d", "Flatten",
@@ -28,8 +27,8 @@ _SUPPORTED = (
     f"A NIR graph may have no loops, and these nodes: {', '.join(_TYPES)}. A layer's neurons "
     "share one time constant, and rest and reset at 0."
 )
-# The default max_count is at least this, even where that costs the first layer two bits.
-_LEAST_MAX_COUNT = 4
+# The default is one of these. The last is taken even where it costs the first layer two bits.
+_MAX_COUNTS = (255, 128, 64, 32, 16, 8, 4)
 
 Sources = dict[str, list[str]]
 
@@ -248,14 +247,21 @@ def _finite(values: Any) -> NDArray:
 
 
 def _with_headroom(graph: op.Graph) -> op.Graph:
-    """Take the greatest counts whose sums fit 16 bits at no cost to the weights' precision."""
-    integer, peak = compile_graph(graph).graph, SPIKE_SUM_MAX
-    layers = [node for node in integer.nodes if isinstance(node, op.Layer)]
-    for layer in layers:
-        before = integer.between([other.name for other in layers], layer.sources)
-        if integer.input in before:
-            peak = min(peak, formats.INPUT_MAX // max(layer.bounds(integer.reads(layer)).max(), 1))
-            peak = min(peak, *(SPIKE_SUM_MAX // integer.edges[node.name].peak for node in before))
-    _, *others = graph.nodes
-    edge = graph.input.edge.counting(max(int(peak), _LEAST_MAX_COUNT))
-    return replace(graph, nodes=(replace(graph.input, edge=edge), *others))
+    """Take the greatest counts at which the bounds on sums cost the weights no precision."""
+    neurons = [node.name for node in graph.nodes if isinstance(node, op.Neuron)]
+    first = tuple(x for x in neurons if graph.input in graph.between(neurons, graph[x].sources))
+
+    def counting(peak: int, outputs: tuple[str, ...]) -> op.Graph:
+        start = replace(graph.input, edge=graph.input.edge.counting(peak))
+        return op.Graph((start, *graph.between([start.name], outputs)), outputs, graph.steps)
+
+    def errors(peak: int) -> list[float]:
+        layers = compile_graph(counting(peak, first)).graph.nodes
+        return [x.connections[0].quantization_error for x in layers if isinstance(x, op.Layer)]
+
+    least = errors(1)
+    for peak in _MAX_COUNTS[:-1]:
+        with suppress(op.GraphError):  # Pooled counts can outgrow a byte.
+            if errors(peak) == least:
+                return counting(peak, graph.outputs)
+    return counting(_MAX_COUNTS[-1], graph.outputs)

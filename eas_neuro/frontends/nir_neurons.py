@@ -51,7 +51,9 @@ def time_step(file: NetworkFile, nodes: Iterable[Any], stated: Any) -> TimeStep 
     elif all(map(_from_snntorch, timed)):
         step, reason = LIBRARIES["snntorch"], "since its tau / r is snnTorch's step"
         if "reset" not in file.given:
-            reason += ". It resets to zero: if snnTorch subtracted instead, give --set reset=soft"
+            reason += (
+                ". It resets to zero, as it says even where snnTorch subtracted (--set reset=soft)"
+            )
     else:
         advice = f" Give that as dt, or name the library that wrote it: {', '.join(LIBRARIES)}."
         raise file.missing("the time step of its neurons", "dt=SECONDS", advice)

@@ -3,6 +3,7 @@
 import hashlib
 import shlex
 from collections.abc import Mapping
+from contextlib import ExitStack
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -14,6 +15,7 @@ from eas_neuro.bundle.samples import recorded_sample
 from eas_neuro.errors import UserError
 from eas_neuro.events import Recording, Split, open_source
 from eas_neuro.files import check_output, real_path, replacing
+from eas_neuro.runtime import outputs
 from eas_neuro.runtime.sources import open_network
 from eas_neuro.settings import MODEL_PRESET
 
@@ -21,12 +23,10 @@ if TYPE_CHECKING:
     from torch import nn
 
 CHECKPOINT_SUFFIXES = (".pth", ".pt", ".ckpt", ".tar")
-NETWORK_SUFFIXES = (".nir", ".net")
-BUNDLE_SUFFIXES = (".h5", ".hdf5", ".eas", "")
 
 
 def export(
-    checkpoint: "str | PathLike[str] | nn.Module",
+    checkpoint: "str | PathLike[str] | nn.Module | Bundle",
     output: str | PathLike[str] | None = None,
     *,
     example: Any = None,
@@ -39,8 +39,10 @@ def export(
     keep_sample: bool = False,
     onnx: str | PathLike[str] | None = None,
 ) -> Bundle:
-    """Quantize a checkpoint or a live module, and write the bundle to `output` if it is given.
+    """Quantize a checkpoint, a live module, a NIR file or a netx file, and give its bundle.
 
+    `output` is where to write the bundle, or the format that it ends in: .net, .nir or .onnx.
+    The first two may be made from a bundle too.
     `example` is an input that a SpikingJelly module takes, on which its pass is recorded.
     `bits` is the width of the chip's weights. `recipe` is a preset in export/, or a TOML file.
     `settings` override what the checkpoint's log says, and `model_preset` names the published
@@ -49,6 +51,17 @@ def export(
     Only with `keep_sample` does the bundle hold any of its events. `onnx` is where to write the
     whole float detector too.
     """
+    path = Path(output) if output else None
+    converts = path is not None and not outputs.writes_bundle(path)
+    if isinstance(checkpoint, str | PathLike) and is_bundle(Path(checkpoint)) and not converts:
+        raise UserError(f"{checkpoint} is a bundle already. Convert it with -o F.net or -o F.nir.")
+    if keep_sample and converts:
+        raise UserError(f"--keep-sample stores events in a bundle, which {path} is not.")
+    quantizes = (bits, recipe, calibrate) != (None, "default", None)
+    if quantizes and path and path.suffix.lower() == outputs.ONNX_SUFFIX:
+        raise UserError(
+            f"{path} is the float model, so it takes no --bits, --recipe or --calibrate."
+        )
     if keep_sample and calibrate is None:
         raise UserError("--keep-sample stores events of the --calibrate data, and none was given.")
     if model_preset:
@@ -63,8 +76,8 @@ def export(
     for written in map(Path, filter(None, (output, onnx))):
         check_output(written, *taken)
         taken.append(written)
-    if output:
-        _check_bundle_path(Path(output))
+    if path and not converts:
+        outputs.check_bundle_path(path)
     if onnx and Path(onnx).suffix.lower() not in (".onnx", ""):
         raise UserError(f"--onnx writes an ONNX model, so its name ends in .onnx, unlike {onnx}.")
 
@@ -72,13 +85,18 @@ def export(
     if keep_sample and data is not None:
         bundle = replace(bundle, sample=recorded_sample(data, source.settings))
     assumptions.warn(bundle)
+    files = outputs.converted(bundle, source.float_graph, path) if path and converts else {}
+    for head in files.keys() - {path}:
+        check_output(head, *taken)
     if onnx:
-        from eas_neuro.exporters.onnx import detector_model
+        from eas_neuro.exporters.onnx import onnx_model  # ONNX is slow to import.
 
-        with replacing(Path(onnx)) as draft:
-            draft.write_bytes(detector_model(source.float_graph()))
-    if output:
-        write_bundle(bundle, output)
+        files[Path(onnx)] = onnx_model(source.float_graph())
+    with ExitStack() as drafts:
+        for written, contents in files.items():
+            drafts.enter_context(replacing(written)).write_bytes(contents)
+    if path and not converts:
+        write_bundle(bundle, path)
     return bundle
 
 
@@ -102,14 +120,3 @@ def default_output(checkpoint: Path) -> Path:
         f"{output} {whose}. Give another name, such as -o {shlex.quote(other)}, or replace it "
         f"with -o {shlex.quote(str(output))}."
     )
-
-
-def _check_bundle_path(path: Path) -> None:
-    """Refuse a name that promises another format, and a file that is no bundle."""
-    if path.suffix.lower() not in BUNDLE_SUFFIXES:
-        hint = " --onnx writes the float detector." if path.suffix.lower() == ".onnx" else ""
-        raise UserError(
-            f"Export cannot write a {path.suffix} file. A bundle's name ends in {SUFFIX}.{hint}"
-        )
-    if path.exists() and path.stat().st_size and not is_bundle(path):
-        raise UserError(f"Writing {path} would replace a file that is no bundle. Choose another.")

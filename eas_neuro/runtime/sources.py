@@ -14,6 +14,7 @@ from eas_neuro.errors import UserError
 from eas_neuro.events import Recording, Split
 from eas_neuro.frontends.imported import imported_bundle, imported_settings
 from eas_neuro.graph import Graph
+from eas_neuro.runtime.models import open_model
 from eas_neuro.settings import Settings
 
 if TYPE_CHECKING:
@@ -34,15 +35,17 @@ class Source:
 
 
 def open_network(
-    network: "str | PathLike[str] | nn.Module", settings: Overrides, example: Any = None
+    network: "str | PathLike[str] | nn.Module | Bundle", settings: Overrides, example: Any = None
 ) -> Source:
-    if not isinstance(network, str | PathLike):
+    if not isinstance(network, str | PathLike | Bundle):
         return _module(network, settings, example)
     if example is not None:
-        raise UserError(f"An example is for a live module, and {network} is a file.")
+        raise UserError(f"An example is for a live module, and {network} is not one.")
+    if isinstance(network, Bundle):
+        return _bundle(network, settings)
     path = Path(network)
     if is_bundle(path):
-        raise UserError(f"{path} is a bundle already. Export takes a checkpoint.")
+        return _bundle(path, settings)
     opener = {".nir": _nir, ".net": _netx}.get(path.suffix.lower(), _checkpoint)
     return opener(path, settings)
 
@@ -117,15 +120,23 @@ def _netx(path: Path, settings: Overrides) -> Source:
     return _quantized(import_netx(path, settings), path)
 
 
-def _quantized(bundle: Bundle, path: Path) -> Source:
+def _bundle(network: Bundle | Path, settings: Overrides) -> Source:
+    bundle = open_model(network, settings)
+    assert isinstance(bundle, Bundle)
+    return _quantized(bundle, *([network] if isinstance(network, Path) else []))
+
+
+def _quantized(bundle: Bundle, *files: Path) -> Source:
+    name = files[0] if files else "The bundle"
+
     def unchanged(bits: int | None, recipe: str, data: Data) -> Bundle:
         if (bits, recipe, data) != (None, "default", None):
             raise UserError(
-                f"{path} is quantized already, so --bits, --recipe and --calibrate cannot apply."
+                f"{name} is quantized already, so --bits, --recipe and --calibrate cannot apply."
             )
         return bundle
 
     def no_float() -> Graph:
-        raise UserError(f"{path} holds no float model. Export ONNX from its checkpoint.")
+        raise UserError(f"{name} holds no float model. Export ONNX from its checkpoint.")
 
-    return Source(bundle.settings, unchanged, no_float, (path,))
+    return Source(bundle.settings, unchanged, no_float, files)

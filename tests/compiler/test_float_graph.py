@@ -6,7 +6,7 @@ import onnxruntime
 import pytest
 from small_networks import lively_network, poisson_bins
 
-from eas_neuro.exporters.onnx import detector_model
+from eas_neuro.exporters.onnx import onnx_model
 from eas_neuro.frontends.eas_snn.graph import float_graph
 from eas_neuro.frontends.eas_snn.model import from_module, load_checkpoint
 from eas_neuro.graph import Edge, Graph, Input
@@ -23,7 +23,7 @@ def checked(model):
 
 def test_onnx_runtime_gives_the_golden_outputs(reference_run):
     checkpoint = load_checkpoint(reference_run / "best_ckpt.pth")
-    run = checked(detector_model(float_graph(checkpoint.settings, checkpoint.weights)))
+    run = checked(onnx_model(float_graph(checkpoint.settings, checkpoint.weights)))
     with np.load(reference_run / "golden.npz") as golden:
         for window in "01":
             rows = run(golden[f"{window}/bins"])
@@ -60,7 +60,7 @@ def test_samplers_give_the_authors_slices(shared, case):
 def test_every_variant_matches_torch(changes):
     network = lively_network(input_size=(32, 64), **changes)
     checkpoint = from_module(network, changes | {"input_size": (32, 64)})
-    run = checked(detector_model(float_graph(checkpoint.settings, checkpoint.weights)))
+    run = checked(onnx_model(float_graph(checkpoint.settings, checkpoint.weights)))
     windows = [poisson_bins(checkpoint.settings, seed) for seed in range(3)]
     assert not np.allclose(run(windows[0]), run(windows[1]), rtol=1e-2)
     # A potential within float rounding of its threshold can flip a spike, and so one window.

@@ -99,11 +99,6 @@ def quantize_synapses(
 def _hard(matrix: _Matrix, node: op.Neuron, steps: int) -> tuple[NDArray, op.Neurons, NDArray]:
     """Lava's own neuron: one threshold, and so one scale, for the whole layer."""
     decay, ones = quantize_decay(node), np.ones(len(matrix.rows))
-    if isinstance(node, op.LIF) and _holds_integers(matrix, node):
-        integers, bias = (np.rint(x * node.threshold) for x in (matrix.rows, matrix.bias))
-        kept = op.HardLIF(decay, bias.astype(np.int32), round(node.threshold))
-        return integers, kept, node.threshold * ones
-
     drive = matrix.bound(matrix.rows) + 1e-9
     scale = min(
         matrix.unit / best_steps(matrix.rows.reshape(1, -1), matrix.bits)[0],
@@ -111,6 +106,10 @@ def _hard(matrix: _Matrix, node: op.Neuron, steps: int) -> tuple[NDArray, op.Neu
         formats.BIAS_MANTISSA_MAX / (np.abs(matrix.bias).max() + 1e-9),
         formats.VTH_MAX - 1,
     )
+    if isinstance(node, op.LIF) and _holds_integers(matrix, node, scale):
+        integers, bias = (np.rint(x * node.threshold) for x in (matrix.rows, matrix.bias))
+        kept = op.HardLIF(decay, bias.astype(np.int32), round(node.threshold))
+        return integers, kept, node.threshold * ones
     if not node.fires:  # An integrator must not saturate.
         growth = ((decay / rule.DECAY_ONE) ** np.arange(formats.reset_interval(steps))).sum()
         scale = min(scale, _BACK_OFF * formats.VTH_MAX / growth / (drive + abs(matrix.bias)).max())
@@ -140,13 +139,16 @@ def _hard(matrix: _Matrix, node: op.Neuron, steps: int) -> tuple[NDArray, op.Neu
     )
 
 
-def _holds_integers(matrix: _Matrix, node: op.LIF) -> bool:
-    """Whether the layer was quantized for such a neuron already, so that nothing need change."""
+def _holds_integers(matrix: _Matrix, node: op.LIF, scale: float) -> bool:
+    """Whether the layer was quantized for such a neuron already, so that nothing need change.
+
+    `scale` is the threshold that quantizing it anew would give.
+    """
     weights, bias = matrix.rows * node.threshold / matrix.unit, matrix.bias * node.threshold
     top = 1 << matrix.bits - 1
     return (
         node.strict
-        and (node.decay == 1 or node.threshold >= _LEAST_KEPT_THRESHOLD)
+        and (node.decay == 1 or node.threshold >= min(_LEAST_KEPT_THRESHOLD, scale / 2 - 1))
         and all(np.abs(x - np.rint(x)).max() < 0.01 for x in (node.threshold, bias, weights))
         and -top - 0.5 < weights.min() <= weights.max() < top - 0.5
         and np.abs(bias).max() <= formats.BIAS_MANTISSA_MAX

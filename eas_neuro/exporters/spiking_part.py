@@ -1,0 +1,75 @@
+"""The part of a bundle that a netx or NIR file holds, and what it leaves to the host."""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from eas_neuro import graph as op
+from eas_neuro.bundle import Bundle
+from eas_neuro.exporters.description import describe
+
+Objection = Callable[[op.Graph, op.Node], str | None]
+
+
+@dataclass(frozen=True)
+class SpikingPart:
+    """`nodes` read `start`, which the host makes of the input with patches of `block`, if not 0.
+
+    `taps` has the value behind each input of the host head, which may be its sum over time.
+    """
+
+    bundle: Bundle
+    start: str
+    block: int
+    nodes: list[op.Node]
+    taps: list[str]
+
+    def host_entries(self, head: str | None) -> dict[str, Any]:
+        """What both formats record for the host. `head` names the file of the host head."""
+        return {
+            "max_count": self.bundle.graph.input.edge.peak,
+            "block": self.block,
+            "head": head or "",
+            "settings": json.dumps(describe(self.bundle)),
+        }
+
+
+def spiking_part(bundle: Bundle, form: str, objection: Objection) -> SpikingPart:
+    """`objection` says why the format cannot hold an op, besides what neither format can."""
+    graph = bundle.graph
+    start, block = graph.input.name, 0
+    patches = next((node for node in graph.nodes if start in node.sources), None)
+    if isinstance(patches, op.SpaceToDepth) and graph.readers[start] == 1:
+        start, block = patches.name, patches.block
+    heads = (node.name for node in bundle.host.nodes if isinstance(node, op.Input))
+    taps = [graph[x].sources[0] if isinstance(graph[x], op.TimeSum) else x for x in heads]
+    nodes = graph.between([start], taps)
+
+    first_of_each: dict[str, str] = {}
+    for node in nodes:
+        if reason := _objection(node) or objection(graph, node):
+            first_of_each.setdefault(reason, node.name)
+    for tap in taps:
+        if not isinstance(graph[tap], op.Layer):
+            first_of_each.setdefault("is read by the host, and is no layer of neurons", tap)
+    if first_of_each:
+        reasons = "; ".join(f"{name} {reason}" for reason, name in first_of_each.items())
+        raise op.GraphError(
+            f"{form} cannot hold this network: {reasons}. `eas-neuro optimize` turns a detector "
+            "into a chain of hard-reset layers, which it can."
+        )
+    return SpikingPart(bundle, start, block, nodes, taps)
+
+
+def _objection(node: op.Node) -> str | None:
+    match node:
+        case op.Layer() if not node.synapses:
+            return "reads real numbers, not spikes or counts"
+        case op.Layer(neurons=op.SoftLIF()):
+            return "has a soft reset"
+        case op.Pool(mode="max"):
+            return "is max pooling"
+        case op.Layer() | op.Pool() | op.Add():
+            return None
+    return f"is a {'sampler' if isinstance(node, op.Sampler) else node.description} op"
