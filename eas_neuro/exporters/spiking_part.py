@@ -46,15 +46,17 @@ def spiking_part(bundle: Bundle, form: str, objection: Objection) -> SpikingPart
     taps = [graph[x].sources[0] if isinstance(graph[x], op.TimeSum) else x for x in heads]
     nodes = graph.between([start], taps)
 
-    first_of_each: dict[str, str] = {}
-    for node in nodes:
-        if reason := _objection(node) or objection(graph, node):
-            first_of_each.setdefault(reason, node.name)
+    faults = {x.name: why for x in nodes if (why := _objection(x) or objection(graph, x))}
     for tap in taps:
         if not isinstance(graph[tap], op.Layer):
-            first_of_each.setdefault("is read by the host, and is no layer of neurons", tap)
-    if first_of_each:
-        reasons = "; ".join(f"{name} {reason}" for reason, name in first_of_each.items())
+            faults.setdefault(tap, "is read by the host, and is no layer of neurons")
+    if faults:
+        # The first op at fault is often the host's, and then a layer's fault says more.
+        layers = [
+            x.name for x in nodes if x.name in faults and isinstance(x, op.Layer) and x.synapses
+        ]
+        named = dict.fromkeys([next(iter(faults)), *layers[:1]])
+        reasons = ", and ".join(f"{name} {faults[name]}" for name in named)
         raise op.GraphError(
             f"{form} cannot hold this network: {reasons}. `eas-neuro optimize` turns a detector "
             "into a chain of hard-reset layers, which it can."
@@ -72,4 +74,4 @@ def _objection(node: op.Node) -> str | None:
             return "is max pooling"
         case op.Layer() | op.Pool() | op.Add():
             return None
-    return f"is a {'sampler' if isinstance(node, op.Sampler) else node.description} op"
+    return f"({node.description}) has no counterpart in it"

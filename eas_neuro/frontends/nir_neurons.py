@@ -85,8 +85,10 @@ def _adds_input(node: Any) -> bool:
 
 
 def _from_snntorch(node: Any) -> bool:
-    dt = LIBRARIES["snntorch"].dt
-    return isinstance(node, nir.LIF) and np.allclose(node.tau, node.r * dt, rtol=1e-5, atol=0)
+    """The others write an r of 1, with which this tau would be chance."""
+    if not isinstance(node, nir.LIF) or np.all(node.r == 1):
+        return False
+    return np.allclose(node.tau, node.r * LIBRARIES["snntorch"].dt, rtol=1e-5, atol=0)
 
 
 def _parsed(value: Any) -> TimeStep:

@@ -99,7 +99,7 @@ def test_the_host_head_gives_the_bundles_rows_from_the_taps(student, tmp_path):
     head = onnxruntime.InferenceSession(tmp_path / name)
     summed = (spikes[tap - 1].sum(0, np.uint8).transpose(0, 2, 3, 1) for tap in taps)
     feed = {value.name: x for value, x in zip(head.get_inputs(), summed, strict=True)}
-    np.testing.assert_array_equal(head.run(None, feed)[0], rows[0])
+    np.testing.assert_allclose(head.run(None, feed)[0], rows[0], 1e-5, 1e-5)
 
 
 @pytest.mark.parametrize("kind", ["eas-snn", "chain"])

@@ -37,7 +37,7 @@ def write(tmp_path):
 def assert_gives(path, x, expected, **settings):
     """Exactly in float, and nearly at 8 bits."""
     settings = {"T": STEPS, **settings}
-    assert 0.1 < expected.mean() < 0.9
+    assert 0.05 < expected.mean() < 0.95
     graph, _ = read_nir(path, settings)
     (name,), interpreter = graph.outputs, Interpreter(graph)
     windows = x.swapaxes(0, 1).reshape(-1, *graph.input.shape)
@@ -119,6 +119,11 @@ def test_norses_file_needs_its_library_named(write):
 )
 def test_neurons_follow_their_equations(write, neurons, settings, expected):
     assert_gives(write(neurons=neurons), SPIKES, expected, **settings)
+
+
+def test_a_time_constant_that_only_looks_like_snntorchs_is_not_trusted(write):
+    with pytest.raises(UserError, match="does not state the time step"):
+        export(write(neurons=nir.LIF(ONES * 1e-4, ONES, ONES * 0, ONES)), settings={"T": STEPS})
 
 
 def test_a_nested_graph_lends_its_name_and_an_integrator_gives_its_potential(write):

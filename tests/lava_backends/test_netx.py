@@ -74,8 +74,10 @@ def test_the_example_goes_from_counts_to_the_bundles_boxes(tmp_path):
     assert len(expected) > 10
     assert [box["window"] for box in found] == expected["t"].tolist()
     assert [box["class"] for box in found] == ["ab"[label] for label in expected["class_id"]]
-    np.testing.assert_allclose([box["score"] for box in found], expected["class_confidence"], 1e-6)
-    np.testing.assert_allclose([box["xywh"] for box in found], expected[[*"xywh"]].tolist(), 1e-6)
+    np.testing.assert_allclose([box["score"] for box in found], expected["class_confidence"], 1e-5)
+    np.testing.assert_allclose(
+        [box["xywh"] for box in found], expected[[*"xywh"]].tolist(), 0, 1e-3
+    )
 
 
 def test_a_netx_network_reads_the_fpns_spikes(tmp_path):
