@@ -13,6 +13,8 @@ import pytest
 import torch
 from exported_networks import bundle_of, classifier, first_layer_input, layer, random_counts, run
 from small_networks import poisson_bins
+from spikingjelly.activation_based import functional, neuron
+from spikingjelly.activation_based import layer as layers
 
 from eas_neuro import Session, UserError, export, read_bundle
 from eas_neuro import graph as op
@@ -41,6 +43,29 @@ def test_a_classifier_comes_back_with_the_same_spikes(tmp_path, ending, mode):
     assert list(tmp_path.iterdir()) == [path]
     y, again = assert_same_spikes(bundle, export(path))
     assert np.abs(again - y).max() <= (0 if ending == ".net" else 0.02 * np.abs(y).max())
+
+
+@pytest.mark.parametrize("ending", [".net", ".nir", ".onnx"])
+def test_a_live_module_is_exported(tmp_path, ending):
+    torch.manual_seed(0)
+    module = torch.nn.Sequential(
+        layers.Conv2d(2, 4, 3, padding=1),
+        neuron.LIFNode(decay_input=False, v_threshold=0.3),
+        layers.Flatten(),
+        layers.Linear(4 * 5 * 6, 7),
+    )
+    functional.set_step_mode(module, "m")
+    x = torch.poisson(torch.full((4, 3, 2, 5, 6), 0.5))
+    bundle = export(module, path := tmp_path / f"out{ending}", example=x)
+    if ending == ".onnx":
+        model = onnxruntime.InferenceSession(path)
+        (y,) = model.run(None, {model.get_inputs()[0].name: x.numpy().swapaxes(0, 1)})
+        np.testing.assert_allclose(y.swapaxes(0, 1), module(x).detach(), atol=1e-5)
+        return
+    y, spikes = assert_same_spikes(bundle, export(path))
+    head = onnxruntime.InferenceSession(f"{path}.head.onnx")
+    feed = {head.get_inputs()[0].name: spikes[:, 0].transpose(0, 2, 3, 1).astype(np.uint8)}
+    np.testing.assert_allclose(head.run(None, feed)[0], y[:, 0], atol=1e-5)
 
 
 def branching():
