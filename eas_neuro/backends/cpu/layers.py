@@ -19,7 +19,7 @@ from eas_neuro.graph import Neurons, QuantizedConv, Synapses
 
 # With fewer weights than this, listing the events takes longer than dense dot products.
 _EVENT_WEIGHTS = 1 << 14 if simd.DOTS_BYTES else 1 << 11
-# Wider pixels count as this wide, so that about 80 share each pass over the weights.
+# Wider pixels count as this wide, so that many share each pass over the weights.
 _MOST_PIXEL_BYTES = 800
 _INT32 = np.iinfo(np.int32)
 

@@ -15,8 +15,8 @@ from eas_neuro.graph.geometry import Pair
 
 Made = TypeVar("Made")
 
-# A task's sums stay in the first or second level of the cache.
-_TASK_BYTES = 1 << 16
+# A task's sums stay in the cache. More threads get smaller tasks, which evens out their work.
+_TASK_BYTES = 1 << 18
 # The kernels' tables of places within a step are uint32.
 _MOST_STEP_BYTES = 1 << 32
 
@@ -96,7 +96,7 @@ class Plan:
 
     def span(self, items: int, item_bytes: int) -> int:
         """How many items to give each task."""
-        rounds = math.ceil(items * item_bytes / _TASK_BYTES / self.threads)
+        rounds = math.ceil(items * item_bytes / _TASK_BYTES)
         return math.ceil(items / (rounds * self.threads))
 
     def add(self, items: int, span: int, *calls: Call) -> None:
