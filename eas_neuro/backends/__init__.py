@@ -33,6 +33,10 @@ class Backend(ABC):
         self.wanted = tuple(dict.fromkeys([*graph.outputs, *watch]))
         self.workers = workers
 
+    @classmethod  # noqa: B027 - most backends need nothing more
+    def check_installed(cls) -> None:
+        """Refuse, before any work, if software that it needs is missing."""
+
     @abstractmethod
     def run(self, windows: Iterable[NDArray]) -> Iterator[Values]:
         """Give the `wanted` values for each window's bins, in order. They are the caller's to keep.
@@ -62,6 +66,11 @@ def open_backend(
     name: str, graph: Graph, watch: Sequence[str] = (), workers: Workers | None = None
 ) -> Backend:
     """Start a backend that reports the graph's outputs and the values named in `watch`."""
+    return find_backend(name)(graph, watch, workers or Workers())
+
+
+def find_backend(name: str) -> type[Backend]:
+    """A backend's class, if all that it needs is installed."""
     if name not in _CLASSES:
         raise unknown("backend", name, BACKENDS)
     module, backend = _CLASSES[name]
@@ -71,4 +80,6 @@ def open_backend(
             "eas-neuro, this gets both:\n    uv tool install --python 3.10 .\n"
             "--backend cpu gives the same spikes without it."
         )
-    return getattr(importlib.import_module(module), backend)(graph, watch, workers or Workers())
+    found = getattr(importlib.import_module(module), backend)
+    found.check_installed()
+    return found

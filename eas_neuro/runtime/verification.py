@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from eas_neuro.backends import Values, open_backend
+from eas_neuro.backends import Values, find_backend, open_backend
 from eas_neuro.backends.cpu import Program
 from eas_neuro.bundle import Bundle
 from eas_neuro.errors import UserError
@@ -141,6 +141,7 @@ def verify(graph: Graph, windows: Iterable[NDArray], backend: str) -> Verificati
         layers = [graph.sampler.spikes_name]
     loads = [Load(graph, names)]
     if backend == "loihi":
+        find_backend(backend)  # Planning takes seconds, so a refusal comes first.
         loads, windows = plan_loads(graph, names), list(windows)
     read = {name for load in loads for name in load.values}
     result = Verification(backend, [name for name in layers if name in read])

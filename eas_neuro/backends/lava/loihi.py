@@ -89,11 +89,14 @@ class LoihiBackend(PipelineBackend):
     wiring_class = _BoardWiring
     sees_spikes = False
 
-    def __init__(self, graph: Graph, watch: Sequence[str], workers: Workers) -> None:
+    @classmethod
+    def check_installed(cls) -> None:
         if not loihi.is_installed():
             raise _missing("Intel's extension to Lava (lava-loihi)")
         _extension(_ADAPTERS)
         _extension(_READERS)
+
+    def __init__(self, graph: Graph, watch: Sequence[str], workers: Workers) -> None:
         self._probes: list[Any] = []
         self._replay: list[NDArray] = []
         super().__init__(graph, watch, workers)
