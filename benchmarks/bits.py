@@ -16,7 +16,7 @@ from eas_neuro.runtime.profiling import profile
 from eas_neuro.settings import parse_assignments
 from eas_neuro.training.loop import train
 from eas_neuro.training.plan import make_plan
-from eas_neuro.training.team import join
+from eas_neuro.training.process_group import join
 
 BITS = (8, 4, 3, 2)
 PENALIZED_BITS, PENALTY = 4, 10
@@ -28,8 +28,8 @@ def bundles(arguments: argparse.Namespace) -> Iterator[tuple[int, str, Bundle]]:
         recipe = {"bits": bits, "spike_penalty": penalty, "steps": arguments.steps}
         overrides = recipe | {"validations": 1} | parse_assignments(arguments.set)
         plan = make_plan(arguments.data, "tiny", overrides, arguments.checkpoint)
-        with join() as team:
-            return export(train(plan, arguments.runs / f"{bits}-{penalty}", team).checkpoint)
+        with join() as group:
+            return export(train(plan, arguments.runs / f"{bits}-{penalty}", group).checkpoint)
 
     for bits in BITS:
         yield bits, "no", export(arguments.checkpoint, bits=bits)

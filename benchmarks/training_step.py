@@ -25,8 +25,8 @@ from eas_neuro.training.batches import Batch, Batches
 from eas_neuro.training.learner import Learner
 from eas_neuro.training.loss import detection_loss
 from eas_neuro.training.plan import make_plan
+from eas_neuro.training.process_group import ProcessGroup
 from eas_neuro.training.simulator import write_data_set
-from eas_neuro.training.team import Team
 
 
 class PlainSampler(nn.Module):
@@ -96,7 +96,7 @@ def main() -> None:
 
     def our_step(bfloat16: bool) -> Callable[[Batch], float]:
         recipe = plan.recipe.model_copy(update={"bfloat16": bfloat16})
-        learner = Learner(copy.deepcopy(network), recipe, Team(torch.device("cpu")))
+        learner = Learner(copy.deepcopy(network), recipe, ProcessGroup(torch.device("cpu")))
         return lambda batch: learner.step(batch, progress=0.5)
 
     steps = {

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from eas_neuro.analysis.inspection import inspect
     from eas_neuro.bundle import Bundle, read_bundle
     from eas_neuro.errors import UserError
+    from eas_neuro.optimization import optimize
     from eas_neuro.runtime.checks import fit, verify
     from eas_neuro.runtime.detector import Detector
     from eas_neuro.runtime.exporting import export
@@ -26,6 +27,7 @@ __all__ = [
     "export",
     "fit",
     "inspect",
+    "optimize",
     "read_bundle",
     "verify",
 ]
@@ -40,6 +42,7 @@ _MODULES = {
     "inspect": "analysis.inspection",
     "export": "runtime.exporting",
     "fit": "runtime.checks",
+    "optimize": "optimization",
     "read_bundle": "bundle",
     "verify": "runtime.checks",
 }

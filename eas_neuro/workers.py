@@ -24,6 +24,12 @@ def _enter_pool() -> None:
     _THREAD.pooled = True
 
 
+def check_threads(threads: int) -> int:
+    if not 1 <= threads <= MAX_THREADS:
+        raise UserError(f"threads must be from 1 to {MAX_THREADS}, not {threads}.")
+    return threads
+
+
 class Workers:
     """A pool whose `map` is lazy and keeps order. With one thread, all work stays in the caller.
 
@@ -31,9 +37,7 @@ class Workers:
     """
 
     def __init__(self, threads: int = 1) -> None:
-        if not 1 <= threads <= MAX_THREADS:
-            raise UserError(f"threads must be from 1 to {MAX_THREADS}, not {threads}.")
-        self.threads = threads
+        self.threads = check_threads(threads)
         self._pool = ThreadPoolExecutor(threads, initializer=_enter_pool)
 
     @property

@@ -16,7 +16,7 @@ COMMANDS = {
     "Deploy": ("demo", "export", "run", "info"),
     "Measure": ("evaluate", "verify", "profile-energy", "fit", "report"),
     "Look inside": ("inspect", "compare"),
-    "Train": ("train", "ablate", "simulate"),
+    "Train": ("optimize", "train", "ablate", "simulate"),
 }
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)

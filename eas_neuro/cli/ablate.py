@@ -5,7 +5,7 @@ from typer import Option
 
 from eas_neuro.cli import options
 from eas_neuro.cli.console import print_json, print_table, say
-from eas_neuro.cli.train import Data, Preset, overrides
+from eas_neuro.cli.train import Data, Preset, Threads, overrides
 
 
 def command(
@@ -24,6 +24,7 @@ def command(
     split: Annotated[
         str | None, Option(help="The split to score. Default: test if there is one, else val.")
     ] = None,
+    threads: Threads = None,
     reading: options.Reading = options.AS_STATED,
     as_json: options.Json = False,
 ) -> None:
@@ -32,13 +33,13 @@ def command(
     Example: eas-neuro ablate shapes -o ablation --steps 1000
     """
     from eas_neuro.training.ablation import noise, plan_trials, run_trials
-    from eas_neuro.training.team import join
+    from eas_neuro.training.process_group import join
 
     trials = plan_trials(data, output, model, overrides(assignments, steps=steps), seeds, **reading)
     split = split or ("test" if (data / "test").is_dir() else "val")
-    with join() as team:
-        rows = run_trials(trials, data / split, team, **reading)
-    if not team.leads:
+    with join(threads) as group:
+        rows = run_trials(trials, data / split, group, **reading)
+    if not group.leads:
         return
     results = [
         {"method": row.method.name, "seed": row.seed, "map": row.map, "map50": row.map50}

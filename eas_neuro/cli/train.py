@@ -8,27 +8,35 @@ from eas_neuro.cli.console import print_json, say
 
 Data = Annotated[Path, Argument(help="A data set, with train and val splits.")]
 Preset = Annotated[
-    str, Option("--model", help="tiny, s, m, gen1, 1mpx, n-caltech, or a TOML file.")
+    str, Option("--model", help="tiny, one-chip, s, m, gen1, 1mpx, n-caltech, or a TOML file.")
 ]
+RunFolder = Annotated[
+    Path, Option("--output", "-o", help="The run's folder. The same command resumes it.")
+]
+Minutes = Annotated[float | None, Option(help="Fit the schedule to this time.")]
+Steps = Annotated[int | None, Option(help="Fit the schedule to this many batches.")]
+Threads = Annotated[int | None, Option(help="For each process. Default: PyTorch's choice.")]
+Seed = Annotated[int | None, Option(help="Of the weights and the batches. Default: 0.")]
 
 
 def command(
     data: Data,
-    output: Annotated[
-        Path, Option("--output", "-o", help="The run's folder. The same command resumes it.")
-    ] = Path("run"),
+    output: RunFolder = Path("run"),
     model: Preset = "tiny",
     assignments: options.Assignments = None,
     init: Annotated[
         Path | None, Option(metavar="CHECKPOINT", help="Start from these weights and settings.")
     ] = None,
-    minutes: Annotated[float | None, Option(help="Fit the schedule to this time.")] = None,
-    steps: Annotated[int | None, Option(help="Fit the schedule to this many batches.")] = None,
-    bits: Annotated[int | None, Option(help="Train through rounding to 2 to 8 bits.")] = None,
+    minutes: Minutes = None,
+    steps: Steps = None,
+    bits: Annotated[
+        int | None, Option(help="Quantization-aware training, for 2 to 8 bits.")
+    ] = None,
     spike_penalty: Annotated[
         float | None, Option(help="Trade accuracy for fewer spikes. Try 5.")
     ] = None,
-    seed: Annotated[int | None, Option(help="Of the weights and the batches. Default: 0.")] = None,
+    seed: Seed = None,
+    threads: Threads = None,
     reading: options.Reading = options.AS_STATED,
     as_json: options.Json = False,
 ) -> None:
@@ -38,15 +46,15 @@ def command(
     """
     from eas_neuro.training.loop import train
     from eas_neuro.training.plan import make_plan
-    from eas_neuro.training.team import join
+    from eas_neuro.training.process_group import join
 
     given = overrides(
         assignments, minutes=minutes, steps=steps, bits=bits, spike_penalty=spike_penalty, seed=seed
     )
     plan = make_plan(data, model, given, init, **reading)
-    with join() as team:
-        outcome = train(plan, output, team)
-    if not team.leads:
+    with join(threads) as group:
+        outcome = train(plan, output, group)
+    if not group.leads:
         return
     if as_json:
         print_json(vars(outcome) | {"checkpoint": str(outcome.checkpoint)})

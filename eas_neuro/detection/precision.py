@@ -40,13 +40,14 @@ def average_precision(matches: NDArray, labels: int) -> NDArray:
     return averages
 
 
-def iou(boxes: NDArray, labels: NDArray) -> NDArray:
-    """[boxes, labels], and 0 where their classes differ."""
+def iou(boxes: NDArray, labels: NDArray, any_class: bool = False) -> NDArray:
+    """[boxes, labels], and 0 where their classes differ unless `any_class` will do."""
     x, y, w, h = (boxes[field].astype(float)[:, None] for field in "xywh")
     left, top, width, height = (labels[field].astype(float) for field in "xywh")
     across = np.minimum(x + w, left + width) - np.maximum(x, left)
     down = np.minimum(y + h, top + height) - np.maximum(y, top)
-    meet = (across > 0) & (down > 0) & (boxes["class_id"][:, None] == labels["class_id"])
+    alike = any_class or boxes["class_id"][:, None] == labels["class_id"]
+    meet = (across > 0) & (down > 0) & alike
     shared = across * down
     return np.divide(shared, w * h + width * height - shared, np.zeros_like(shared), where=meet)
 

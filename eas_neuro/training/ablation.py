@@ -13,9 +13,9 @@ from eas_neuro.events import open_split
 from eas_neuro.runtime.exporting import export
 from eas_neuro.training.loop import train
 from eas_neuro.training.plan import Plan, make_plan
+from eas_neuro.training.process_group import ProcessGroup
 from eas_neuro.training.recipe import separate
 from eas_neuro.training.run_folder import BEST
-from eas_neuro.training.team import Team
 
 log = logging.getLogger(__name__)
 
@@ -95,15 +95,17 @@ def plan_trials(
     return trials
 
 
-def run_trials(trials: list[Trial], scored_on: Path, team: Team, **reading: Any) -> list[Row]:
+def run_trials(
+    trials: list[Trial], scored_on: Path, group: ProcessGroup, **reading: Any
+) -> list[Row]:
     """Train each trial, then export it and score the bundle. Only the leader gets the rows."""
     split = open_split(scored_on, **reading)
     for number, trial in enumerate(trials, 1):
-        if team.leads:
+        if group.leads:
             log.info(f"Run {number} of {len(trials)}: {trial.folder}")
-        train(trial.plan, trial.folder, team)
+        train(trial.plan, trial.folder, group)
     rows = []
-    for trial in trials if team.leads else ():
+    for trial in trials if group.leads else ():
         scores = evaluate(export(trial.folder / BEST, trial.folder / BUNDLE), split)
         rows.append(Row(trial.method, trial.plan.recipe.seed, scores.map, scores.map50))
     return rows

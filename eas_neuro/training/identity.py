@@ -18,6 +18,7 @@ _LABEL_ENDINGS = ("_bbox.npy", "labels.npz", "_us.npy", "_idx.npy", ".txt")
 _BLOCKS, _BLOCK_BYTES = 16, 4096
 _DIGITS = 12
 _CAUSES = {
+    "teacher": "it did not have this teacher",
     "data": "its data has other files, or files of other sizes",
     "contents": "its labels or events have changed since",
 }

@@ -7,6 +7,7 @@ import time
 from contextlib import ExitStack, closing
 from dataclasses import asdict, dataclass, field
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -16,8 +17,9 @@ from eas_neuro.training import run_folder
 from eas_neuro.training.batches import Batch, Batches
 from eas_neuro.training.learner import Learner
 from eas_neuro.training.plan import Plan
+from eas_neuro.training.process_group import ProcessGroup
 from eas_neuro.training.run_folder import BEST, LATEST, RESUME_KEY
-from eas_neuro.training.team import Team
+from eas_neuro.training.steering import Controller
 from eas_neuro.training.validation import validate
 from eas_neuro.workers import DEFAULT_THREADS, Workers
 
@@ -28,6 +30,8 @@ SECONDS_BETWEEN_SAVES = 60
 _FEWEST_VAL_WINDOWS = 64
 # Validating a window costs about a third of training on one.
 _TRAINED_FOR_EACH_VALIDATED = 4
+# Energy is measured when both have passed, since that costs a few steps.
+_STEPS_BETWEEN_PROBES, _PROGRESS_BETWEEN_PROBES = 40, 0.01
 
 
 @dataclass
@@ -43,20 +47,20 @@ class History:
 class Outcome:
     checkpoint: Path
     map: float
-    """The best on the val split."""
+    """The checkpoint's, on the val split."""
     steps: int
     seconds: float
 
 
-def train(plan: Plan, folder: Path, team: Team) -> Outcome:
+def train(plan: Plan, folder: Path, group: ProcessGroup) -> Outcome:
     """Train, or resume the same run."""
-    if plan.recipe.batch_size < team.size:
-        raise UserError(f"{team.size} processes need a batch_size of at least {team.size}.")
+    if plan.recipe.batch_size < group.size:
+        raise UserError(f"{group.size} processes need a batch_size of at least {group.size}.")
     identity = plan.identity()
     with ExitStack() as stack:
-        saved = stack.enter_context(run_folder.claim(folder, identity)) if team.leads else None
-        run = _Run(plan, folder, team, identity)
-        if saved := team.leaders(saved):
+        saved = stack.enter_context(run_folder.claim(folder, identity)) if group.leads else None
+        run = _Run(plan, folder, group, identity)
+        if saved := group.leaders(saved):
             run.resume(saved)
         else:
             run.save()
@@ -65,18 +69,21 @@ def train(plan: Plan, folder: Path, team: Team) -> Outcome:
 
 
 class _Run:
-    def __init__(self, plan: Plan, folder: Path, team: Team, identity: dict[str, Any]) -> None:
+    def __init__(
+        self, plan: Plan, folder: Path, group: ProcessGroup, identity: dict[str, Any]
+    ) -> None:
         self.plan, self.recipe, self.folder = plan, plan.recipe, folder
-        self.team, self.identity = team, identity
+        self.group, self.identity = group, identity
         self.started = self.reported = self.saved = time.monotonic()
-        self.learner = Learner(plan.network(), plan.recipe, team)
-        self.batches = Batches(plan.train, plan.settings, plan.recipe)
+        self.learner = Learner(plan.network(), plan.recipe, group)
         self.history, self.best_map = History(), -1.0
+        self.controller, self.energy = Controller(), ""
         self.losses: list[float] = []
 
     def resume(self, saved: dict[str, Any]) -> None:
         self.learner.restore(saved["learner"])
         self.history = History(**saved["history"])
+        self.controller = Controller(**saved.get("controller", {}))
         self.started -= self.history.seconds
         if saved["best_map"] is not None:
             self.best_map = saved["best_map"]
@@ -91,16 +98,23 @@ class _Run:
         history, validations = self.history, self.recipe.validations
         if history.progress == 1:
             return
+        plan = self.plan
+        soft_classes = plan.teacher.soft_classes() if plan.teacher else None
+        batches = Batches(plan.train, plan.settings, plan.recipe, soft_classes)
+        self.started = time.monotonic() - history.seconds  # The teacher's time is not training.
         self.say(
             f"Training on {len(self.plan.train):,} windows of {self.plan.settings.num_classes} "
-            f"classes, on {self.team.size} x {self.team.device.type}. "
+            f"classes, on {self.group.size} x {self.group.device.type}. "
             "If it stops, the same command resumes it."
         )
         # On a CPU the cores are better spent on the step itself.
-        with closing(Workers(1 if self.team.device.type == "cpu" else DEFAULT_THREADS)) as workers:
-            for batch in workers.map(self.batch, itertools.count(self.learner.steps)):
+        with closing(Workers(1 if self.group.device.type == "cpu" else DEFAULT_THREADS)) as workers:
+            for batch in workers.map(
+                partial(self.batch, batches), itertools.count(self.learner.steps)
+            ):
                 before = history.progress
                 self.step(batch)
+                self.steer()
                 if int(history.progress * validations) > int(before * validations):
                     self.validate()
                 elif time.monotonic() - self.reported > SECONDS_BETWEEN_REPORTS:
@@ -110,18 +124,29 @@ class _Run:
                 if time.monotonic() - self.saved > SECONDS_BETWEEN_SAVES:
                     self.save()
 
-    def batch(self, step: int) -> Batch:
+    def batch(self, batches: Batches, step: int) -> Batch:
         mosaic = not self.recipe.finishing(self.history.progress)
-        return self.batches.make(step, mosaic, self.team.rank, self.team.size)
+        return batches.make(step, mosaic, self.group.rank, self.group.size)
 
     def step(self, batch: Batch) -> None:
-        self.losses.append(self.learner.step(batch, self.history.progress))
+        self.losses.append(self.learner.step(batch, self.history.progress, self.controller.gain))
         if not math.isfinite(self.losses[-1]):
             raise self.diverged(self.learner.steps + 1)
         # The last validation is part of the budget.
         seconds = time.monotonic() - self.started + self.history.val_seconds
         progress = self.recipe.progress(self.learner.steps, seconds, len(self.plan.train))
-        self.history.progress = self.team.leaders(max(progress, self.history.progress))
+        self.history.progress = self.group.leaders(max(progress, self.history.progress))
+
+    def steer(self) -> None:
+        steering, progress = self.plan.steering, self.history.progress
+        if not steering or self.learner.steps % _STEPS_BETWEEN_PROBES:
+            return
+        if progress - self.controller.progress >= _PROGRESS_BETWEEN_PROBES:
+            self.check_weights()
+            measured = steering.profile(self.plan.settings, self.learner.average_weights())
+            excess = self.group.leaders(steering.excess(measured))
+            self.controller.update(excess, progress, is_new=not self.plan.init)
+            self.energy = f"  {measured.energy_mj:.3g} mJ"
 
     def validate(self) -> None:
         history, val, start = self.history, self.plan.val, time.monotonic()
@@ -130,11 +155,11 @@ class _Run:
             affordable = self.learner.steps * self.recipe.batch_size // _TRAINED_FOR_EACH_VALIDATED
             history.val_windows = min(len(val), max(affordable, _FEWEST_VAL_WINDOWS))
             self.say(f"Validating on {history.val_windows:,} of {len(val):,} windows.")
-        share = math.ceil(self.recipe.batch_size / self.team.size)
-        scores = validate(self.learner.average(), val, history.val_windows, share, self.team)
-        if scores.map >= self.best_map:
+        share = math.ceil(self.recipe.batch_size / self.group.size)
+        scores = validate(self.learner.average(), val, history.val_windows, share, self.group)
+        if scores.map >= self.best_map or self.recipe.keep == "last":
             self.best_map = scores.map
-            if self.team.leads:
+            if self.group.leads:
                 self.learner.save(self.folder / BEST, best_ap=scores.map, curr_ap=scores.map)
         # The first also loads and compiles code, which later ones do not.
         history.val_seconds = min(time.monotonic() - start, history.val_seconds or math.inf)
@@ -151,14 +176,17 @@ class _Run:
         history.curve[-1].update(scores)
         self.losses.clear()
         left = timedelta(seconds=round(seconds * (1 - history.progress) / history.progress))
-        scored = "  val mAP {map:.3f}, mAP50 {map50:.3f}".format(**scores) if scores else ""
-        self.say(f"{history.progress:4.0%}  step {step:,}  loss {loss:.3f}  {left} left{scored}")
+        scored = "  val {0} {map:.3f}, {0}50 {map50:.3f}" if scores else ""
+        scored = scored.format(self.plan.metric, **scores)
+        figures = f"step {step:,}  loss {loss:.3f}{self.energy}"
+        self.say(f"{history.progress:4.0%}  {figures}  {left} left{scored}")
 
     def save(self) -> None:
         self.history.seconds = time.monotonic() - self.started
-        if self.team.leads:
+        if self.group.leads:
             self.check_weights()
             state = {"learner": self.learner.state(), "history": asdict(self.history)}
+            state["controller"] = asdict(self.controller)
             extras = {RESUME_KEY: {"identity": self.identity, **state}}
             self.learner.save(self.folder / LATEST, **extras)
             run_folder.write_curve(self.folder, self.history.curve)
@@ -178,5 +206,5 @@ class _Run:
         return Outcome(self.folder / BEST, self.best_map, self.learner.steps, self.history.seconds)
 
     def say(self, text: str) -> None:
-        if self.team.leads:
+        if self.group.leads:
             log.info(text)

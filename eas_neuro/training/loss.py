@@ -19,31 +19,30 @@ class Objective(nn.Module):
 
     def __init__(self, network: Network, recipe: Recipe) -> None:
         super().__init__()
-        self.network, self.spike_penalty = network, recipe.spike_penalty
-        # It is slower where it is emulated, and would blur the rounding that `bits` trains through.
-        self.halves = recipe.bfloat16 and not recipe.bits and _cpu_has_bfloat16()
+        self.network, self.recipe = network, recipe
+        self.has_bfloat16 = recipe.bfloat16 and torch.cpu._is_avx512_bf16_supported()
 
-    def forward(self, bins: Tensor, labels: Tensor, with_l1: bool = False) -> Tensor:
-        halved = self.halves and bins.is_cpu
+    def forward(self, bins: Tensor, labels: Tensor, progress: float, penalty: float) -> Tensor:
+        # bfloat16 is slower where it is emulated, and would blur the quantization.
+        halved = self.has_bfloat16 and bins.is_cpu and not self.recipe.quantizing(progress)
         with torch.autocast("cpu", enabled=halved):
             outputs = dict(self.network.run(bins.bfloat16() if halved else bins))
+        with_l1 = self.recipe.always_l1 or self.recipe.finishing(progress)
         loss = detection_loss(*self.network.predictions(outputs), labels, with_l1)
-        if self.spike_penalty:
-            loss = loss + self.spike_penalty * synaptic_activity(self.network, outputs)
-        return loss
+        return loss + penalty * synaptic_activity(self.network, outputs) if penalty else loss
 
 
 def detection_loss(raw: Tensor, anchors: Tensor, labels: Tensor, with_l1: bool = False) -> Tensor:
     rows = decode(raw.clamp(max=_LARGEST_LOG_SIDE), anchors)
     centres, sizes = rows[..., :2], rows[..., 2:4]
     boxes = torch.cat([centres - sizes / 2, centres + sizes / 2], -1)
-    sample, anchor, label = assign(boxes, rows[..., 4:], anchors, labels)
+    sample, anchor, label = assign(boxes, rows[..., 4:], anchors, labels[..., :5])
     found, truth = raw[sample, anchor], labels[sample, label]
 
     overlaps = overlap(boxes[sample, anchor], truth[:, :4])
     present = torch.zeros_like(raw[..., 4])
     present[sample, anchor] = 1
-    classes = F.one_hot(truth[:, 4].long(), found.shape[1] - 5) * overlaps.detach()[:, None]
+    classes = truth[:, 5:] * overlaps.detach()[:, None]
     total = (
         _BOX_WEIGHT * (1 - overlaps.square()).sum()
         + F.binary_cross_entropy_with_logits(raw[..., 4], present, reduction="sum")
@@ -57,7 +56,7 @@ def detection_loss(raw: Tensor, anchors: Tensor, labels: Tensor, with_l1: bool =
 
 
 def synaptic_activity(network: Network, outputs: dict[str, Tensor]) -> Tensor:
-    """The additions that spikes cause, over the number if every input were 1 at every step."""
+    """The ACs that spikes cause, over the number if every input were 1 at every step."""
     spiking = {layer.name for layer in network.layers if layer.spiking}
     synapses, rates = [], []
     for layer in network.layers:
@@ -67,7 +66,3 @@ def synaptic_activity(network: Network, outputs: dict[str, Tensor]) -> Tensor:
             rates.append(outputs[layer.sources[0]].mean(dtype=torch.float32))
     shares = rates[0].new_tensor(synapses) / sum(synapses)
     return shares @ torch.stack(rates)
-
-
-def _cpu_has_bfloat16() -> bool:
-    return torch.cpu._is_avx512_bf16_supported()

@@ -2,13 +2,14 @@
 
 import logging
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from eas_neuro import assumptions
 from eas_neuro.errors import UserError
@@ -17,10 +18,11 @@ from eas_neuro.events.datasets import open_for_training
 from eas_neuro.frontends.eas_snn.graph import float_graph
 from eas_neuro.frontends.eas_snn.model import Checkpoint, Network, load_checkpoint
 from eas_neuro.frontends.eas_snn.model.samplers import Spiking
-from eas_neuro.settings import MODEL_PRESET, Settings, resolve
+from eas_neuro.settings import MODEL_PRESET, SIDE_MULTIPLE, Settings, resolve
 from eas_neuro.training import identity
+from eas_neuro.training.quantized import QuantizedNetwork
 from eas_neuro.training.recipe import Recipe, make_recipe, read_preset, separate
-from eas_neuro.training.rounded import RoundedNetwork
+from eas_neuro.training.steering import Steering
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +30,14 @@ _FINE_TUNING_LR_RATIO = 0.2
 # Fine-tuning is short, and batch norms need some hundred steps to forget the mosaics.
 _FINE_TUNING_FINISH = 0.4
 _LONGEST_DEFAULT_SIDE = 640
-_WAKING_WINDOWS = 8
+_INITIALIZING_WINDOWS = 8
+
+
+class Teacher(NamedTuple):
+    """`soft_classes` runs it on training windows, and gives what `Batches` takes."""
+
+    fingerprint: str
+    soft_classes: Callable[[], Mapping[int, NDArray]]
 
 
 @dataclass(frozen=True)
@@ -38,28 +47,34 @@ class Plan:
     settings: Settings
     recipe: Recipe
     init: Checkpoint | None
+    teacher: Teacher | None = None
+    steering: Steering | None = None
+    metric: str = "mAP"
 
     def identity(self) -> dict[str, Any]:
         """What must be the same for one run to continue another. The data may have moved."""
         init = self.init.sha256 if self.init else None
-        return identity.of_run((self.train, self.val), init, self.settings, self.recipe)
+        teacher = {"teacher": self.teacher and self.teacher.fingerprint[:12]}
+        budgets = {"energy budget": self.steering and dict(self.steering.budgets)}
+        run = identity.of_run((self.train, self.val), init, self.settings, self.recipe)
+        return teacher | run | budgets
 
     def network(self) -> Network:
         """The network before the first step."""
         torch.manual_seed(self.recipe.seed)
         bits = self.recipe.bits
-        network = RoundedNetwork(self.settings, bits) if bits else Network(self.settings)
+        network = QuantizedNetwork(self.settings, bits) if bits else Network(self.settings)
         if self.init:
             state = network.state_dict()
             # Only the class predictors can differ in shape, and they then start afresh.
-            for key, value in self.init.weights_to_round(lambda _: bits).items():
+            for key, value in self.init.weights_to_quantize(lambda _: bits).items():
                 if value.shape == state[key].shape:
                     state[key].copy_(torch.from_numpy(value))
             return network
         for sampler in (m for m in network.modules() if isinstance(m, Spiking)):
-            spread = np.linspace(0, len(self.train) - 1, _WAKING_WINDOWS, dtype=int)
+            spread = np.linspace(0, len(self.train) - 1, _INITIALIZING_WINDOWS, dtype=int)
             windows = [self.train.frame(int(index), self.settings).bins() for index in spread]
-            sampler.wake(torch.from_numpy(np.stack(windows, 1)))
+            sampler.initialize_from(torch.from_numpy(np.stack(windows, 1)))
         return network
 
 
@@ -80,7 +95,7 @@ def make_plan(
     checkpoint = _load(init, given) if init else None
     stated = _stated({"data_name": checkpoint.settings.data_name} if checkpoint else preset, given)
     train, val = (open_for_training(data / x, stated, **reading) for x in ("train", "val"))
-    classes = _classes(train, val)
+    classes = class_names(train, val)
     from_data: dict[str, Any] = {"data_name": train.data_name, "num_classes": len(classes)}
     from_data["sensor"] = tuple(train.sensor)
     if classes != tuple(map(str, range(len(classes)))):
@@ -97,7 +112,7 @@ def make_plan(
         gentler = {"lr": recipe.lr * _FINE_TUNING_LR_RATIO, "finish": _FINE_TUNING_FINISH}
         recipe = make_recipe(fields | gentler | {"bits": checkpoint.bits} | given_fields)
     else:
-        base = {"input_size": _input_size(train.sensor)} | preset
+        base = {"input_size": input_size(train.sensor)} | preset
     settings, _ = resolve({"--set": given, "the data": from_data, str(init or model): base})
     if settings.num_classes < len(classes):
         raise UserError(f"{data} has {len(classes)} classes, so num_classes cannot be fewer.")
@@ -114,10 +129,10 @@ def _stated(base: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]
     return resolve({"--set": values})[0].model_dump(include=set(values))
 
 
-def _classes(train: Split, val: Split) -> tuple[str, ...]:
-    names = max(train.class_names, val.class_names, key=len)
-    if any(a != b for a, b in zip(train.class_names, val.class_names, strict=False)):
-        raise UserError("The train and val splits name their classes differently.")
+def class_names(*splits: Split) -> tuple[str, ...]:
+    names = max((split.class_names for split in splits), key=len)
+    if any(split.class_names != names[: len(split.class_names)] for split in splits):
+        raise UserError("The data set's splits name their classes differently.")
     return names
 
 
@@ -129,6 +144,8 @@ def _load(path: Path, given: Mapping[str, Any]) -> Checkpoint:
     return checkpoint
 
 
-def _input_size(sensor: Sensor) -> tuple[int, ...]:
-    scale = min(_LONGEST_DEFAULT_SIDE / max(sensor), 1)
-    return tuple(32 * math.ceil(round(side * scale) / 32) for side in sensor[::-1])
+def input_size(sensor: Sensor, scale: float = 1) -> tuple[int, ...]:
+    """The least height and width that hold the sensor at this scale, or at a lower one if large."""
+    scale = min(_LONGEST_DEFAULT_SIDE / max(sensor), scale)
+    cells = (math.ceil(max(round(side * scale), 1) / SIDE_MULTIPLE) for side in sensor[::-1])
+    return tuple(SIDE_MULTIPLE * count for count in cells)

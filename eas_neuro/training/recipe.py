@@ -25,24 +25,33 @@ class Recipe(BaseModel):
     steps: int | None = Field(None, ge=1)
     max_epoch: float = Field(30, gt=0)
     validations: int = Field(10, ge=1)
+    keep: Literal["best", "last"] = "best"
     seed: int = Field(0, ge=0, lt=2**63)
 
     batch_size: int = Field(64, ge=1, le=4096)
+    optimizer: Literal["adam", "muon"] = "adam"
     lr: float = Field(1e-3, gt=0)
+    weight_decay: float = Field(0.05, ge=0, le=1)  # Muon's. Adam has none.
     scheduler: Literal["fixed", "cosine"] = "fixed"
     ema_decay: Share = 0.9999
     bfloat16: bool = False
     # As in YOLOX, this last share of the budget has no mosaic, and adds an L1 loss on boxes.
     finish: Share = 0.03
+    always_l1: bool = False
 
     flip_prob: Share = 0.5
     zoom_prob: Share = 0.5
     zoom_min: float = Field(1, ge=0.1, le=1)
     zoom_max: float = Field(1.5, ge=1, le=10)
+    stretch: float = Field(1, ge=1, le=2)
     mosaic_prob: Share = 0
 
     bits: int | None = Field(None, ge=MIN_WEIGHT_BITS, le=WEIGHT_BITS)
+    # This last share of the budget trains through the quantization to `bits`.
+    quantized: float = Field(1, gt=0, le=1)
     spike_penalty: float = Field(0, ge=0)
+    # The share of each label's class target that a teacher decides, where there is one.
+    distillation: Share = 0.25
 
     def progress(self, step: int, seconds: float, windows: int) -> float:
         """The share of the budget that is spent, on a training set of that many windows."""
@@ -59,6 +68,9 @@ class Recipe(BaseModel):
 
     def finishing(self, progress: float) -> bool:
         return progress >= 1 - self.finish
+
+    def quantizing(self, progress: float) -> bool:
+        return bool(self.bits) and progress >= 1 - self.quantized
 
 
 def read_preset(name: str) -> dict[str, Any]:

@@ -35,6 +35,15 @@ def claim(folder: Path, identity: Mapping[str, Any]) -> Iterator[dict[str, Any] 
         lock.release()
 
 
+def refuse_foreign(folder: Path, *outputs: str) -> None:
+    """Refuse a folder that has a run's files, or these `outputs`, and no run that can resume."""
+    present = [name for name in (BEST, LATEST, CURVE, *outputs) if (folder / name).exists()]
+    if present and not isinstance(_entry(folder / LATEST, RESUME_KEY), dict):
+        raise UserError(
+            f"{folder} already holds another run's {present[0]}. Choose another folder."
+        )
+
+
 def write_curve(folder: Path, rows: Sequence[Mapping[str, float]]) -> None:
     with replacing(folder / CURVE) as draft, draft.open("w", newline="") as file:
         writer = csv.DictWriter(file, CURVE_COLUMNS)
@@ -43,18 +52,15 @@ def write_curve(folder: Path, rows: Sequence[Mapping[str, float]]) -> None:
 
 
 def _saved(folder: Path, identity: Mapping[str, Any]) -> dict[str, Any] | None:
-    present = [name for name in (BEST, LATEST, CURVE) if (folder / name).exists()]
-    if not present:
+    refuse_foreign(folder)
+    if not (folder / LATEST).exists():
         return None
     saved = _entry(folder / LATEST, RESUME_KEY)
-    if not isinstance(saved, dict):
-        raise UserError(
-            f"{folder} already holds another run's {present[0]}. Choose another folder."
-        )
     if cause := difference(saved["identity"], identity):
+        hint = f", with --init {folder / BEST} if you want to build on that run"
         raise UserError(
-            f"{folder} holds another run: {cause}. Choose another folder, with "
-            f"--init {folder / BEST} if you want to build on that run."
+            f"{folder} holds another run: {cause}. "
+            f"Choose another folder{'' if identity.get('teacher') else hint}."
         )
     # From the file itself, since a kill may have come between writing the two.
     return saved | {"best_map": _entry(folder / BEST, "best_ap")}

@@ -1,8 +1,8 @@
 import pytest
 import torch
 
+from eas_neuro.training.process_group import ProcessGroup
 from eas_neuro.training.simulator import write_data_set
-from eas_neuro.training.team import Team
 
 
 @pytest.fixture(scope="session")
@@ -21,4 +21,4 @@ def quick():
 
 @pytest.fixture
 def alone():
-    return Team(torch.device("cpu"))
+    return ProcessGroup(torch.device("cpu"))

@@ -7,7 +7,7 @@ from eas_neuro.settings import Settings
 from eas_neuro.training.batches import Batches
 from eas_neuro.training.recipe import Recipe
 
-SETTINGS = Settings(input_size=(128, 192))
+SETTINGS = Settings(input_size=(128, 192), num_classes=6)
 
 
 class Rectangles:
@@ -28,10 +28,10 @@ class Rectangles:
 def test_labels_follow_the_events_through_zoom_flip_and_mosaic(mosaic_prob):
     recipe = Recipe(batch_size=24, zoom_min=0.6, zoom_max=1.6, mosaic_prob=mosaic_prob)
     batch = Batches(Rectangles(), SETTINGS, recipe).make(0)
-    assert batch.labels.shape == (24, 4 if mosaic_prob else 1, 5) and batch.labels.min() >= 0
+    assert batch.labels.shape == (24, 4 if mosaic_prob else 1, 11) and batch.labels.min() >= 0
     assert len(set((batch.labels[..., 2] - batch.labels[..., 0]).flatten().tolist())) > 5
     for image, labels in zip(batch.bins[:, 0, 0].clone(), batch.labels, strict=True):
-        boxes = labels.round().int().tolist()
+        boxes = labels[:, :5].round().int().tolist()
         for left, top, right, bottom, index in boxes:
             assert image[top:bottom, left:right].mean() == pytest.approx(index + 1, rel=0.15)
         for left, top, right, bottom, _ in boxes:

@@ -25,7 +25,7 @@ def test_export_reproduces_what_was_fine_tuned(shapes, start, tmp_path, alone, b
     plan = make_plan(shapes, "tiny", {"bits": bits, "steps": 3, "validations": 1}, start)
     path = train(plan, tmp_path, alone).checkpoint
     tuned, graph = load_checkpoint(path), export(path).graph
-    assert not np.allclose(tuned.unrounded[WEIGHT], plan.init.weights[WEIGHT], atol=1e-5)
+    assert not np.allclose(tuned.unquantized[WEIGHT], plan.init.weights[WEIGHT], atol=1e-5)
     layers = {layer.name: layer for layer in tuned.network.layers}
     trace = tuned.network.trace(poisson_bins(tuned.settings, 0))
     spikes = wrong = 0

@@ -57,7 +57,7 @@ def test_the_loss_of_one_match_is_yoloxs():
     raw = torch.zeros(1, len(ANCHORS), 7)
     raw[..., 2:4] = -10  # Every box is a speck, but for the 8x8 one that fills the first cell.
     raw[0, 0, :4] = torch.tensor([0.5, 0.5, 0, 0])
-    labels = torch.tensor([[[0.0, 0, 8, 16, 1]]])
+    labels = torch.tensor([[[0.0, 0, 8, 16, 1, 0, 1]]])
     expected = 5 * (1 - 0.5**2) + (len(ANCHORS) + 2) * math.log(2)
     assert detection_loss(raw, ANCHORS, labels).item() == pytest.approx(expected)
     with_l1 = detection_loss(raw, ANCHORS, labels, with_l1=True).item()
@@ -66,7 +66,7 @@ def test_the_loss_of_one_match_is_yoloxs():
 
 def test_a_batch_without_labels_only_lowers_objectness():
     raw = torch.zeros(2, len(ANCHORS), 7, requires_grad=True)
-    detection_loss(raw, ANCHORS, torch.full((2, 1, 5), -1.0), with_l1=True).backward()
+    detection_loss(raw, ANCHORS, torch.full((2, 1, 7), -1.0), with_l1=True).backward()
     assert (raw.grad[..., 4] > 0).all() and raw.grad.count_nonzero() == 2 * len(ANCHORS)
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from eas_neuro.errors import UserError
-from eas_neuro.events.datasets import caltech, prophesee, rvt
+from eas_neuro.events.datasets import caltech, prophesee, rvt, unlabelled
 from eas_neuro.events.datasets.published import Stated
 from eas_neuro.events.datasets.split import Split
 from eas_neuro.events.formats import is_recording
@@ -38,6 +38,19 @@ def open_for_training(folder: Path, stated: Stated, **options: Any) -> Split:
     # A sensor's size alone does not make a set 1Mpx, as RVT's histograms do.
     usual = {} if rvt.holds(folder) else {"data_name": "gen1"}
     return _open(folder, options, None, {**usual, **stated})
+
+
+def has_labels(folder: Path) -> bool:
+    """Whether it is laid out as a split with labels. No file is opened."""
+    if caltech.holds(folder):
+        return True
+    return folder.is_dir() and bool(prophesee.label_files(folder) or rvt.holds(folder))
+
+
+def open_unlabelled(path: Path, settings: Settings, **options: Any) -> Split:
+    """Open a recording, or a folder of them, as a split whose windows have no labels."""
+    opener = partial(open_recording, **options, settings=settings)
+    return unlabelled.open_split(path.absolute(), opener, settings)
 
 
 def open_source(

@@ -73,7 +73,7 @@ def holds(folder: Path) -> bool:
 
 def label_files(folder: Path) -> dict[str, Path]:
     """The label files, by their recordings' names."""
-    paths = (path for path in _visible(folder) if path.name.lower().endswith(_LABELS))
+    paths = (path for path in visible(folder) if path.name.lower().endswith(_LABELS))
     return {path.name[: -len(_LABELS)]: path for path in paths}
 
 
@@ -83,11 +83,11 @@ def event_files(folder: Path) -> dict[str, Path]:
     Where a recording lies beside its conversions, Prophesee's DAT is taken.
     """
     labelled, found = label_files(folder), dict[str, list[Path]]()
-    for path in _visible(folder):
+    for path in visible(folder):
         if (match := _EVENTS.fullmatch(path.name)) and is_recording(path):
             found.setdefault(match[1], []).append(path)
     unpaired = labelled.keys() - found.keys()
-    for path in _visible(folder):
+    for path in visible(folder):
         if path.stem in unpaired and is_recording(path):
             found.setdefault(path.stem, []).append(path)
     for name, paths in found.items():
@@ -99,7 +99,7 @@ def event_files(folder: Path) -> dict[str, Path]:
 
 def open_split(folder: Path, open_recording: Callable[[Path], Recording], model: Stated) -> Split:
     recordings = {labels: open_recording(events) for events, labels in _pairs(folder)}
-    sensor = _common_sensor(list(recordings.values()))
+    sensor = common_sensor(list(recordings.values()))
     labels: Labels = {path: _read_labels(path) for path in recordings}
     same_size = {GEN1_SENSOR: GEN1, GEN4_SENSOR: GEN4}.get(sensor)
     identity = identify(folder, same_size, labels, model)
@@ -122,7 +122,7 @@ def open_split(folder: Path, open_recording: Callable[[Path], Recording], model:
     )
 
 
-def _visible(folder: Path) -> list[Path]:
+def visible(folder: Path) -> list[Path]:
     """Hidden files, such as macOS leaves, do not count."""
     return sorted(folder.glob("[!.]*"))
 
@@ -150,7 +150,7 @@ def _read_labels(path: Path) -> NDArray:
         return to_labels(load_array(path))
 
 
-def _common_sensor(recordings: list[Recording]) -> Sensor:
+def common_sensor(recordings: list[Recording]) -> Sensor:
     stated = {each.stated_sensor: each.name for each in recordings if each.stated_sensor}
     if len(stated) > 1:
         sizes = ", ".join(f"{name} is {sensor}" for sensor, name in stated.items())

@@ -1,13 +1,15 @@
 """Labelled recordings, whatever their layout on disk."""
 
 from abc import ABC, abstractmethod
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any
+
+from numpy.typing import NDArray
 
 from eas_neuro import defaults
 from eas_neuro.errors import UserError
@@ -34,6 +36,21 @@ class LabelledRecording(ABC):
 
     def frames(self, settings: Settings) -> Iterator[Frame]:
         return (self.frame(index, settings) for index in range(len(self)))
+
+
+class _Subset(LabelledRecording):
+    def __init__(
+        self, whole: LabelledRecording, indices: Sequence[int], labels: Sequence[NDArray]
+    ) -> None:
+        self.name, self.sensor, self.files = whole.name, whole.sensor, whole.files
+        self._whole, self._indices, self._labels = whole, indices, labels
+
+    def __len__(self) -> int:
+        return len(self._indices)
+
+    def frame(self, index: int, settings: Settings) -> Frame:
+        frame = self._whole.frame(self._indices[index], settings)
+        return replace(frame, labels=self._labels[index]) if self._labels else frame
 
 
 @dataclass(frozen=True)
@@ -84,6 +101,25 @@ class Split:
 
     def __len__(self) -> int:
         return self._starts[-1]
+
+    def subset(self, indices: Sequence[int], labels: Sequence[NDArray] = ()) -> "Split":
+        """Only the frames with these ascending indices, with other `labels` if any are given."""
+        if len(indices) == len(self) and not labels:
+            return self
+        cuts = [bisect_left(indices, start) for start in self._starts]
+        recordings = [
+            _Subset(whole, [index - start for index in indices[low:high]], labels[low:high])
+            for whole, start, (low, high) in zip(
+                self.recordings, self._starts, pairwise(cuts), strict=False
+            )
+            if low < high
+        ]
+        return replace(self, recordings=recordings, reopen=None)
+
+    def spread(self, count: int) -> list[int]:
+        """The indices of up to that many frames, evenly spaced."""
+        count = min(count, len(self))
+        return [number * len(self) // count for number in range(count)]
 
     def frame(self, index: int, settings: Settings) -> Frame:
         """Any one of the frames, for training."""

@@ -22,7 +22,7 @@ def compile_checkpoint(
     calibration: Recording | Split | None = None,
 ) -> Bundle:
     settings, chosen = checkpoint.settings, load_recipe(recipe, bits)
-    weights = checkpoint.weights_to_round(chosen.widths(checkpoint.bits or WEIGHT_BITS))
+    weights = checkpoint.weights_to_quantize(chosen.widths(checkpoint.bits or WEIGHT_BITS))
     windows = None
     if calibration is not None:
         windows = spread_bins(calibration, settings, chosen.calibration_windows)

@@ -33,13 +33,15 @@ class Checkpoint:
     weights: dict[str, NDArray]
     bits: int | None = None
     """The width of the weights that it was fine-tuned for, if it was."""
-    unrounded: dict[str, NDArray] = field(default_factory=dict)
-    """Fine-tuning leaves rounded weights in `weights`. These are the floats that gave them."""
+    unquantized: dict[str, NDArray] = field(default_factory=dict)
+    """Quantization-aware training leaves its results in `weights`. These floats gave them."""
 
-    def weights_to_round(self, bits_of: Callable[[str], int | None]) -> dict[str, NDArray]:
-        """The weights which, rounded to each named layer's bits, come closest to `network`."""
+    def weights_to_quantize(self, bits_of: Callable[[str], int | None]) -> dict[str, NDArray]:
+        """The weights which, at each named layer's bits, come closest to `network`."""
         tuned = {x.weight_key for x in self.network.layers if bits_of(x.name) == self.bits}
-        return self.weights | {key: self.unrounded[key] for key in tuned & self.unrounded.keys()}
+        return self.weights | {
+            key: self.unquantized[key] for key in tuned & self.unquantized.keys()
+        }
 
 
 def load_checkpoint(path: Path | str, overrides: Mapping[str, Any] | None = None) -> Checkpoint:
@@ -48,17 +50,17 @@ def load_checkpoint(path: Path | str, overrides: Mapping[str, Any] | None = None
     data = storage.read_bytes(path)
     contents = storage.unpack(data, path)
     is_run = isinstance(contents, dict) and "model" in contents
-    recorded, bits, unrounded = {}, None, {}
+    recorded, bits, unquantized = {}, None, {}
     if is_run and _OURS in contents:
         _check_ours(ours := contents[_OURS], path)
-        bits, unrounded = ours["bits"], ours["unrounded"]
+        bits, unquantized = ours["bits"], ours["unrounded"]
         # A setting that is newer than the file had its default.
         recorded["checkpoint"] = DEFAULTS | ours["settings"]
     elif (table := train_log.beside(path)).is_file():
         recorded[table.name] = train_log.read_settings(table)
     state = contents["model"] if is_run else contents
     sha256 = hashlib.sha256(data).hexdigest()
-    return _assemble(path, sha256, state, overrides, recorded, bits, unrounded)
+    return _assemble(path, sha256, state, overrides, recorded, bits, unquantized)
 
 
 def from_module(module: nn.Module, overrides: Mapping[str, Any] | None = None) -> Checkpoint:
@@ -87,20 +89,20 @@ def save_checkpoint(
     path: Path | str,
     network: Network,
     bits: int | None = None,
-    rounded: Mapping[str, Tensor] | None = None,
+    quantized: Mapping[str, Tensor] | None = None,
     **extras: Any,
 ) -> None:
     """Write atomically. `extras` stand beside "model", as the authors' optimizer and scores do.
 
-    `rounded` holds the weights that a network fine-tuned for `bits` really computed with.
+    `quantized` holds the weights that a network fine-tuned for `bits` really computed with.
     """
     state = {key: value.cpu().contiguous() for key, value in network.state_dict().items()}
-    model = state | {key: value.cpu().contiguous() for key, value in (rounded or {}).items()}
+    model = state | {key: value.cpu().contiguous() for key, value in (quantized or {}).items()}
     ours = {
         "version": VERSION,
         "settings": network.settings.model_dump(),
         "bits": bits,
-        "unrounded": {key: state[key] for key in rounded or ()},
+        "unrounded": {key: state[key] for key in quantized or ()},
     }
     storage.write(Path(path), {"model": model, _OURS: ours, **extras})
 
@@ -126,7 +128,7 @@ def _assemble(
     overrides: Mapping[str, Any] | None,
     recorded: Mapping[str, Mapping[str, Any]],
     bits: int | None = None,
-    unrounded: State | None = None,
+    unquantized: State | None = None,
     is_file: bool = True,
 ) -> Checkpoint:
     try:
@@ -136,10 +138,10 @@ def _assemble(
         with torch.device("meta"):
             network = Network(settings)
         state = conform(state, network.state_dict())
-        beneath = conform(state | clean(unrounded), state) if unrounded else {}
+        beneath = conform(state | clean(unquantized), state) if unquantized else {}
     except UserError as error:
         raise UserError(f"{path}: {error}") from error
     network.load_state_dict(state, assign=True)
     weights = {key: value.numpy() for key, value in state.items() if value.is_floating_point()}
-    floats = {key: value.numpy() for key, value in beneath.items() if key in (unrounded or ())}
+    floats = {key: value.numpy() for key, value in beneath.items() if key in (unquantized or ())}
     return Checkpoint(path, sha256, settings, sources, network.eval(), weights, bits, floats)

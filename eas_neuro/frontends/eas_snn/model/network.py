@@ -85,6 +85,10 @@ class Network(nn.Module):
         }
         return trace | {"output": self._rows(outputs)[0].cpu().numpy()}
 
+    def arrays(self) -> dict[str, NDArray]:
+        """The state dict, as the float graph takes it."""
+        return {key: value.cpu().numpy() for key, value in self.state_dict().items()}
+
     def run(self, bins: Tensor, with_sampler_spikes: bool = False) -> Iterator[tuple[str, Tensor]]:
         """Yield each layer's name and output."""
         sampler = self.get_submodule(architecture.sampler_module(self.settings))

@@ -59,7 +59,7 @@ class Spiking(nn.Module):
         raise NotImplementedError
 
     @torch.no_grad()
-    def wake(self, bins: Tensor) -> None:
+    def initialize_from(self, bins: Tensor) -> None:
         """Scale new weights so that, in each channel, these events drive about one threshold.
 
         Random ones often leave a channel silent. With RPD it then has no gradient, and stays so.

@@ -15,38 +15,38 @@ from eas_neuro.graph import Neuron
 from eas_neuro.settings import Settings
 
 
-class RoundedNetwork(Network):
+class QuantizedNetwork(Network):
     """Gradients pass straight through the compiler's quantizer, to the float weights beneath.
 
     The compiler quantizes a weight with its batch norm folded in. Dividing by the norm's gain again
-    lets the norm go on measuring the quantized layer, which makes up for much of the error.
+    lets the norm go on measuring the quantized layer, which makes up for much of the error. Until
+    the first call of `quantize`, it is the float network.
     """
 
     def __init__(self, settings: Settings, bits: int) -> None:
         super().__init__(settings)
         self.bits = bits
-        self.rounded: dict[str, Tensor] = {}
+        self.quantized: dict[str, Tensor] = {}
 
-    def round(self) -> None:
+    def quantize(self) -> None:
         """Quantize the weights as they now are. The network uses these until the next call."""
-        state = self.state_dict()
-        weights = {key: value.cpu().numpy() for key, value in state.items()}
+        state, weights = self.state_dict(), self.arrays()
         graph = prepare(float_graph(self.settings, weights))
         for layer in (layer for layer in self.layers if layer.spiking and layer.kind == "conv"):
             if not (isinstance(node := graph[layer.name], Neuron) and reads_spikes(graph, node)):
                 continue
-            quantized, scale = quantize_layer(graph, node, self.bits)
+            integer, scale = quantize_layer(graph, node, self.bits)
             gain = (scale * batch_norm(weights, f"{layer.name}.bn").gain)[:, None, None, None]
-            integers, key = quantized.connections[0].weights.transpose(0, 3, 1, 2), layer.weight_key
+            integers, key = integer.connections[0].weights.transpose(0, 3, 1, 2), layer.weight_key
             unfolded = weights[key].astype(np.float64)
             np.divide(integers, gain, out=unfolded, where=gain != 0)
-            self.rounded[key] = torch.from_numpy(unfolded).to(state[key])
+            self.quantized[key] = torch.from_numpy(unfolded).to(state[key])
 
     def compute(self, layer: Layer, sources: list[Tensor]) -> Tensor:
-        if layer.weight_key not in self.rounded:
+        if layer.weight_key not in self.quantized:
             return super().compute(layer, sources)
         block, exact = self.get_submodule(layer.name), self.get_parameter(layer.weight_key)
         assert isinstance(block, Block)
-        weight = self.rounded[layer.weight_key] + (exact - exact.detach())
+        weight = self.quantized[layer.weight_key] + (exact - exact.detach())
         summed = F.conv2d(as_images(sources[0]), weight, None, layer.stride, layer.padding)
         return block.act(as_steps(block.bn(summed), len(sources[0])))

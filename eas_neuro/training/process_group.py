@@ -9,9 +9,11 @@ from typing import Any
 import torch
 from torch import distributed, nn
 
+from eas_neuro.workers import check_threads
+
 
 @dataclass(frozen=True)
-class Team:
+class ProcessGroup:
     device: torch.device
     rank: int = 0
     size: int = 1
@@ -36,21 +38,23 @@ class Team:
         return [item for share in shares for item in share]
 
     def synchronized(self, module: nn.Module) -> nn.Module:
-        """The module, with its gradients averaged over the team."""
+        """The module, with its gradients averaged over the group."""
         return nn.parallel.DistributedDataParallel(module) if self.size > 1 else module
 
 
 @contextmanager
-def join() -> Iterator[Team]:
+def join(threads: int | None = None) -> Iterator[ProcessGroup]:
+    if threads is not None:
+        torch.set_num_threads(check_threads(threads))
     device = torch.device("cpu")
     if torch.cuda.is_available():
         device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
         torch.cuda.set_device(device)
     if not distributed.is_torchelastic_launched():
-        yield Team(device)
+        yield ProcessGroup(device)
         return
     distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
     try:
-        yield Team(device, distributed.get_rank(), distributed.get_world_size())
+        yield ProcessGroup(device, distributed.get_rank(), distributed.get_world_size())
     finally:
         distributed.destroy_process_group()

@@ -1,0 +1,6 @@
+"""Training a student of a detector that runs wholly on a Loihi 2 board."""
+
+from eas_neuro.optimization.comparison import Measured, Optimization
+from eas_neuro.optimization.optimizing import optimize
+
+__all__ = ["Measured", "Optimization", "optimize"]

@@ -1,0 +1,133 @@
+"""The windows that a student learns from and is scored on, with labels or with the teacher's."""
+
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import NDArray
+
+from eas_neuro import defaults
+from eas_neuro.bundle import Bundle
+from eas_neuro.errors import UserError
+from eas_neuro.events import Split
+from eas_neuro.events.datasets import has_labels, open_split, open_unlabelled
+from eas_neuro.events.stream import period_us
+from eas_neuro.optimization import teacher as teaching
+from eas_neuro.settings import Settings
+from eas_neuro.training.plan import class_names
+from eas_neuro.training.process_group import ProcessGroup
+
+log = logging.getLogger(__name__)
+
+_MOST_HELD_OUT = 2000
+_HELD_OUT_SHARE = 0.1
+
+
+@dataclass(frozen=True)
+class Data:
+    """`model_labelled` holds the splits whose labels are the teacher's."""
+
+    train: Split
+    val: Split
+    held_out: Split
+    class_names: tuple[str, ...]
+    model_labelled: Sequence[Split]
+    soft_classes: Callable[[], Mapping[int, NDArray]]
+
+    def has_labels(self, split: Split) -> bool:
+        return not any(split is other for other in self.model_labelled)
+
+
+def open_data(
+    path: Path, teacher: Bundle, windows: int, reading: Mapping[str, Any], group: ProcessGroup
+) -> Data:
+    """`path` is a data set, a folder of recordings, or one. The teacher runs `windows` of it."""
+    settings = teacher.settings
+    splits = _open_splits(path, settings, reading)
+    labelled = [name for name in splits if has_labels(path / name)]
+    names = _check_classes([splits[name] for name in labelled], settings, path)
+    found: dict[int, tuple[NDArray, NDArray]] = {}
+    for name, split in splits.items():
+        if name != "train":
+            splits[name] = split = split.subset(split.spread(_MOST_HELD_OUT))
+        if name not in labelled:
+            splits[name], detections = _model_labelled(split, teacher, windows, group)
+            found = detections if name == "train" else found
+
+    @cache
+    def soft_classes() -> dict[int, NDArray]:
+        train = splits["train"]
+        pairs = found or teaching.detect(teacher, train, train.spread(windows), group)
+        return {index: teaching.soft_classes(*pair, settings) for index, pair in pairs.items()}
+
+    model_labelled = [split for name, split in splits.items() if name not in labelled]
+    held_out = splits.get("test", splits["val"])
+    return Data(splits["train"], splits["val"], held_out, names, model_labelled, soft_classes)
+
+
+def _open_splits(path: Path, settings: Settings, reading: Mapping[str, Any]) -> dict[str, Split]:
+    def opened(folder: Path) -> Split:
+        if has_labels(folder):
+            return open_split(folder, **reading, settings=settings)
+        return open_unlabelled(folder, settings, **reading)
+
+    if has_labels(path / "train"):
+        names = ["train", "val", *(["test"] if (path / "test").is_dir() else [])]
+        return {name: opened(path / name) for name in names}
+    if has_labels(path):
+        raise UserError(f"{path} is one split. Give the data set, which has train and val.")
+    splits = {name: opened(path / name) for name in ("val", "test") if (path / name).is_dir()}
+    train = opened(path / "train" if splits or (path / "train").is_dir() else path)
+    return {"train": train} | splits if "val" in splits else _hold_out(train, settings) | splits
+
+
+def _hold_out(split: Split, settings: Settings) -> dict[str, Split]:
+    """The last windows become val. Those that share events with them are not trained on."""
+    first = int(len(split) * (1 - _HELD_OUT_SHARE))
+    shared = -(settings.window * 1000 // period_us(defaults.EVERY_MS))
+    if first - shared < 1:
+        raise UserError(f"{split.folder} is too short to train on one part and score on another.")
+    val = replace(split.subset(range(first, len(split))), name=f"the end of {split.name}")
+    return {"train": split.subset(range(first - shared)), "val": val}
+
+
+def _check_classes(splits: Sequence[Split], settings: Settings, path: Path) -> tuple[str, ...]:
+    """The classes' names: the teacher's, or else the data's."""
+    if not splits:
+        return settings.class_names
+    theirs = class_names(*splits)
+    numbered = theirs == tuple(map(str, range(len(theirs))))
+    if len(theirs) != settings.num_classes:
+        raise UserError(
+            f"{path} has {len(theirs)} classes, and the teacher has {settings.num_classes}. "
+            "To learn other classes, use train --model one-chip."
+        )
+    if numbered or not settings.class_names:
+        return settings.class_names or (() if numbered else theirs)
+    if list(map(str.casefold, theirs)) != list(map(str.casefold, settings.class_names)):
+        raise UserError(
+            f"{path} has the classes {','.join(theirs):.200}, and the teacher has "
+            f"{','.join(settings.class_names):.200}. If only the names differ, and not the order, "
+            "give the data's with --set class_names=A,B,..."
+        )
+    return settings.class_names
+
+
+def _model_labelled(
+    split: Split, teacher: Bundle, windows: int, group: ProcessGroup
+) -> tuple[Split, dict[int, tuple[NDArray, NDArray]]]:
+    """Up to that many windows with the teacher's labels, and each one's labels and boxes."""
+    if group.leads:
+        log.info(f"{split.name} has no labels, so the teacher's confident boxes stand for them.")
+    indices = split.spread(windows)
+    found = teaching.detect(teacher, split, indices, group)
+    pairs = [(teaching.as_labels(found[index][1]), found[index][1]) for index in indices]
+    if not any(len(labels) for labels, _ in pairs):
+        raise UserError(
+            f"The teacher finds nothing in {split.name} with a confidence of {defaults.CONFIDENT} "
+            "or more. Give recordings of what it detects, or add labels."
+        )
+    return split.subset(indices, [labels for labels, _ in pairs]), dict(enumerate(pairs))

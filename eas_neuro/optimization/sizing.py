@@ -1,0 +1,142 @@
+"""Choosing a student's input size and widths, for a board, the data and an energy budget."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from decimal import ROUND_DOWN, Context
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from eas_neuro.compiler import compile_graph
+from eas_neuro.errors import UserError
+from eas_neuro.events import Split
+from eas_neuro.frontends.eas_snn.architecture import STRIDES
+from eas_neuro.frontends.eas_snn.graph import float_graph
+from eas_neuro.settings import SIDE_MULTIPLE, Settings, describe_architecture, resolve
+from eas_neuro.targets.loihi2.fit import Fit, fit
+from eas_neuro.training.plan import input_size
+from eas_neuro.training.steering import Steering
+
+
+class Width(NamedTuple):
+    channels: tuple[int, ...]
+    head_channels: int
+
+
+# Widest first. The input shrinks before a student becomes narrower than these.
+_USUAL = (
+    Width((64, 96, 128, 128), 48),
+    Width((48, 64, 96, 96), 40),
+    Width((48, 64, 96, 96), 32),
+    Width((32, 48, 64, 64), 24),
+    Width((32, 32, 64, 64), 16),
+)
+_NARROW = Width((16, 24, 32, 32), 12), Width((8, 16, 16, 16), 8)
+# In input pixels. More than three cells of the finest grid add little, and under one is too small.
+_AMPLE_OBJECT, _LEAST_OBJECT = 3 * STRIDES[0], STRIDES[0]
+_SMALL_QUANTILE, _SURVEYED = 0.1, 200
+_LEAST_SIDE = 2 * SIDE_MULTIPLE
+# Trained students do well while this share of their synapses carries a spike at each step.
+_WORKING_ACTIVITY = 0.03
+
+
+class Design(NamedTuple):
+    settings: Settings
+    fit: Fit
+    steering: Steering
+
+
+@dataclass(frozen=True, eq=False)
+class Sizing:
+    """`layers` are the student's settings by source, as `resolve` takes them. They outrank ours."""
+
+    layers: Mapping[str, Mapping[str, Any]]
+    board: str
+    bits: int | None
+    steering: Steering
+
+    def choose(self, split: Split, binding: bool) -> Design:
+        """The largest student that fits the board and the budgets.
+
+        Budgets that are not `binding` are raised to what a student of the usual widths needs.
+        """
+        fitting = self._fitting(split)
+        chosen = first = next(fitting)
+        while not self._affordable(chosen):
+            smaller = next(fitting, None)
+            usual = smaller and smaller.head_channels >= _USUAL[-1].head_channels
+            if not (binding or (usual and smaller and smaller.input_size == first.input_size)):
+                needs = self.needs(chosen)
+                budgets = {k: max(mj, rounded(needs[k])) for k, mj in self.steering.budgets.items()}
+                return Design(chosen, self._fit(chosen), replace(self.steering, budgets=budgets))
+            if not smaller:
+                ((prices, budget),) = self.steering.budgets.items()
+                raise UserError(
+                    f"No student can meet {budget:g} mJ a window under {prices}. The smallest "
+                    f"needs about {self.needs(chosen)[prices]:.2g} mJ on this data."
+                )
+            chosen = smaller
+        # The head is on the host, so it may be wider than the board lets the chain be.
+        heads = (w.head_channels for w in _USUAL if w.head_channels >= chosen.head_channels)
+        wider = (self._settings(chosen.input_size, Width(chosen.channels, n)) for n in heads)
+        chosen = next(filter(self._affordable, wider), chosen)
+        return Design(chosen, self._fit(chosen), self.steering)
+
+    def needs(self, settings: Settings) -> dict[str, float]:
+        """The energy of a trained student of this size, by a rule of thumb, under each model."""
+        resting = self.steering.profile(settings)
+        later = [row for row in resting.layers if row.place == "chip"][1:]
+        synapses = settings.T * sum(row.ann_counts["mac"] for row in later)
+        # At rest only the events cause ACs, so they show what one costs.
+        more = _WORKING_ACTIVITY * synapses / max(resting.total.counts["ac"].mean, 1)
+        estimates = ((name, resting.estimates[name]) for name in self.steering.budgets)
+        return {k: x.energy_mj.mean + more * (x.energy_mj.mean - x.silent_mj) for k, x in estimates}
+
+    def _affordable(self, settings: Settings) -> bool:
+        return all(mj <= self.steering.budgets[k] for k, mj in self.needs(settings).items())
+
+    def _fitting(self, split: Split) -> Iterator[Settings]:
+        """The students that fit the board, largest first. There is at least one."""
+        sizes = _input_sizes(split, self._settings((_LEAST_SIDE,) * 2, _USUAL[0]))
+        candidates = dict.fromkeys(
+            self._settings(size, width)
+            for widths in (_USUAL, _NARROW)
+            for size in sizes
+            for width in widths
+        )
+        *_, smallest = candidates
+        if not (least := self._fit(smallest)).fits:
+            which = "The student" if len(candidates) == 1 else "Even the smallest student"
+            why = " ".join(least.problems) or (
+                f"It needs {least.cores:,} cores, and the board has "
+                f"{least.board.chips * least.chip.cores:,}."
+            )
+            raise UserError(
+                f"{which} does not fit {least.board.title}. {why} "
+                f"It has {describe_architecture(smallest)}."
+            )
+        return (settings for settings in candidates if self._fit(settings).fits)
+
+    def _settings(self, size: tuple[int, ...], width: Width) -> Settings:
+        return resolve({**self.layers, "sizing": {"input_size": size, **width._asdict()}})[0]
+
+    def _fit(self, settings: Settings) -> Fit:
+        return fit(compile_graph(float_graph(settings), tuned_bits=self.bits).graph, self.board)
+
+
+def rounded(mj: float) -> float:
+    """A measured budget is part of a run's identity, so it is cut to three digits."""
+    return float(Context(prec=3, rounding=ROUND_DOWN).create_decimal(mj))
+
+
+def _input_sizes(split: Split, settings: Settings) -> list[tuple[int, ...]]:
+    """From the size that the small objects deserve, down to the one that would lose them."""
+    frames = (split.frame(index, settings) for index in split.spread(_SURVEYED))
+    labels = np.concatenate([frame.labels for frame in frames if frame.labels is not None])
+    sides = np.sqrt(labels["w"] * labels["h"]) if len(labels) else [_AMPLE_OBJECT]
+    small, longer = max(float(np.quantile(sides, _SMALL_QUANTILE)), 1), max(split.sensor)
+    largest = max(input_size(split.sensor, min(_AMPLE_OBJECT / small, 1)))
+    # Objects that are tiny even on the sensor must not rule out every size that fits a chip.
+    least = max(min(longer * _LEAST_OBJECT / small, largest / 2), _LEAST_SIDE)
+    lengths = [largest, *range(largest - SIDE_MULTIPLE, int(least) - 1, -SIDE_MULTIPLE)]
+    return [input_size(split.sensor, min(length / longer, 1)) for length in lengths]
