@@ -90,7 +90,7 @@ def _input(file: NetworkFile, first: Entries, kind: str) -> tuple[int, list[op.N
     if settings.max_count is None:
         raise UserError("A netx network reads spikes or counts, so max_count must be a number.")
     if kind == "input":
-        shape = whole(first["shape"]).tolist()
+        shape = whole(first["shape"]).ravel().tolist()
     elif kind == "conv":
         if "input_size" not in file.given:
             raise file.missing("the size of its input", "input_size=HEIGHTxWIDTH")

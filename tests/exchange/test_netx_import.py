@@ -71,6 +71,7 @@ def test_even_weights_of_nine_bits_are_kept(copied):
         ("2/neuron", None, "no neurons"),
         ("2/dilation", (1, 2), "dilation is 2"),
         ("2/shape", (4, 4, 5), "its shape is not"),
+        ("0/shape", np.ones((2, 3)), "is malformed"),
         ("2/stride", None, r"Layer 2 \(conv\) has no 'stride'"),
         ("4/delay", np.arange(12), r"Layer 4 \(dense\).*delay is 1"),
         ("4/weight", np.full((12, 64), 0.5), "where 32-bit integers belong"),
