@@ -1,5 +1,6 @@
 import logging
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -11,6 +12,10 @@ from hypothesis import settings
 
 SHARED = Path(__file__).parents[2] / "shared"
 REFERENCE_RUNS = ("spiking_backbone", "spiking_fpn", "spiking_head")
+
+if not shutil.which("nvidia-smi"):
+    # Triton reads this as it is imported, which any test module may cause.
+    os.environ["TRITON_INTERPRET"] = "1"
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")

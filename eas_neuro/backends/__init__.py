@@ -9,15 +9,20 @@ from typing import Any, TypeVar
 from numpy.typing import NDArray
 
 from eas_neuro.errors import BackendError, unknown
+from eas_neuro.events.letterbox import Letterbox
 from eas_neuro.graph import Graph
 from eas_neuro.workers import Workers
 
 Values = dict[str, NDArray]
+Window = NDArray | tuple[NDArray, Letterbox]
+# A window's values, and the host graph's outputs if the backend has computed them.
+Computed = tuple[Values, list[NDArray] | None]
 Opened = TypeVar("Opened", bound="Backend")
 
-# Named, not imported: Lava is optional and slow to import.
+# Named, not imported: Lava is optional, and it and torch are slow to import.
 _CLASSES = {
     "cpu": ("eas_neuro.backends.cpu", "CpuBackend"),
+    "cuda": ("eas_neuro.backends.cuda.backend", "CudaBackend"),
     "sim": ("eas_neuro.backends.lava.sim", "SimBackend"),
     "chip-sim": ("eas_neuro.backends.lava.chip_sim", "ChipSimBackend"),
     "loihi": ("eas_neuro.backends.lava.loihi", "LoihiBackend"),
@@ -27,6 +32,9 @@ BACKENDS = tuple(_CLASSES)
 
 class Backend(ABC):
     """A graph made ready to run. Close it, or use it in a `with` block."""
+
+    offloads = False
+    """Whether it is given the host graph too, and takes windows before their letterbox."""
 
     def __init__(self, graph: Graph, watch: Sequence[str], workers: Workers) -> None:
         self.graph = graph
@@ -43,6 +51,12 @@ class Backend(ABC):
 
         It may read a few windows ahead, and can be called again once it is exhausted.
         """
+
+    def run_with_host(
+        self, windows: Iterable[Any], min_score: float | None = None
+    ) -> Iterator[Computed]:
+        """`run`, and more if it `offloads`. A detector's rows under `min_score` may be left out."""
+        return ((values, None) for values in self.run(windows))
 
     def measured(self) -> Any:
         """What a board's own probes say of the windows run so far. Only `loihi` has any."""
@@ -63,10 +77,15 @@ def lava_installed() -> bool:
 
 
 def open_backend(
-    name: str, graph: Graph, watch: Sequence[str] = (), workers: Workers | None = None
+    name: str,
+    graph: Graph,
+    watch: Sequence[str] = (),
+    workers: Workers | None = None,
+    host: Graph | None = None,
 ) -> Backend:
     """Start a backend that reports the graph's outputs and the values named in `watch`."""
-    return find_backend(name)(graph, watch, workers or Workers())
+    found = find_backend(name)
+    return found(graph, watch, workers or Workers(), **({"host": host} if found.offloads else {}))
 
 
 def find_backend(name: str) -> type[Backend]:

@@ -17,7 +17,7 @@ Model = Annotated[
     Path | None,
     Option("--model", "-m", help="A bundle. Default: the one in this folder."),
 ]
-Backend = Annotated[str, Option(help="cpu, sim, chip-sim or loihi.")]
+Backend = Annotated[str, Option(help="cpu, cuda, sim, chip-sim or loihi.")]
 Every = Annotated[float, Option(metavar="MS", help="Milliseconds between windows.")]
 Threads = Annotated[int | None, Option(help="Default: one for each core, up to 8.")]
 Assignments = Annotated[

@@ -1,11 +1,13 @@
 """The unit of work that is sent to another process."""
 
 import logging
+import math
 import pickle
 import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
+from itertools import count
 from logging.handlers import BufferingHandler
 
 from eas_neuro import assumptions
@@ -16,6 +18,8 @@ from eas_neuro.events import LabelledRecording
 # Enough to outweigh starting a backend, and few enough that little is lost with a worker.
 _BATCH_WINDOWS = 256
 _BATCHES_A_WORKER = 4
+# A GPU is slower to start and faster to run, so it gets few long batches, and threads to feed it.
+_GPU_BATCH_WINDOWS = 16_384
 _MOST_NOTICES = 10_000
 
 log = logging.getLogger("eas_neuro")
@@ -37,12 +41,17 @@ class Outcome:
 class Batch:
     recordings: list[LabelledRecording]
     backend: str
-    threads: int
+    threads: int | None
     version: str
+    number: int = 0
 
     def run(self, pickled_model: bytes) -> Outcome:
         if (here := version("eas-neuro")) != self.version:
             raise UserError(f"A worker has eas-neuro {here}. Install {self.version} on them all.")
+        if self.backend == "cuda":
+            from eas_neuro.backends.cuda.device import take_turn
+
+            take_turn(self.number)
         thread, notices = threading.get_ident(), BufferingHandler(_MOST_NOTICES)
         notices.addFilter(lambda record: record.thread == thread)
         notices.addFilter(lambda record: record.name != assumptions.log.name)  # The caller has it.
@@ -59,11 +68,16 @@ class Batch:
 def batches(
     recordings: Sequence[LabelledRecording], backend: str, threads: int | None, workers: int
 ) -> Iterator[Batch]:
-    enough = min(_BATCH_WINDOWS, sum(map(len, recordings)) / (workers * _BATCHES_A_WORKER))
-    members, windows = [], 0
+    share = sum(map(len, recordings)) / workers
+    if backend == "cuda":
+        enough = share / max(math.ceil(share / _GPU_BATCH_WINDOWS), 1)
+    else:
+        enough = min(_BATCH_WINDOWS, share / _BATCHES_A_WORKER)
+        threads = 1 if threads is None else threads
+    members, windows, numbers = [], 0, count()
     for recording in recordings:
         members.append(recording)
         windows += len(recording)
         if windows >= enough or recording is recordings[-1]:
-            yield Batch(members, backend, 1 if threads is None else threads, version("eas-neuro"))
+            yield Batch(members, backend, threads, version("eas-neuro"), next(numbers))
             members, windows = [], 0

@@ -135,6 +135,8 @@ def _check_sharing(backend: str, workers: int, scheduler: str | None) -> None:
         raise UserError(f"--workers must be from 1 to {MAX_THREADS}, not {workers}.")
     if scheduler and workers > 1:
         raise UserError("Give --workers or --scheduler, not both.")
+    if scheduler and backend == "cuda":
+        raise UserError("--scheduler runs on CPUs. --workers spreads over this machine's GPUs.")
     if scheduler and backend != "cpu":
         raise UserError("Lava cannot start its processes in Dask's. --backend cpu gives the same.")
     if workers > 1 and backend == "loihi":

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from eas_neuro.events.arrays import GEN4_SENSOR, Sensor
 from eas_neuro.events.binning import bin_events
-from eas_neuro.events.letterbox import letterbox
+from eas_neuro.events.letterbox import Letterbox
 from eas_neuro.settings import Settings
 
 
@@ -39,8 +39,13 @@ class Frame:
 
     def bins(self) -> NDArray:
         """float32 [Tm, C, H, W] at the network's size."""
+        bins, letterbox = self.unscaled()
+        return letterbox(bins)
+
+    def unscaled(self) -> tuple[NDArray, Letterbox]:
+        """The bins, and what takes them to the network's size."""
         bins = self.sensor_bins()
         if self.settings.Tl > 1 and self.sensor == GEN4_SENSOR:
             # Such a model learned from RVT's histograms, which keep one pixel in four.
             bins = np.ascontiguousarray(bins[..., 1::2, 1::2])
-        return letterbox(bins, self.sensor, self.settings)
+        return bins, Letterbox.of(self.sensor, self.settings)

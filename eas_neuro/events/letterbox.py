@@ -3,6 +3,7 @@
 OpenCV's own results vary in the last bit with the processor, and one bit can flip a spike.
 """
 
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Literal
 
@@ -34,19 +35,32 @@ def resize_method(settings: Settings) -> Method:
     return "linear"
 
 
-def letterbox(bins: NDArray, sensor: Sensor, settings: Settings) -> NDArray:
-    """Scale float32 [Tm, C, H, W] to fit `input_size`, and pad right and below with zeros."""
-    scale = letterbox_scale(sensor, settings)
-    width, height = (max(int(side * scale), 1) for side in sensor)
-    method = resize_method(settings)
-    fitted = np.empty((*bins.shape[:2], *settings.input_size), np.float32)
-    _resize(
-        bins.reshape(-1, *bins.shape[2:]),
-        *_taps(bins.shape[2], height, method),
-        *_taps(bins.shape[3], width, method),
-        fitted.reshape(-1, *settings.input_size),
-    )
-    return fitted
+@dataclass(frozen=True)
+class Letterbox:
+    """Scales bins, and pads them right and below with zeros. Sizes are a height and a width."""
+
+    scaled: tuple[int, int]
+    padded: tuple[int, int]
+    method: Method
+
+    @classmethod
+    def of(cls, sensor: Sensor, settings: Settings) -> "Letterbox":
+        """The one that fits this sensor to `input_size`."""
+        scale = letterbox_scale(sensor, settings)
+        width, height = (max(int(side * scale), 1) for side in sensor)
+        return cls((height, width), settings.input_size, resize_method(settings))
+
+    def taps(self, height: int, width: int) -> tuple[Taps, Taps, Taps, Taps]:
+        """For bins of this size, the rows that are read and their weights, and then the columns."""
+        rows, columns = self.scaled
+        return *_taps(height, rows, self.method), *_taps(width, columns, self.method)
+
+    def __call__(self, bins: NDArray) -> NDArray:
+        """Bins are float32 [Tm, C, H, W]."""
+        fitted = np.empty((*bins.shape[:2], *self.padded), np.float32)
+        planes = bins.reshape(-1, *bins.shape[2:])
+        _resize(planes, *self.taps(*bins.shape[2:]), fitted.reshape(-1, *self.padded))
+        return fitted
 
 
 @lru_cache(maxsize=16)

@@ -135,7 +135,9 @@ class Detector:
             yield replace(first, frame=frame, boxes=boxes)
 
     def _pipelined(self, frames: Iterable[Frame]) -> Iterator[Result]:
-        return self.session.map(frames, self._bins, self._result, boxes_only=True)
+        unscaled = self.model.settings.detects and self.backend.offloads
+        window = Frame.unscaled if unscaled else self._bins
+        return self.session.map(frames, window, self._result, boxes_only=True)
 
     def _bins(self, frame: Frame) -> NDArray:
         """An imported network was not built for our binning, so say where that departs from it."""

@@ -1,8 +1,10 @@
 """A checkpoint run in float, behind the interface of a bundle and its backend."""
 
+import copy
 import hashlib
-from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -68,13 +70,26 @@ class FloatModel:
 class FloatBackend(Backend):
     """Gives the float network's values in an integer graph's formats, and its rows as `ROWS`."""
 
-    def __init__(self, model: FloatModel, watch: Sequence[str], workers: Workers) -> None:
+    def __init__(
+        self, model: FloatModel, watch: Sequence[str], workers: Workers, on_gpu: bool = False
+    ) -> None:
         super().__init__(spiking_part(model.float_graph), watch, workers)
         self._network = model.checkpoint.network
+        self._turn: Callable[[], AbstractContextManager] = nullcontext
+        if on_gpu:
+            from eas_neuro.backends.cuda.device import find_device, in_float32
+
+            self._turn = partial(in_float32, device := find_device())
+            with self._turn():
+                self._network = copy.deepcopy(self._network).to(device)
+        # Copying every layer from a GPU would take longer than computing it.
+        sources = (source for name in self.wanted for source in self.graph[name].sources)
+        self._traced = {SLICES, *self.wanted, *sources}
 
     def run(self, windows: Iterable[NDArray]) -> Iterator[Values]:
         for bins in windows:
-            trace = self._network.trace(bins)
+            with self._turn():
+                trace = self._network.trace(bins, self._traced)
             yield as_graph_values(self.graph, bins, trace, self.wanted) | {ROWS: trace[ROWS]}
 
 

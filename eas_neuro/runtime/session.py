@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from eas_neuro.backends import Backend, Values, open_backend
+from eas_neuro.backends import Backend, Computed, Values, Window, open_backend
 from eas_neuro.bundle import Bundle
 from eas_neuro.errors import BackendError, UserError
 from eas_neuro.graph import Edge
@@ -47,12 +47,12 @@ class Session:
         self._host: Callable[[Values, Workers, bool], list[NDArray]]
         if isinstance(model, Bundle):
             self._graph, last, self._host = model.graph, model.host, Host(model)
-        elif backend == "cpu":
+        elif backend in ("cpu", "cuda"):
             self._graph = last = model.float_graph
             self._host = lambda values, *_: [values[ROWS][None, None]]
         else:
             raise UserError(
-                f"A checkpoint runs in float on cpu only. Export it to run it on {backend}."
+                f"A checkpoint runs in float on cpu or cuda only. Export it to run it on {backend}."
             )
         self.outputs: list[Edge] = [last.edges[name] for name in last.outputs]
         self.watch = select(self._graph, watch)
@@ -82,14 +82,15 @@ class Session:
     def map(
         self,
         items: Iterable[Item],
-        window: Callable[[Item], NDArray],
+        window: Callable[[Item], Window],
         finish: Callable[[Item, Values, list[NDArray]], Result],
         boxes_only: bool = False,
     ) -> Iterator[Result]:
         """Run each item's `window`, and `finish` it with its values and the network's outputs.
 
         Items are read a few ahead, and both functions run on the session's threads. With
-        `boxes_only`, a detector's rows under the score threshold may lack their classes.
+        `boxes_only`, a detector's rows under the score threshold may lack their classes, or be
+        left out.
         """
         backend, waiting = self.backend, deque[Item]()
 
@@ -99,11 +100,13 @@ class Session:
                 waiting.append(item)
                 yield item
 
-        def leave(pair: tuple[Item, Values]) -> Result:
-            return finish(*pair, self._host(pair[1], backend.workers, boxes_only))
+        def leave(pair: tuple[Item, Computed]) -> Result:
+            item, (values, outputs) = pair
+            return finish(item, values, outputs or self._host(values, backend.workers, boxes_only))
 
-        computed = backend.run(backend.workers.map(window, entering()))
-        return backend.workers.map(leave, ((waiting.popleft(), values) for values in computed))
+        min_score = self.model.settings.test_conf if boxes_only else None
+        computed = backend.run_with_host(backend.workers.map(window, entering()), min_score)
+        return backend.workers.map(leave, ((waiting.popleft(), each) for each in computed))
 
     @property
     def backend(self) -> Backend:
@@ -130,9 +133,9 @@ class Session:
     def _start(self) -> None:
         model, workers = self.model, Workers(self._threads)
         if isinstance(model, Bundle):
-            self._backend = open_backend(self._name, model.graph, self.watch, workers)
+            self._backend = open_backend(self._name, model.graph, self.watch, workers, model.host)
         else:
-            self._backend = FloatBackend(model, self.watch, workers)
+            self._backend = FloatBackend(model, self.watch, workers, self._name == "cuda")
         self._process = os.getpid()
 
     def check_open(self) -> None:

@@ -1,7 +1,7 @@
 """The sampler and the detector in float, under the authors' module names."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 
 import numpy as np
 import torch
@@ -74,7 +74,7 @@ class Network(nn.Module):
         return self._rows(dict(self.run(bins)))
 
     @torch.no_grad()
-    def trace(self, bins: NDArray) -> dict[str, NDArray]:
+    def trace(self, bins: NDArray, only: Container[str] | None = None) -> dict[str, NDArray]:
         """One window's activity, as [steps, H, W, C] by layer, and its rows as "output"."""
         window = torch.tensor(bins[None], dtype=torch.float32).to(next(self.parameters()).device)
         outputs = dict(self.run(window, with_sampler_spikes=True))
@@ -82,6 +82,7 @@ class Network(nn.Module):
         trace = {
             name: x[:, 0].cpu().numpy().astype(np.uint8 if name in spiking else np.float32, "C")
             for name, x in outputs.items()
+            if only is None or name in only
         }
         return trace | {"output": self._rows(outputs)[0].cpu().numpy()}
 

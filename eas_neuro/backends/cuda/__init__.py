@@ -1,0 +1,1 @@
+"""The graph on an NVIDIA GPU, in Triton's kernels."""
