@@ -26,8 +26,9 @@ bundle = eas_neuro.export(network, "own.eas.h5", example=x[:, :1])
 
 with eas_neuro.Session(bundle, "cpu", watch="4") as session:
     y = session(x.numpy())
-    print(f"Layer 4 fires at a rate of {session.spikes['4'].mean():.3f}.")
+    rate = session.spikes["4"].mean()
 
 with torch.no_grad():
     expected = network.eval()(x).numpy()
-print(f"At 8 bits, the output's relative error is {(y - expected).std() / expected.std():.3f}.")
+same = y.mean(0).argmax(1) == expected.mean(0).argmax(1)
+print(f"Layer 4 fires at a rate of {rate:.3f}. At 8 bits, {same.mean():.3f} of the classes agree.")

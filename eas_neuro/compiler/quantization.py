@@ -16,7 +16,8 @@ from eas_neuro.targets.loihi2.quantization import Quantized, quantize_synapses
 
 _SUPPORTED = (
     "Before the first spiking layer, real numbers may pass through a sampler, a sum over time, "
-    "convolutions, dense layers, batch norm, average pooling, ReLU, leaky ReLU and SiLU."
+    "convolutions, dense layers, batch norm, average pooling, unpadded max pooling, ReLU, "
+    "leaky ReLU and SiLU."
 )
 
 
@@ -88,7 +89,7 @@ def _without_neurons(graph: op.Graph, node: op.Node) -> op.Node:
         case op.Activate():
             channels = graph.edges[node.name].channels
             return _real_layer(graph, node, identity(channels), node.function)
-        case op.Affine() | op.Pool() if not graph.edges[node.name].spikes:
+        case op.Affine() | op.Pool(mode="sum" | "avg") if not graph.edges[node.name].spikes:
             return _real_layer(graph, node, as_conv(node, *graph.reads(node)), "none")
     return node
 

@@ -95,7 +95,9 @@ class Pool(Node):
         inside = self.geometry.padding[0] < rows and self.geometry.padding[1] < columns
         require(inside, "pads by more than its kernel")
         if not y.spikes:
-            return y.real()
+            # Backends pad with zeros, which would hide a negative maximum.
+            exact = y.format == "fixed" and self.mode == "max" and not any(self.geometry.padding)
+            return y if exact else y.real()
         return y.counting(
             y.peak * (1 if self.mode == "max" else rows * columns), y.unit / self.divisor
         )

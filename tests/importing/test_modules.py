@@ -11,10 +11,12 @@ import pytest
 import torch
 import torch.nn.functional as F
 from jelly_networks import Net, functional, layer, livened, multi_step, neuron, run, spikes
+from tiny_graphs import assert_follows_the_rules
 from torch import nn
 from torch.nn.utils import parametrizations, prune
 
 from eas_neuro import Session, UserError, export, read_bundle
+from eas_neuro.backends import open_backend
 from eas_neuro.compiler import compile_graph, prepare
 from eas_neuro.frontends.spikingjelly import import_module
 from eas_neuro.graph import Integrator
@@ -147,6 +149,8 @@ CONVERTED = {
     "repeated pixels": lambda: after_spikes(
         lambda m, x: x.repeat_interleave(2, -1).repeat_interleave(3, -2)
     ),
+    "expanded constant": lambda: after_spikes(lambda m, x: x + CHANNELS.expand_as(x)),
+    "matrix": lambda: after_spikes(lambda m, x: x.flatten(2) @ m.w, w=torch.rand(256, 3) / 9),
     "twice": lambda: after_spikes(lambda m, x: torch.cat((x, x, 2 * x), dim=2)),
     "adaptive": lambda: each_step(lambda x: F.adaptive_avg_pool2d(x, (None, 2))),
     "adaptive overlap": lambda: each_step(
@@ -182,11 +186,13 @@ CONVERTED = {
     "stacked": lambda: looped(lambda m, x: torch.stack([m.body(y) for y in x], 1).sum(1)),
     "MultiStepContainer": lambda: layer.MultiStepContainer(looped(None).body),
     "DataParallel": lambda: nn.DataParallel(after_spikes(lambda m, x: x)),
-    "pooled input": lambda: multi_step(layer.MaxPool2d(2), conv(), lif()),
+    "pooled input": lambda: multi_step(layer.MaxPool2d(3, 2, 1), conv(), lif()),
 }
 REAL = {
     "averaged": lambda: multi_step(layer.AvgPool2d(2), conv(), lif()),
     "averaged currents": lambda: multi_step(conv(), layer.AvgPool2d(3, 1, 1), lif()),
+    "greatest": lambda: multi_step(layer.MaxPool2d(2), conv(), lif()),
+    "greatest currents": lambda: multi_step(conv(2, 40), layer.MaxPool2d(3, 2), lif()),
     "normalized": lambda: multi_step(layer.BatchNorm2d(2), conv(), lif()),
     "rectified": lambda: multi_step(conv(), nn.ReLU(), layer.AvgPool2d(3, 2, 1), conv(4), lif()),
     "flat": lambda: multi_step(
@@ -250,6 +256,9 @@ def test_what_comes_before_the_first_spike(name, whole):
     assert_converts(module, x)
     with Session(export(module, example=x)) as session:
         assert (session(x) != run(module, x)[0].numpy()).mean() < 0.02
+    graph, windows = session.model.graph, [x[:, 0].contiguous().numpy()]
+    with open_backend("cpu", graph, list(graph.edges)) as backend:
+        assert_follows_the_rules(graph, windows, list(backend.run(windows)))
 
 
 @pytest.mark.parametrize("name", STATIC)
@@ -373,6 +382,7 @@ REFUSED = [
     (r"2 \(Net\).* __bool__.* may not depend on its data", lambda: after_spikes(steered)),
     (r"2 .* item", lambda: after_spikes(lambda m, x: x / x.max().item())),
     (r"2 .* multiplies two tensors", lambda: after_spikes(lambda m, x: x * (1 - x))),
+    (r"2\.fc .* only some", lambda: after_spikes(lambda m, x: m.fc(x), fc=nn.Linear(8, 3))),
     (r"2 .* clamp", lambda: after_spikes(lambda m, x: (x + x).clamp_(0, 1))),
     (r"2 .* calls rand_like", lambda: after_spikes(lambda m, x: x + torch.rand_like(x))),
     (r"2 .* varies by pixel", lambda: after_spikes(lambda m, x: x * torch.arange(8.0))),
@@ -461,5 +471,5 @@ def test_the_check_tells_a_tie_from_another_threshold():
 def test_the_example_program(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     runpy.run_path(Path(__file__).parents[2] / "examples" / "own_network.py")
-    rate, error = map(float, re.findall(r"0\.\d+", capsys.readouterr().out))
-    assert rate > 0.02 and error < 0.3
+    rate, agreeing = map(float, re.findall(r"\d\.\d+", capsys.readouterr().out))
+    assert rate > 0.02 and agreeing > 0.8

@@ -43,23 +43,23 @@ def test_the_float_graph_equals_the_module(seed):
         np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-5, err_msg=name)
 
 
-def differing_shares(seed, count=3):
-    """For each layer, the entries of its spike tensor that 8 bits change, given float inputs."""
+@pytest.mark.parametrize("seed", SEEDS)
+def test_8_bits_change_under_2_percent_of_a_layers_spikes_given_its_float_inputs(seed):
     graph, integer, windows, _, _ = case(seed)
     names = [node.name for node in graph.spiking_layers]
-    differ = {name: [] for name in names}
-    for window, values in zip(windows[:count], in_float(graph, windows, names), strict=False):
-        forced = {name: values[name].astype(int) for name in names}
-        found = scalar_rules.evaluate(integer, window, forced)
-        for name in names:
-            differ[name].append(found[name] != forced[name])
-    return {name: float(np.mean(each)) for name, each in differ.items()}
-
-
-@pytest.mark.parametrize("seed", SEEDS)
-def test_8_bits_change_under_2_percent_of_a_layers_spikes(seed):
-    shares = differing_shares(seed)
-    assert max(shares.values()) < 0.02, shares
+    floats = [
+        {x: y.astype(int) for x, y in each.items()} for each in in_float(graph, windows, names)
+    ]
+    found = [
+        scalar_rules.evaluate(integer, *pair) for pair in zip(windows[:3], floats, strict=False)
+    ]
+    differing = fired = 0
+    for name in names:
+        ours, theirs = (np.stack([each[name] for each in side[:3]]) for side in (found, floats))
+        assert theirs.any() and (ours != theirs).mean() < 0.02, name
+        differing, fired = differing + (ours != theirs).sum(), fired + theirs.sum()
+    # A small layer has too few spikes to measure against their own number, but a network has not.
+    assert differing < 0.02 * fired
 
 
 @pytest.mark.parametrize(

@@ -154,7 +154,7 @@ def _check_aligned(x: Operand, y: Operand) -> None:
 
 def _operands(tape: Recording, *pair: Any) -> list[Operand | NDArray]:
     """Broadcast together. A constant becomes a number for each channel."""
-    shape = torch.broadcast_shapes(*(torch.as_tensor(x).shape for x in pair))
+    shape = np.broadcast_shapes(*map(np.shape, pair))
     read = {
         index: tape.resolve(tape.addresses(x).expand(shape))
         for index, x in enumerate(pair)
@@ -164,7 +164,7 @@ def _operands(tape: Recording, *pair: Any) -> list[Operand | NDArray]:
     return [read.get(index) or _by_channel(tape, x, shape, like) for index, x in enumerate(pair)]
 
 
-def _by_channel(tape: Recording, value: Any, shape: torch.Size, like: Operand) -> NDArray:
+def _by_channel(tape: Recording, value: Any, shape: Sequence[int], like: Operand) -> NDArray:
     values = constant(tape, torch.as_tensor(value, dtype=torch.float64))
     if values.size == 1:
         return values.reshape(())

@@ -50,6 +50,12 @@ def linear(tape: Recording, input: Tensor, weight: Tensor, bias: Tensor | None =
     return dense(tape, tape.read(input, 1), constant(tape, weight), _bias(tape, bias, weight))
 
 
+def matmul(tape: Recording, input: Tensor, other: Tensor) -> Tensor:
+    if other.ndim != 2:
+        raise Unsupported("multiplies by a tensor that is not a matrix of weights")
+    return linear(tape, input, other.T)
+
+
 def dense(tape: Recording, x: Operand, matrix: NDArray, bias: NDArray) -> Tensor:
     conv = op.FloatConv(matrix[:, None, None], bias, dense=True)
     return tape.place(tape.add(op.Conv, [x.name], conv), x.frames)

@@ -148,6 +148,8 @@ class Recording:
         regular = torch.equal(rows, pattern + (frames[:, None] << _OFFSET_BITS))
         if not regular or frames_of(pattern).any():
             self.check(rows)
+            if (frames_of(rows) == frames[:, None]).all():
+                raise Unsupported("works along only some of [C, H, W]. Flatten them all first")
             raise Unsupported(
                 "mixes time steps or windows of the batch. Time must come first, then the batch"
             )

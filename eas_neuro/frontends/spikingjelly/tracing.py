@@ -43,7 +43,7 @@ _RULES: dict[str, Callable[..., Tensor]] = {
         rule.__name__: rule
         for rule in (
             *(layers.conv2d, layers.linear, layers.batch_norm, layers.pad, layers.interpolate),
-            *(layers.max_pool2d, layers.avg_pool2d, layers.avg_pool1d),
+            *(layers.max_pool2d, layers.avg_pool2d, layers.avg_pool1d, layers.matmul),
             *(arithmetic.leaky_relu, arithmetic.softmax),
         )
     },
@@ -153,14 +153,14 @@ class Tracer(TorchFunctionMode):
         self, func: Callable, types: Any, args: tuple = (), kwargs: dict | None = None
     ) -> Any:
         tape, kwargs = self.tape, kwargs or {}
-        known = [x for x in tensors_in((args, kwargs)) if tape.knows(x)] if self._following else []
-        if not known:
+        inputs = list(tensors_in((args, kwargs))) if self._following else []
+        if not (known := [x for x in inputs if tape.knows(x)]):
             return func(*args, **kwargs)
         full = getattr(func, "__name__", repr(func))
         name, special = full.strip("_"), full.startswith("__")
         if name == "setitem":
             return self._set(func, *args)
-        if name == "get" or full in _VIEWS_IN_PLACE:  # A property, such as `shape` or `data`.
+        if name == "get" or full in _VIEWS_IN_PLACE:  # The first is a property, such as `shape`.
             return func(*args, **kwargs)
         escapes = name in _ESCAPES and (special or name not in ("bool", "int", "float"))
         if escapes and any(map(tape.follows_input, known)):
@@ -175,9 +175,9 @@ class Tracer(TorchFunctionMode):
         writes = name[0] == "i" if special else full.endswith("_")
         writes = writes or kwargs.get("inplace") or "out" in kwargs
         for y in tensors_in(result):
-            if outcome is None and (tape.knows(y) and not writes):
-                continue  # A view.
-            self._record(y, name, outcome, known, partial(self._copied, func, args, kwargs))
+            is_view = not writes and any(y.untyped_storage() is x.untyped_storage() for x in inputs)
+            if outcome is not None or not is_view:
+                self._record(y, name, outcome, known, partial(self._copied, func, args, kwargs))
         return result
 
     def _record(
@@ -188,6 +188,7 @@ class Tracer(TorchFunctionMode):
         known: list[Tensor],
         copied: Callable[[], Tensor | Refused],
     ) -> None:
+        """Give a call's result its addresses. `outcome` is its rule's, if it has one."""
         tape = self.tape
         if outcome is None and (name in _CONSTANTS or not any(map(tape.follows_input, known))):
             tape.addresses(y).zero_()
@@ -200,8 +201,8 @@ class Tracer(TorchFunctionMode):
             outcome = self._blame(known, f"calls {name}, which is not supported. {_SUPPORTED}")
         if isinstance(outcome, Refused):
             tape.refuse(y, outcome)
-        elif not outcome.is_set_to(target := tape.addresses(y)):
-            target.copy_(outcome.reshape(y.shape))
+        else:
+            tape.addresses(y).copy_(outcome.reshape(y.shape))
 
     def _apply(self, name: str, args: tuple, kwargs: Mapping[str, Any]) -> Tensor | Refused:
         rule = _RULES[name]
@@ -300,7 +301,8 @@ class Tracer(TorchFunctionMode):
         ):
             raise Unsupported(
                 f"has step_mode='{part.step_mode}', and does not get the time steps in order. "
-                "With 'm' it takes [T, N, ...], and with 's' one [N, ...] at a time"
+                "With 'm' it takes [T, N, ...], and with 's' one [N, ...] at a time. The example "
+                "must have time first too"
             )
         if not first:
             tape.insert(node)
