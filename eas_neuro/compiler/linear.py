@@ -67,13 +67,15 @@ def composed(outer: FloatConv, inner: FloatConv, x: Edge) -> FloatConv | None:
         part = np.tensordot(outer.weights[:, tap[0], tap[1]], inner.weights, 1)
         weights[:, top : top + rows, left : left + columns] += part
     bias = outer.bias + outer.weights.sum((1, 2), np.float64) @ inner.bias
-    (down, across), steps = (margin + outer.padding * stride).tolist(), outer.stride * stride
+    down, across = (margin + stride * outer.padding).tolist()
     if outer.dense or inner.dense:
         short = np.maximum(np.add(x.shape[1:3], (down, across)) - size, 0)
         weights = np.pad(weights, ((0, 0), (0, short[0]), (0, short[1]), (0, 0)))
         covering = weights[:, down : down + x.height, across : across + x.width]
         return FloatConv(covering.copy(), bias, dense=True)
-    return FloatConv(weights, bias, stride=tuple(steps.tolist()), padding=(down, across))
+    return FloatConv(
+        weights, bias, stride=tuple((stride * outer.stride).tolist()), padding=(down, across)
+    )
 
 
 def added(first: FloatConv, second: FloatConv) -> FloatConv | None:

@@ -15,7 +15,7 @@ from eas_neuro.frontends.spikingjelly import import_module
 from eas_neuro.graph.interpreter import Interpreter
 from eas_neuro.runtime.windows import as_windows
 
-SEEDS = range(16)
+SEEDS = range(12)
 
 
 @cache

@@ -2,6 +2,7 @@
 
 import copy
 import math
+from typing import Any
 
 import torch
 from torch import nn
@@ -74,7 +75,8 @@ def _only_integrates(module: nn.Module, like: op.Integrator) -> bool:
 
     It is, if currents far past any threshold leave the potential that an integrator would have.
     """
-    probe, v = copy.deepcopy(module), torch.zeros(())
+    probe: Any = copy.deepcopy(module)
+    v = torch.zeros(())
     currents = torch.logspace(-1, 6, 8)[:, None] * torch.linspace(-1, 2, 15).view(5, 1, 3)
     probe.reset()
     try:

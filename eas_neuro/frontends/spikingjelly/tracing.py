@@ -123,9 +123,9 @@ class Tracer(TorchFunctionMode):
                 with self.paused():
                     return rule(name, part, *arguments, *keywords.values())
             finally:
-                part.forward = forward  # type: ignore[method-assign]
+                part.forward = forward
 
-        part.forward = forward  # type: ignore[method-assign]
+        part.forward = forward
 
     @contextmanager
     def paused(self) -> Iterator[None]:

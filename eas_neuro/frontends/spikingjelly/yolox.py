@@ -47,11 +47,11 @@ class EasSnn(Interface):
     def __init__(
         self, module: nn.Module, example: NDArray | None, overrides: Mapping[str, Any]
     ) -> None:
-        self.module, self.overrides = module, overrides
-        self.head: Any = module.get_submodule("head")
-        self.head.decode_in_inference = True
+        head: Any = module.get_submodule("head")
+        head.decode_in_inference = True
+        self.module, self.head, self.overrides = module, head, dict(overrides)
         self.weights = {key: value.numpy() for key, value in module.state_dict().items()}
-        *_, last = self.head.cls_preds[0].parameters()
+        *_, last = head.cls_preds[0].parameters()
         if example is not None and example.ndim not in (5, 6):
             raise UserError(f"The example has the shape {list(example.shape)}. {self.takes}")
         channels = _channels(overrides) if example is None else example.shape[-3]
