@@ -70,6 +70,24 @@ def small(tmp_path_factory):
     return folder
 
 
+@pytest.fixture(scope="session")
+def shapes(tmp_path_factory):
+    from eas_neuro.training.simulator import write_data_set
+
+    folder = tmp_path_factory.mktemp("simulated") / "shapes"
+    write_data_set(folder, {"train": 3, "val": 2}, seconds=0.2, seed=0)
+    return folder
+
+
+@pytest.fixture
+def alone():
+    import torch
+
+    from eas_neuro.training.process_group import ProcessGroup
+
+    return ProcessGroup(torch.device("cpu"))
+
+
 @pytest.fixture
 def cli(monkeypatch, capsys, tmp_path):
     """Run a command in this process, in an empty folder. Gives its `code`, `out` and `err`."""

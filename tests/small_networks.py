@@ -24,10 +24,18 @@ def poisson_bins(settings, seed, rate=0.5):
     return np.random.default_rng(seed).poisson(rate, shape).astype(np.float32)
 
 
+def lively_chain(**changes):
+    small = {"input_size": (64, 96), "channels": (8, 16, 16, 24), "head_channels": 8}
+    return lively(Settings(architecture="chain", **small | changes))
+
+
 def lively_network(seed=0, **changes):
+    return lively(Settings(**SMALL | changes), seed)
+
+
+def lively(settings, seed=0):
     """Batch norms are fitted to random input, so that each channel's current is near threshold."""
     torch.manual_seed(seed)
-    settings = Settings(**SMALL | changes)
     network = Network(settings).train()
     with torch.no_grad():
         for name, parameter in network.named_parameters():

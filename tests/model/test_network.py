@@ -12,14 +12,19 @@ from eas_neuro.frontends.eas_snn.model.patches import convolve_patches, from_pat
 
 
 @pytest.mark.parametrize(("steps", "given", "alpha"), [(3, 3, 2.0), (5, 1, 1.5), (1, 1, 2.0)])
-def test_plif_gives_spikingjellys_spikes_and_gradients(steps, given, alpha):
+@pytest.mark.parametrize("hard", [False, True])
+def test_plif_gives_spikingjellys_spikes_and_gradients(steps, given, alpha, hard):
     torch.manual_seed(0)
     current = torch.randn(given, 4, 50).add(0.6).requires_grad_()
     weights, results = torch.randn(steps, 4, 50), []
     theirs = neuron.ParametricLIFNode(
-        decay_input=False, v_reset=None, surrogate_function=surrogate.ATan(alpha), step_mode="m"
+        decay_input=False,
+        v_reset=0.0 if hard else None,
+        detach_reset=hard,
+        surrogate_function=surrogate.ATan(alpha),
+        step_mode="m",
     )
-    for cell, x in ((PLIF(steps, alpha), current), (theirs, current.expand(steps, 4, 50))):
+    for cell, x in ((PLIF(steps, alpha, hard), current), (theirs, current.expand(steps, 4, 50))):
         cell.w.data.fill_(-0.7)
         spikes = cell(x)
         results.append((spikes, *torch.autograd.grad((spikes * weights).sum(), (current, cell.w))))
