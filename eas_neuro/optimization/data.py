@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 from eas_neuro import defaults
 from eas_neuro.bundle import Bundle
 from eas_neuro.errors import UserError
-from eas_neuro.events import Split
+from eas_neuro.events import CLASSES_FILE, Split
+from eas_neuro.events.binning import window_start
 from eas_neuro.events.datasets import has_labels, open_split, open_unlabelled
-from eas_neuro.events.stream import period_us
 from eas_neuro.optimization import teacher as teaching
 from eas_neuro.settings import Settings
 from eas_neuro.training.plan import class_names
@@ -46,8 +46,7 @@ def open_data(
 ) -> Data:
     """`path` is a data set, a folder of recordings, or one. The teacher runs `windows` of it."""
     settings = teacher.settings
-    splits = _open_splits(path, settings, reading)
-    labelled = [name for name in splits if has_labels(path / name)]
+    splits, labelled = _open_splits(path, settings, reading)
     names = _check_classes([splits[name] for name in labelled], settings, path)
     found: dict[int, tuple[NDArray, NDArray]] = {}
     for name, split in splits.items():
@@ -68,30 +67,35 @@ def open_data(
     return Data(splits["train"], splits["val"], held_out, names, model_labelled, soft_classes)
 
 
-def _open_splits(path: Path, settings: Settings, reading: Mapping[str, Any]) -> dict[str, Split]:
-    def opened(folder: Path) -> Split:
-        if has_labels(folder):
-            return open_split(folder, **reading, settings=settings)
-        return open_unlabelled(folder, settings, **reading)
+def _open_splits(
+    path: Path, settings: Settings, reading: Mapping[str, Any]
+) -> tuple[dict[str, Split], list[str]]:
+    """Train, val and perhaps test, and the names of those that have labels."""
+    folders = {name: path / name for name in ("train", "val", "test")}
+    folders = {name: x for name, x in folders.items() if x.is_dir() or has_labels(x)}
+    folders = {"train": path / "train" if folders else path} | folders
+    labelled = [name for name, folder in folders.items() if has_labels(folder)]
+    splits = {
+        name: (open_split if name in labelled else open_unlabelled)(x, settings=settings, **reading)
+        for name, x in folders.items()
+    }
+    if "val" not in splits:
+        splits["train"], splits["val"] = _hold_out(splits["train"], settings)
+        labelled += ["val"] * ("train" in labelled)
+    return splits, labelled
 
-    if has_labels(path / "train"):
-        names = ["train", "val", *(["test"] if (path / "test").is_dir() else [])]
-        return {name: opened(path / name) for name in names}
-    if has_labels(path):
-        raise UserError(f"{path} is one split. Give the data set, which has train and val.")
-    splits = {name: opened(path / name) for name in ("val", "test") if (path / name).is_dir()}
-    train = opened(path / "train" if splits or (path / "train").is_dir() else path)
-    return {"train": train} | splits if "val" in splits else _hold_out(train, settings) | splits
 
-
-def _hold_out(split: Split, settings: Settings) -> dict[str, Split]:
-    """The last windows become val. Those that share events with them are not trained on."""
-    first = int(len(split) * (1 - _HELD_OUT_SHARE))
-    shared = -(settings.window * 1000 // period_us(defaults.EVERY_MS))
-    if first - shared < 1:
+def _hold_out(split: Split, settings: Settings) -> tuple[Split, Split]:
+    """The first windows and the last. Those between, which would share events, are in neither."""
+    first = kept = int(len(split) * (1 - _HELD_OUT_SHARE))
+    end = split.frame(first, settings).time
+    start = window_start(end, settings) if settings.window else end  # Else each is a recording.
+    while kept and start < split.frame(kept - 1, settings).time < end:
+        kept -= 1
+    if not kept:
         raise UserError(f"{split.folder} is too short to train on one part and score on another.")
     val = replace(split.subset(range(first, len(split))), name=f"the end of {split.name}")
-    return {"train": split.subset(range(first - shared)), "val": val}
+    return split.subset(range(kept)), val
 
 
 def _check_classes(splits: Sequence[Split], settings: Settings, path: Path) -> tuple[str, ...]:
@@ -103,7 +107,8 @@ def _check_classes(splits: Sequence[Split], settings: Settings, path: Path) -> t
     if len(theirs) != settings.num_classes:
         raise UserError(
             f"{path} has {len(theirs)} classes, and the teacher has {settings.num_classes}. "
-            "To learn other classes, use train --model one-chip."
+            f"If some have no labels, name them all in {CLASSES_FILE}. To learn other classes, "
+            "use train --model one-chip."
         )
     if numbered or not settings.class_names:
         return settings.class_names or (() if numbered else theirs)

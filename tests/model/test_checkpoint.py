@@ -150,7 +150,7 @@ def test_a_wrong_key_is_named(path, state, key, value, message):
         ({"epoch": 3}, "not an EAS-SNN checkpoint"),
         ([1, 2], "holds no state dict"),
         (torch.nn.Linear(2, 2), "would run code"),
-        ({"model": {}, "eas_neuro": {"version": 2}}, "format 2"),
+        ({"model": {}, "eas_neuro": {"version": 3}}, "format 3"),
         ({"model": {}, "eas_neuro": None}, "damaged"),
     ],
 )

@@ -79,6 +79,13 @@ def test_labelled_val_scores_a_student_of_unlabelled_train(teacher, shapes, tmp_
     assert data.has_labels(data.held_out)
 
 
+def test_a_data_set_without_val_holds_out_the_end_of_train(teacher, shapes, tmp_path, alone):
+    shutil.copytree(shapes, tmp_path / "data", ignore=shutil.ignore_patterns("val"))
+    data = open_data(tmp_path / "data", eas_neuro.read_bundle(teacher), 5, {}, alone)
+    assert data.has_labels(data.held_out) and data.held_out.name == "the end of train"
+    assert 0 < len(data.held_out) < len(data.train) < len(open_split(shapes / "train"))
+
+
 def name_classes(*names):
     return lambda data: (data / "classes.txt").write_text("\n".join(names))
 

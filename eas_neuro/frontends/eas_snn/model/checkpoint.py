@@ -18,7 +18,7 @@ from eas_neuro.frontends.eas_snn.model.sources import settle
 from eas_neuro.frontends.eas_snn.model.state import State, architecture_of, clean, conform
 from eas_neuro.settings import DEFAULTS, Settings
 
-VERSION = 1
+VERSION = 2  # Version 1 has the same layout, and fewer settings.
 _OURS = "eas_neuro"
 
 
