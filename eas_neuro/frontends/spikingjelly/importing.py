@@ -58,9 +58,8 @@ def import_module(
             graph = _record(tracer, interface, batch)
         except (Refused, Unsupported) as error:
             raise GraphError(str(tracer.refusal(error, ""))) from None
-    if quiet := [
-        name for name in silent if interface.label(name)[0] in tracer.spikes.keys() & graph.edges
-    ]:
+    layers = {node.name for node in graph.spiking_layers}
+    if quiet := [name for name in silent if interface.label(name)[0] in layers]:
         log.warning(f"These layers never fire on the example: {', '.join(quiet)}.")
     graph, settings, sources, sample = interface.finish(graph)
     return Imported(graph, settings, sources, type(module).__name__, digest(graph.nodes), sample)
@@ -86,11 +85,11 @@ def _record(tracer: Tracer, interface: Interface, batch: NDArray) -> op.Graph:
         found = {name: torch.stack(steps[name]).float() for name in shapes.keys() & steps.keys()}
         return {name: x.numpy().reshape(-1, *shapes[name]) for name, x in found.items()}
 
-    firing = [node for node in graph.nodes if node.fires]
-    if not firing:
+    if not any(node.fires for node in graph.nodes):
         raise Unsupported("has no spiking neurons on the way to its output")
-    given, spikes = {start.name: batch[0], **stacked(tracer.passed_on)}, stacked(tracer.spikes)
-    if not any(x.any() for x in (spikes or stacked(tracer.passed_on)).values()):
+    passed_on, spikes = stacked(tracer.passed_on), stacked(tracer.spikes)
+    # Where only the sampler has neurons, its slices show whether they fired.
+    if not any(x.any() for x in (spikes or passed_on).values()):
         raise UserError(
             "No neuron fires on the example, so it cannot show that the converted network matches "
             "the module. Give an example of real input."
@@ -99,7 +98,7 @@ def _record(tracer: Tracer, interface: Interface, batch: NDArray) -> op.Graph:
         y.numpy().take([0], graph.edges[name].source_axes.index("N"))
         for name, y in zip(outputs, results, strict=True)
     ]
-    check(graph, given, stacked(tracer.currents), spikes, expected)
+    check(graph, {start.name: batch[0], **passed_on}, stacked(tracer.currents), spikes, expected)
     return graph
 
 
