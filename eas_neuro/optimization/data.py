@@ -14,7 +14,7 @@ from eas_neuro.bundle import Bundle
 from eas_neuro.errors import UserError
 from eas_neuro.events import CLASSES_FILE, Split
 from eas_neuro.events.binning import window_start
-from eas_neuro.events.datasets import has_labels, open_split, open_unlabelled
+from eas_neuro.events.datasets import caltech, has_labels, open_split, open_unlabelled
 from eas_neuro.optimization import teacher as teaching
 from eas_neuro.settings import Settings
 from eas_neuro.training.plan import class_names
@@ -22,6 +22,7 @@ from eas_neuro.training.process_group import ProcessGroup
 
 log = logging.getLogger(__name__)
 
+_SPLITS = "train", "val", "test"
 _MOST_HELD_OUT = 2000
 _HELD_OUT_SHARE = 0.1
 
@@ -71,9 +72,9 @@ def _open_splits(
     path: Path, settings: Settings, reading: Mapping[str, Any]
 ) -> tuple[dict[str, Split], list[str]]:
     """Train, val and perhaps test, and the names of those that have labels."""
-    folders = {name: path / name for name in ("train", "val", "test")}
-    folders = {name: x for name, x in folders.items() if x.is_dir() or has_labels(x)}
-    folders = {"train": path / "train" if folders else path} | folders
+    # N-Caltech101 has train and val without such folders.
+    names = ["train", "val"] if caltech.holds(path) else [x for x in _SPLITS if (path / x).is_dir()]
+    folders = {name: path / name for name in ("train", *names)} if names else {"train": path}
     labelled = [name for name, folder in folders.items() if has_labels(folder)]
     splits = {
         name: (open_split if name in labelled else open_unlabelled)(x, settings=settings, **reading)

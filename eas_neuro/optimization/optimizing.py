@@ -16,7 +16,7 @@ from eas_neuro.frontends.eas_snn.model import Checkpoint, load_checkpoint
 from eas_neuro.optimization import tradeoff
 from eas_neuro.optimization.comparison import Measured, Optimization, measure
 from eas_neuro.optimization.data import Data, open_data
-from eas_neuro.optimization.sizing import Sizing, rounded
+from eas_neuro.optimization.sizing import Design, Sizing, rounded
 from eas_neuro.optimization.teacher import affordable_windows, open_teacher
 from eas_neuro.runtime.exporting import export
 from eas_neuro.runtime.profiling import profile
@@ -68,8 +68,8 @@ def optimize(
     prices, _ = every_set(prices)
     if energy_budget is not None and not 0 < energy_budget < math.inf:
         raise UserError(f"The energy budget must be above 0 mJ, not {energy_budget:g}.")
-    budget = {key: x for key, x in {"minutes": minutes, "steps": steps}.items() if x is not None}
-    given, fields = separate({**(settings or {}), **budget})
+    length = {key: x for key, x in {"minutes": minutes, "steps": steps}.items() if x is not None}
+    given, fields = separate({**(settings or {}), **length})
     preset, preset_fields = separate(read_preset(PRESET))
     recipe = make_recipe(preset_fields | fields)
     run_folder.refuse_foreign(folder, BUNDLE, SWEEP_TABLE, SWEEP_PLOT)
@@ -87,9 +87,9 @@ def optimize(
         sizing = Sizing(layers, board, recipe.bits, steering)
         design = sizing.choose(splits.train, binding=energy_budget is not None)
         if group.leads:
-            aims = " and ".join(f"{mj:g} mJ under {k}" for k, mj in design.steering.budgets.items())
-            log.info(f"The student has {describe_architecture(design.settings)}.")
-            log.info(f"It takes {design.fit.cores:,} cores of {title}, and aims at {aims}.")
+            _announce(design)
+            # Before training, so that data which cannot be scored is refused in time.
+            baseline = _measure_teacher(teacher, splits, board, prices)
         plan = Plan(
             splits.train,
             splits.val,
@@ -105,21 +105,16 @@ def optimize(
     if not group.leads:
         return None
 
-    held_out, labelled = splits.held_out, splits.has_labels(splits.held_out)
-    log.info(f"Comparing on {len(held_out):,} windows of {held_out.name}.")
-    if held_out.may_overlap(teacher.sources):
-        log.warning(f"The teacher was probably trained on {held_out.name}, so it scores too high.")
-
     def exported(name: str, run: Path) -> Measured:
-        found = measure(name, export(run / BEST, run / BUNDLE), held_out, board, prices)
+        found = measure(name, export(run / BEST, run / BUNDLE), splits.held_out, board, prices)
         return replace(found, bundle=run / BUNDLE, checkpoint=run / BEST)
 
     result = Optimization(
-        teacher=measure("teacher", teacher, held_out, board, prices, scored=labelled),
+        teacher=baseline,
         student=exported("student", folder),
         sweep=[exported(run.name, run) for run in sparser],
-        split=held_out.name,
-        windows=len(held_out),
+        split=splits.held_out.name,
+        windows=len(splits.held_out),
         board=title,
         prices=prices,
         budgets_mj=dict(design.steering.budgets),
@@ -131,6 +126,22 @@ def optimize(
     tradeoff.write_table(result, folder / SWEEP_TABLE)
     tradeoff.write_plot(result, folder / SWEEP_PLOT)
     return replace(result, sweep_table=folder / SWEEP_TABLE, sweep_plot=folder / SWEEP_PLOT)
+
+
+def _announce(design: Design) -> None:
+    aims = " and ".join(f"{mj:g} mJ under {name}" for name, mj in design.steering.budgets.items())
+    log.info(f"The student has {describe_architecture(design.settings)}.")
+    log.info(
+        f"It takes {design.fit.cores:,} cores of {design.fit.board.title}, and aims at {aims}."
+    )
+
+
+def _measure_teacher(teacher: Bundle, data: Data, board: str, prices: str) -> Measured:
+    split = data.held_out
+    log.info(f"Measuring the teacher on {len(split):,} windows of {split.name}.")
+    if split.may_overlap(teacher.sources):
+        log.warning(f"The teacher was probably trained on {split.name}, so it scores too high.")
+    return measure("teacher", teacher, split, board, prices, scored=data.has_labels(split))
 
 
 def _inherited(teacher: Bundle, data: Data) -> dict[str, Any]:

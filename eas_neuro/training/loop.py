@@ -30,8 +30,8 @@ SECONDS_BETWEEN_SAVES = 60
 _FEWEST_VAL_WINDOWS = 64
 # Validating a window costs about a third of training on one.
 _TRAINED_FOR_EACH_VALIDATED = 4
-# Energy is measured when both have passed, since that costs a few steps.
-_STEPS_BETWEEN_PROBES, _PROGRESS_BETWEEN_PROBES = 40, 0.01
+# Energy is measured when both have passed, since that costs about two steps.
+_STEPS_BETWEEN_PROBES, _PROGRESS_BETWEEN_PROBES = 10, 0.01
 
 
 @dataclass
