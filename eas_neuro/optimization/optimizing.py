@@ -83,9 +83,9 @@ def optimize(
         splits = open_data(Path(data), teacher, windows, reading or {}, group)
         layers = {"--set": given, "the teacher": _inherited(teacher, splits), PRESET: preset}
         budgets = {prices: energy_budget} if energy_budget else _default_budgets(teacher, splits)
-        steering = Steering(budgets, typical_windows(splits.train, resolve(layers)[0]))
-        sizing = Sizing(layers, board, recipe.bits, steering)
-        design = sizing.choose(splits.train, binding=energy_budget is not None)
+        probe = typical_windows(splits.train, resolve(layers)[0])
+        steering = Steering(budgets, probe, binding=bool(energy_budget))
+        design = Sizing(layers, board, recipe.bits, steering).choose(splits.train)
         if group.leads:
             _announce(design)
             # Before training, so that data which cannot be scored is refused in time.
@@ -178,7 +178,7 @@ def _sweep(first: Plan, folder: Path, group: ProcessGroup) -> list[Path]:
         budget = rounded((resting + share * (start - resting)) / AIM)
         if group.leads:
             log.info(f"Sparser student {number} of {len(_SWEEP_SHARES)} aims at {budget:g} mJ.")
-        steering = replace(first.steering, budgets={prices: budget})
+        steering = replace(first.steering, budgets={prices: budget}, binding=True)
         plan = replace(first, recipe=recipe, init=trained(runs[-1]), steering=steering)
         runs.append(folder / f"sparser-{number}")
         train(plan, runs[-1], group)

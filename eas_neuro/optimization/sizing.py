@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from decimal import ROUND_DOWN, Context
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -37,7 +38,7 @@ _AMPLE_OBJECT, _LEAST_OBJECT = 3 * STRIDES[0], STRIDES[0]
 _SMALL_QUANTILE, _SURVEYED = 0.1, 200
 _LEAST_SIDE = 2 * SIDE_MULTIPLE
 # Trained students do well while this share of their synapses carries a spike at each step.
-_WORKING_ACTIVITY = 0.03
+_WORKING_ACTIVITY, _EASED = 0.03, 1.25
 
 
 class Design(NamedTuple):
@@ -55,27 +56,29 @@ class Sizing:
     bits: int | None
     steering: Steering
 
-    def choose(self, split: Split, binding: bool) -> Design:
+    def choose(self, split: Split) -> Design:
         """The largest student that fits the board and the budgets.
 
-        Budgets that are not `binding` are raised to what a student of the usual widths needs.
+        Budgets that are not binding neither shrink the input nor make the student very narrow.
         """
-        fitting = self._fitting(split)
+        fitting, binding = self._fitting(split), self.steering.binding
         chosen = first = next(fitting)
+        if not binding:
+            narrowest = _USUAL[-1].head_channels
+            fitting = takewhile(
+                lambda x: x.input_size == first.input_size and x.head_channels >= narrowest, fitting
+            )
         while not self._affordable(chosen):
-            smaller = next(fitting, None)
-            usual = smaller and smaller.head_channels >= _USUAL[-1].head_channels
-            if not (binding or (usual and smaller and smaller.input_size == first.input_size)):
-                needs = self.needs(chosen)
-                budgets = {k: max(mj, rounded(needs[k])) for k, mj in self.steering.budgets.items()}
-                return Design(chosen, self._fit(chosen), replace(self.steering, budgets=budgets))
-            if not smaller:
+            if smaller := next(fitting, None):
+                chosen = smaller
+            elif binding:
                 ((prices, budget),) = self.steering.budgets.items()
                 raise UserError(
                     f"No student can meet {budget:g} mJ a window under {prices}. The smallest "
                     f"needs about {self.needs(chosen)[prices]:.2g} mJ on this data."
                 )
-            chosen = smaller
+            else:
+                return Design(chosen, self._fit(chosen), self._eased(chosen))
         # The head is on the host, so it may be wider than the board lets the chain be.
         heads = (w.head_channels for w in _USUAL if w.head_channels >= chosen.head_channels)
         wider = (self._settings(chosen.input_size, Width(chosen.channels, n)) for n in heads)
@@ -91,6 +94,13 @@ class Sizing:
         more = _WORKING_ACTIVITY * synapses / max(resting.total.counts["ac"].mean, 1)
         estimates = ((name, resting.estimates[name]) for name in self.steering.budgets)
         return {k: x.energy_mj.mean + more * (x.energy_mj.mean - x.silent_mj) for k, x in estimates}
+
+    def _eased(self, settings: Settings) -> Steering:
+        """Only the budgets that this student can meet, or else the first, raised until it can."""
+        needs = self.needs(settings)
+        budgets = {name: mj for name, mj in self.steering.budgets.items() if needs[name] <= mj}
+        first = next(iter(needs))
+        return replace(self.steering, budgets=budgets or {first: rounded(_EASED * needs[first])})
 
     def _affordable(self, settings: Settings) -> bool:
         return all(mj <= self.steering.budgets[k] for k, mj in self.needs(settings).items())

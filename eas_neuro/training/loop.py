@@ -145,7 +145,7 @@ class _Run:
             self.check_weights()
             measured = steering.profile(self.plan.settings, self.learner.average_weights())
             excess = self.group.leaders(steering.excess(measured))
-            self.controller.update(excess, progress, is_new=not self.plan.init)
+            self.controller.update(excess, progress, not self.plan.init, steering.binding)
             self.energy = f"  {measured.energy_mj:.3g} mJ"
 
     def validate(self) -> None:

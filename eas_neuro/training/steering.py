@@ -20,7 +20,9 @@ AIM = 0.96
 _SURVEYED, _PROBED = 240, 16
 # A proportional-integral controller, on logarithms, with the share of the budget as its time.
 _PROPORTIONAL, _INTEGRAL, _LARGEST_ERROR = 1.0, 40.0, 0.5
-_LARGEST_GAIN, _LONGEST_INTERVAL = 300.0, 0.04
+_LONGEST_INTERVAL = 0.04
+# A budget that is not binding is given up before the penalty costs much accuracy.
+_LARGEST_GAIN, _LARGEST_BINDING_GAIN = 30.0, 1000.0
 # A new network may fire this many times too much at first, since it learns faster so.
 _SLACK, _SLACK_ENDS = 4.0, 0.6
 
@@ -31,6 +33,7 @@ class Steering:
 
     budgets: Mapping[str, float]
     probe: Sequence[Frame]
+    binding: bool = True
 
     def profile(self, settings: Settings, weights: Mapping[str, NDArray] | None = None) -> Profile:
         """Of the quantized network. Without weights, hardly a neuron fires."""
@@ -58,12 +61,13 @@ class Controller:
     integral: float = 0
     gain: float = 1
 
-    def update(self, excess: float, progress: float, is_new: bool) -> None:
+    def update(self, excess: float, progress: float, is_new: bool, binding: bool) -> None:
         slack = is_new * math.log(_SLACK) * max(1 - progress / _SLACK_ENDS, 0)
         error = float(np.clip(excess - slack, -_LARGEST_ERROR, _LARGEST_ERROR))
         self.integral += _INTEGRAL * error * min(progress - self.progress, _LONGEST_INTERVAL)
-        self.integral = min(max(self.integral, 0), math.log(_LARGEST_GAIN))
-        self.progress, self.gain = progress, max(math.exp(self.integral + _PROPORTIONAL * error), 1)
+        ceiling = math.log(_LARGEST_BINDING_GAIN if binding else _LARGEST_GAIN)
+        self.progress, self.integral = progress, min(max(self.integral, 0), ceiling)
+        self.gain = math.exp(min(max(self.integral + _PROPORTIONAL * error, 0), ceiling))
 
 
 def typical_windows(split: Split, settings: Settings) -> list[Frame]:

@@ -20,8 +20,16 @@ def test_the_controller_finds_the_penalty_that_meets_the_budget(needed, probes):
     controller, excess = Controller(), 2.0
     for probe in range(1, probes + 1):
         excess += 0.5 * (0.4 * math.log(needed / controller.gain) - excess)
-        controller.update(excess, probe / probes, is_new=True)
+        controller.update(excess, probe / probes, is_new=True, binding=True)
     assert controller.gain == pytest.approx(max(needed, 1), rel=0.15)
+
+
+def test_a_budget_that_is_not_binding_caps_the_penalty_sooner():
+    binding, lenient = Controller(), Controller()
+    for probe in range(1, 101):
+        binding.update(1, probe / 100, is_new=False, binding=True)
+        lenient.update(1, probe / 100, is_new=False, binding=False)
+    assert (binding.gain, lenient.gain) == pytest.approx((1000, 30))
 
 
 def test_the_probe_is_as_busy_as_the_split(shapes):
