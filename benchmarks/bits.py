@@ -20,7 +20,7 @@ from eas_neuro.training.process_group import join
 
 BITS = (8, 4, 3, 2)
 PENALIZED_BITS, PENALTY = 4, 10
-PRICES = ("paper", "int8-memory", "loihi")
+ENERGY_MODEL = ("paper", "int8-memory", "loihi")
 
 
 def bundles(arguments: argparse.Namespace) -> Iterator[tuple[int, str, Bundle]]:
@@ -46,11 +46,18 @@ def main() -> None:
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
     arguments = parser.parse_args()
     test = open_split(arguments.data / "test")
-    columns = ["Bits", "Fine-tuned", "mAP", "mAP50", "AC (M)", *(f"mJ, `{p}`" for p in PRICES)]
+    columns = [
+        "Bits",
+        "Fine-tuned",
+        "mAP",
+        "mAP50",
+        "AC (M)",
+        *(f"mJ, `{p}`" for p in ENERGY_MODEL),
+    ]
     print(f"| {' | '.join(columns)} |\n|{' --- |' * len(columns)}")
     for bits, tuning, bundle in bundles(arguments):
         scores, used = evaluate(bundle, test), profile(bundle, test.frames(bundle.settings))
-        energies = " | ".join(f"{used.estimates[name].energy_mj.mean:.3f}" for name in PRICES)
+        energies = " | ".join(f"{used.estimates[name].energy_mj.mean:.3f}" for name in ENERGY_MODEL)
         additions = used.total.counts["ac"].mean
         figures = f"{scores.map:.3f} | {scores.map50:.3f} | {additions / 1e6:.1f}"
         print(f"| {bits} | {tuning} | {figures} | {energies} |", flush=True)

@@ -9,43 +9,55 @@ if TYPE_CHECKING:
     from eas_neuro.analysis.inspection import inspect
     from eas_neuro.bundle import Bundle, read_bundle
     from eas_neuro.errors import UserError
+    from eas_neuro.evaluation import evaluate
     from eas_neuro.optimization import optimize
+    from eas_neuro.report.page import write_report
     from eas_neuro.runtime.checks import fit, verify
     from eas_neuro.runtime.detector import Detector
     from eas_neuro.runtime.exporting import export
+    from eas_neuro.runtime.profiling import profile
     from eas_neuro.runtime.session import Session
 
 # Recent releases of ONNX Runtime report their use to Microsoft, unless this is set when they load.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
-__all__ = [
-    "Bundle",
-    "Detector",
-    "Session",
-    "UserError",
-    "compare",
-    "export",
-    "fit",
-    "inspect",
-    "optimize",
-    "read_bundle",
-    "verify",
-]
-
-# Imported on first use, so that `--help` answers at once.
+# Each is imported on first use, so that `--help` answers at once.
 _MODULES = {
     "Bundle": "bundle",
     "Detector": "runtime.detector",
     "Session": "runtime.session",
     "UserError": "errors",
     "compare": "analysis.comparison",
-    "inspect": "analysis.inspection",
+    "evaluate": "evaluation",
     "export": "runtime.exporting",
     "fit": "runtime.checks",
+    "inspect": "analysis.inspection",
     "optimize": "optimization",
+    "profile": "runtime.profiling",
     "read_bundle": "bundle",
     "verify": "runtime.checks",
+    "write_report": "report.page",
 }
+__all__ = [
+    "Bundle",
+    "Detector",
+    "Session",
+    "UserError",
+    "compare",
+    "evaluate",
+    "export",
+    "fit",
+    "inspect",
+    "optimize",
+    "profile",
+    "read_bundle",
+    "verify",
+    "write_report",
+]
+
+
+def __dir__() -> list[str]:
+    return __all__
 
 
 def __getattr__(name: str) -> Any:

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from typing import Any, Protocol
 from weakref import WeakSet
 
-from eas_neuro.settings import ASSUMED, PRESET_SOURCE, Settings, as_assignments
+from eas_neuro.display import Table
+from eas_neuro.settings import ASSUMED, PRESET_SOURCE, Settings, as_assignments, display
 
 log = logging.getLogger(__name__)
 
@@ -57,6 +58,15 @@ def explain_score(model: Described, map50: float) -> str | None:
         "Nearly no box matches a label. The likely cause is a setting that was assumed to be the "
         f"paper's: {as_assignments(values)}. Check them against how the model was trained."
     )
+
+
+def settings_table(model: Described) -> Table:
+    rows, unstated = [], assumed(model)
+    for name, value in model.settings.model_dump(include=set(model.settings.relevant)).items():
+        source = "ASSUMED" if name in unstated else model.sources[name]
+        numbered = "none given, so classes are numbered"
+        rows.append((name, display(value), numbered if value == () else source))
+    return Table(("Setting", "Value", "From"), rows, 3)
 
 
 def _taken_from(model: Described, *sources: str) -> dict[str, Any]:

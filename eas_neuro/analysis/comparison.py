@@ -11,17 +11,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from eas_neuro import defaults
-from eas_neuro.analysis.matching import OUTCOMES, Matched, match_window
 from eas_neuro.bundle import Bundle
-from eas_neuro.display import Displayed, Table, counted
-from eas_neuro.energy.stages import short_name
+from eas_neuro.detection.matching import OUTCOMES, Matched, match_window
+from eas_neuro.display import Displayed, Table, counted, short_name
 from eas_neuro.errors import UserError
-from eas_neuro.evaluation.evaluating import match_classes
+from eas_neuro.evaluation.evaluating import match_classes, renumbered
 from eas_neuro.events import Split
 from eas_neuro.report.figures import save_figure
 from eas_neuro.runtime.detector import Detector
-from eas_neuro.runtime.inputs import Data, Track, open_data, untracked
-from eas_neuro.runtime.models import Model, open_model, require_boxes, running_graph
+from eas_neuro.runtime.inputs import Events, Track, open_data, untracked
+from eas_neuro.runtime.models import Model, open_model, running_graph, shared_classes
 from eas_neuro.runtime.verification import Disagreement
 
 if TYPE_CHECKING:
@@ -138,7 +137,7 @@ class Comparison(Displayed):
 def compare(
     a: Model | str | PathLike[str],
     b: Model | str | PathLike[str],
-    events: Data | str | PathLike[str] | None = None,
+    events: Events = None,
     backend: str = "cpu",
     *,
     min_score: float = defaults.CONFIDENT,
@@ -154,7 +153,7 @@ def compare(
     if not 0 <= min_score <= 1:
         raise UserError(f"The lowest score must be from 0 to 1, not {min_score}.")
     first, second = models = open_model(a), open_model(b)
-    result = Comparison(display_names(a, b), _shared_classes(first, second), min_score)
+    result = Comparison(display_names(a, b), shared_classes(first, second), min_score)
     data, shared = open_data(first, events), _shared_layers(first, second)
     class_ids = match_classes(first.settings, data)[1] if isinstance(data, Split) else None
     detectors = (
@@ -168,8 +167,7 @@ def compare(
         for x, y in track(zip(*runs, strict=True), data.frame_count(first.settings, every)):
             frame = x.frame
             if frame.labels is not None and class_ids is not None:
-                frame = replace(frame, labels=frame.labels.copy())
-                frame.labels["class_id"] = class_ids[frame.labels["class_id"]]  # type: ignore[index]
+                frame = replace(frame, labels=renumbered(frame.labels, class_ids))
             result.add(match_window(frame, *(_scoring(r.boxes, min_score) for r in (x, y))))
             for name in shared:
                 before = result.layers.get(name, Disagreement())
@@ -185,19 +183,6 @@ def display_names(*models: Model | str | PathLike[str]) -> tuple[str, str]:
     """Their files' names, where those tell them apart."""
     a, b = (Path(each).name if isinstance(each, str | PathLike) else "" for each in models)
     return (a, b) if a and b and a != b else ("A", "B")
-
-
-def _shared_classes(a: Model, b: Model) -> tuple[str, ...]:
-    require_boxes(a)
-    require_boxes(b)
-    ours, theirs = a.settings, b.settings
-    named = ours.class_names and theirs.class_names
-    if ours.num_classes != theirs.num_classes or (named and ours.labels != theirs.labels):
-        raise UserError(
-            f"The models have different classes: {', '.join(ours.labels):.100} against "
-            f"{', '.join(theirs.labels):.100}."
-        )
-    return ours.class_names or theirs.labels
 
 
 def _shared_layers(a: Model, b: Model) -> list[str]:

@@ -11,9 +11,9 @@ from matplotlib.patches import Rectangle
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 from numpy.typing import NDArray
 
-from eas_neuro.analysis.matching import Matched
 from eas_neuro.analysis.traces import Trace
-from eas_neuro.energy.stages import short_name
+from eas_neuro.detection.matching import Matched
+from eas_neuro.display import short_name
 from eas_neuro.report.figures import BLUE, GREEN, VERMILLION, YELLOW, style
 from eas_neuro.report.picture import events_picture
 

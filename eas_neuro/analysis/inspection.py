@@ -11,13 +11,12 @@ from numpy.typing import NDArray
 
 from eas_neuro import defaults
 from eas_neuro.analysis.traces import Trace, trace_layers
-from eas_neuro.display import Displayed, Table, counted
-from eas_neuro.energy.stages import short_name
+from eas_neuro.display import Displayed, Table, counted, short_name
 from eas_neuro.errors import UserError
 from eas_neuro.files import replacing
 from eas_neuro.report.figures import PICTURE_SUFFIXES, check_suffix, save_figure
 from eas_neuro.runtime.detector import Detector
-from eas_neuro.runtime.inputs import Data, Track, open_data, untracked
+from eas_neuro.runtime.inputs import Events, Track, open_data, untracked
 from eas_neuro.runtime.layers import select
 from eas_neuro.runtime.models import Model, open_model, running_graph
 from eas_neuro.runtime.profiling import distinct
@@ -124,7 +123,7 @@ class Inspection(Displayed):
 
 def inspect(
     model: Model | str | PathLike[str],
-    events: Data | NDArray | str | PathLike[str] | None = None,
+    events: Events = None,
     backend: str = "cpu",
     *,
     layers: str | Iterable[str] = (),

@@ -13,10 +13,12 @@ from numpy.typing import NDArray
 from pydantic import ValidationError
 
 from eas_neuro import graph as op
+from eas_neuro.assumptions import settings_table
 from eas_neuro.bundle import version1
 from eas_neuro.bundle.container import checksum, read_arrays, write_arrays
 from eas_neuro.bundle.records import from_record, to_record, typed
 from eas_neuro.bundle.samples import RandomSample, Sample
+from eas_neuro.display import Displayed, Table, counted, short_name
 from eas_neuro.errors import GraphError, UserError, explain
 from eas_neuro.events import EVENT, Sensor
 from eas_neuro.settings import DEFAULT, Settings
@@ -26,7 +28,7 @@ _INTEGER_ONLY = (op.Layer, op.Sampler)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Bundle:
+class Bundle(Displayed):
     """All that running a network needs: its integer `graph`, and the float `host` graph after it.
 
     `sources` says where each setting came from. The checkpoint is whatever was exported.
@@ -53,9 +55,31 @@ class Bundle:
         ):
             raise GraphError("The host head does not give boxes of the settings' classes.")
 
-    def __repr__(self) -> str:
-        layers, shape = len(self.graph.spiking_layers), list(self.graph.input.shape)
-        return f"<Bundle of {self.checkpoint_name}: {layers} spiking layers, input {shape}>"
+    def summary(self) -> str:
+        layers, (height, width) = self.graph.spiking_layers, self.settings.input_size
+        neurons = sum(self.graph.edges[layer.name].size for layer in layers)
+        classes = f"{self.settings.num_classes:,} class{'es' * (self.settings.num_classes > 1)}"
+        use = f"It takes windows of {list(self.graph.input.shape)}, and gives arrays."
+        if self.settings.detects:
+            use = f"It detects {classes}, in an input of {height}x{width}."
+        return (
+            f"A bundle of {self.checkpoint_name}: {counted(len(layers), 'spiking layer')}, with "
+            f"{neurons:,} neurons and {counted(self.graph.steps, 'time step')}.\n{use}"
+        )
+
+    def tables(self) -> list[Table]:
+        rows = [
+            (
+                *(short_name(cost.name), cost.stage, f"{cost.shape.weights:,}"),
+                "-" if cost.quantization_error is None else f"{cost.quantization_error:.2%}",
+            )
+            for cost in self.graph.costs() + self.host.costs()
+            if cost.shape
+        ]
+        return [Table(("Layer", "Stage", "Weights", "Quantization error"), rows, 2)]
+
+    def details(self) -> list[Table]:
+        return [settings_table(self)]
 
     @property
     def takes_events(self) -> bool:

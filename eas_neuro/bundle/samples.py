@@ -31,6 +31,10 @@ class Sample:
     def recording(self) -> Recording:
         return Recording.from_events(self.name, self.events, self.sensor)
 
+    def __repr__(self) -> str:
+        kind = "synthetic" if self.synthetic else "recorded"
+        return f"{self.name}: {len(self.events):,} {kind} events"
+
 
 @dataclass(frozen=True)
 class RandomSample:
@@ -44,6 +48,9 @@ class RandomSample:
     def recording(self) -> Tensors:
         draws = np.random.default_rng(0).random((RANDOM_WINDOWS, *self.shape), np.float32)
         return Tensors(self.name, draws < self.rate)
+
+    def __str__(self) -> str:
+        return f"{self.name}, at {self.rate:.1%} of its inputs"
 
 
 def recorded_sample(data: Recording | Split, settings: Settings) -> Sample:

@@ -63,15 +63,15 @@ def showing_log() -> Iterator[None]:
         yield
     except SystemExit:  # How Typer ends every command that reached a result.
         for record in _assumptions:
-            say(record.getMessage())
+            say(f"\n{record.getMessage()}")
         raise
 
 
 def print_table(
-    headers: Sequence[str], rows: Iterable[Sequence[object]], text_columns: int = 1
+    headers: Sequence[str], rows: Iterable[Sequence[object]], text_columns: int = 1, title: str = ""
 ) -> None:
     """The first `text_columns` are set left, and the numbers after them right."""
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
     for index, header in enumerate(headers):
         justify: Any = "left" if index < text_columns else "right"
         table.add_column(header, justify=justify, overflow="fold")
@@ -79,14 +79,15 @@ def print_table(
         table.add_row(*map(_printable, row))
     if not _results.is_terminal:
         _results.width = 160
-    _results.print(table)
+    if table.rows:
+        say(f"\n{title}:" if title else "")
+        _results.print(table)
 
 
-def print_result(result: Displayed) -> None:
+def print_result(result: Displayed, details: bool = False) -> None:
     say(result.summary())
-    for table in result.tables():
-        if table.rows:
-            print_table(*table)
+    for table in (*result.tables(), *(result.details() if details else ())):
+        print_table(*table)
 
 
 def tracker(description: str) -> Callable[[Iterable[Item], int], Iterator[Item]]:

@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Option
 
 from eas_neuro import defaults
-from eas_neuro.cli.console import notice, say
+from eas_neuro.cli.console import notice, print_result, say
 
 
 def command(
@@ -21,7 +21,6 @@ def command(
     from eas_neuro.bundle import write_bundle
     from eas_neuro.cli import summary
     from eas_neuro.cli.detecting import detect
-    from eas_neuro.cli.energy_summary import print_verdicts
     from eas_neuro.cli.inputs import Inputs
     from eas_neuro.report.page import write_report
     from eas_neuro.runtime.demo import export_demo, score_demo
@@ -42,12 +41,12 @@ def command(
     say(f"2. Running it on {backend}. The first run compiles the kernels.\n")
     scores = score_demo(bundle, backend)
     inputs = Inputs(bundle, model, bundle.sample.recording(), synthetic=True)
-    detect(inputs, backend, defaults.EVERY_MS, threads=None, output=None, video=clip).print()
+    print_result(detect(inputs, backend, defaults.EVERY_MS, None, output=None, video=clip))
     say(f"mAP {scores.map:.3f} and mAP50 {scores.map50:.3f} (COCO) on this simulated clip.\n")
 
     say("3. Estimating its energy.\n")
     profile = write_report(page, bundle, inputs.source, synthetic=True)
-    print_verdicts(profile, synthetic=True)
+    say(profile.summary())
     say("The ANN has no sampler, and in a model this narrow the sampler does most of the work.")
 
     chosen = f"-m {shlex.quote(str(model))}"

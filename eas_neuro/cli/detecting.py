@@ -7,15 +7,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from eas_neuro.cli.console import print_table, say, track
+from eas_neuro.cli.console import track
 from eas_neuro.cli.inputs import Inputs
 from eas_neuro.defaults import CONFIDENT
 from eas_neuro.detection import box_writer
+from eas_neuro.display import Displayed, Table, counted
 from eas_neuro.runtime.detector import Detector
 
 
-@dataclass
-class Tally:
+@dataclass(repr=False)
+class Tally(Displayed):
     inputs: Inputs
     backend: str
     windows: int = 0
@@ -36,18 +37,20 @@ class Tally:
             "synthetic": self.inputs.synthetic,
         }
 
-    def print(self) -> None:
+    def summary(self) -> str:
         events = "synthetic events" if self.inputs.synthetic else self.inputs.source.name
-        say(
-            f"{self.found.total():,} boxes in {self.windows:,} windows of {events}, "
-            f"at {self.ms_per_window:.1f} ms a window on {self.backend}."
+        return (
+            f"{counted(self.confident.total(), 'detection')} scoring {CONFIDENT} or more, of "
+            f"{self.found.total():,} in all, in {counted(self.windows, 'window')} of {events}.\n"
+            f"A window took {self.ms_per_window:.1f} ms on {self.backend}."
         )
+
+    def tables(self) -> list[Table]:
         labels = self.inputs.model.settings.labels
         rows = [
-            (labels[c], f"{n:,}", f"{self.confident[c]:,}") for c, n in sorted(self.found.items())
+            (labels[c], f"{self.confident[c]:,}", f"{n:,}") for c, n in sorted(self.found.items())
         ]
-        if rows:
-            print_table(("Class", "Boxes", f"Scoring {CONFIDENT} or more"), rows)
+        return [Table(("Class", f"Scoring {CONFIDENT} or more", "All"), rows)]
 
 
 def detect(

@@ -1,19 +1,18 @@
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Argument, Option
 
 from eas_neuro.cli import options
-from eas_neuro.cli.console import notice, print_json, print_table, say, track
+from eas_neuro.cli.console import notice, print_json, print_result, tracker
 from eas_neuro.errors import UserError
-
-if TYPE_CHECKING:
-    from eas_neuro.evaluation import Evaluation
 
 
 def command(
-    folder: Annotated[Path, Argument(metavar="SPLIT_FOLDER", help="Such as gen1/test.")],
+    folder: Annotated[
+        Path, Argument(metavar="SPLIT_FOLDER", help="Labelled recordings, such as gen1/test.")
+    ],
     model: options.Model = None,
     backend: options.Backend = "cpu",
     protocol: Annotated[
@@ -36,7 +35,13 @@ def command(
     ] = None,
     resume: Annotated[bool, Option(help="Cache each recording's boxes, and reuse them.")] = True,
     keep: Annotated[
-        Path | None, Option(metavar="FOLDER", help="Where. Default: ~/.cache/eas-neuro/boxes.")
+        Path | None,
+        Option(
+            "--cache",
+            "--keep",
+            metavar="FOLDER",
+            help="The cache. Default: ~/.cache/eas-neuro/boxes.",
+        ),
     ] = None,
     threads: options.Threads = None,
     assignments: options.Assignments = None,
@@ -80,7 +85,7 @@ def command(
         scheduler=scheduler,
         keep=(keep or default_folder()) if resume else None,
         allow_overlap=allow_overlap,
-        progress=lambda windows, total: track(windows, "Windows", total),
+        track=tracker("Evaluating"),
     )
     if result.reused:
         notice(f"Reused {result.reused:,} windows of an earlier run. --no-resume runs them again.")
@@ -94,21 +99,7 @@ def command(
         facts = {"windows": result.windows, "reused": result.reused, "backend": backend}
         names = {"protocol": result.protocol.name, "data_set": split.paper_set}
         print_json(asdict(result.scores) | facts | names)
-        return
-    _print(result)
+    else:
+        print_result(result)
     for path in filter(None, (output, coco_labels)):
-        say(f"Wrote {path}.")
-
-
-def _print(result: "Evaluation") -> None:
-    scores = result.scores
-    print_table(
-        ("Class", "Labels", "AP", "AP50"),
-        (
-            (name, f"{each.labels:,}", f"{each.ap:.3f}", f"{each.ap50:.3f}")
-            for name, each in scores.classes.items()
-            if each.labels
-        ),
-    )
-    say(f"mAP {scores.map:.3f}, mAP50 {scores.map50:.3f}, mAP75 {scores.map75:.3f}")
-    say(f"Protocol: {result.protocol}, on {scores.scored_windows:,} of {result.windows:,} windows.")
+        notice(f"Wrote {path}.")

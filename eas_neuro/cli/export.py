@@ -1,3 +1,4 @@
+import shlex
 from pathlib import Path
 from typing import Annotated
 
@@ -18,7 +19,7 @@ def command(
         ),
     ] = None,
     bits: Annotated[
-        int | None, Option(help="Of the chip's weights, 2 to 8. Default: 8, or as fine-tuned.")
+        int | None, Option(help="Bits of a chip weight, 2 to 8. Default: 8, or as fine-tuned.")
     ] = None,
     recipe: Annotated[str, Option(help="A quantization preset, or a TOML file.")] = "default",
     assignments: options.Assignments = None,
@@ -27,7 +28,7 @@ def command(
         Option(metavar="gen1|1mpx|n-caltech", help="Take unrecorded settings from this recipe."),
     ] = None,
     calibrate: Annotated[
-        Path | None, Option(metavar="DATA", help="A recording or a split, to round better.")
+        Path | None, Option(metavar="DATA", help="A recording or a split, to quantize better.")
     ] = None,
     keep_sample: Annotated[
         bool, Option("--keep-sample", help="Store the first second of that data in the bundle.")
@@ -69,13 +70,13 @@ def command(
         files = {"bundle" if bundled else "output": output, "head": head}
         print_json({key: str(x) for key, x in files.items() if x} | summary.as_json(bundle))
         return
-    summary.print_settings(bundle)
+    say(f"{verb} {output}." + (f" Its host head is {head}." if head else ""))
     if onnx:
         say(f"Wrote {onnx}.")
-    say(f"{verb} {output}.")
-    if head:
-        say(f"Its host head is {head}.")
-    if not bundled:
-        return
-    summary.print_sample(bundle)
-    summary.print_stages(bundle)
+    if bundled:
+        say(bundle.summary())
+        say(f"Its sample is {bundle.sample}.")
+        summary.print_stages(bundle)
+    summary.print_settings(bundle)
+    if bundled:
+        say(f"\nNext: eas-neuro report -m {shlex.quote(str(output))}")

@@ -1,4 +1,3 @@
-import shlex
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -6,24 +5,19 @@ from typer import Option
 
 from eas_neuro import defaults
 from eas_neuro.cli import options
-from eas_neuro.cli.console import notice, print_json, print_table, say
+from eas_neuro.cli.console import notice, print_json, print_result
 
 if TYPE_CHECKING:
     from eas_neuro.targets.loihi2.fit import Fit
 
-_SHOWN = 3
-
 
 def command(
     model: options.Model = None,
-    board: Annotated[
-        str,
-        Option(metavar="NAME", help="oheo-gulch, kapoho-point, hala-point, or your own TOML file."),
-    ] = defaults.BOARD,
+    board: options.Board = defaults.BOARD,
     model_preset: Annotated[
         str | None, Option(metavar="s|m", help="Size an architecture at 8 bits, with no model.")
     ] = None,
-    layers: Annotated[bool, Option("--layers", help="Also list every population.")] = False,
+    details: options.Details = False,
     assignments: options.Assignments = None,
     as_json: options.Json = False,
 ) -> None:
@@ -54,16 +48,8 @@ def command(
     result = fit(graph, board)
     if as_json:
         print_json(_as_json(result))
-    elif result.populations:
-        _print_answer(result)
-        if not result.fits and settings.detects:
-            say("To train a detector that fits, from this one's checkpoint:")
-            say(f"    eas-neuro optimize CHECKPOINT DATA -o RUN --board {shlex.quote(board)}")
-        _print_needs(result)
-        if layers:
-            _print_populations(result)
     else:
-        say("Nothing in this model runs on the chip: none of its layers reads spikes.")
+        print_result(result, details)
     if not result.fits:
         raise typer.Exit(1)
 
@@ -98,45 +84,3 @@ def _as_json(result: "Fit") -> dict[str, Any]:
             for row in result.populations
         ],
     }
-
-
-def _print_answer(result: "Fit") -> None:
-    say(repr(result))
-    for label, sentences in (("", result.problems), ("Warning: ", result.warnings)):
-        for sentence in sentences[:_SHOWN]:
-            say(label + sentence)
-        if others := sentences[_SHOWN:]:
-            say(f"--json lists {len(others):,} more.")
-
-
-def _print_needs(result: "Fit") -> None:
-    graph = result.graph
-    by_neurons = sum(row.cores for row in result.populations if row.limit == "neurons")
-    say(f"\nOn {result.chip.title}, it is {graph.neurons:,} neurons.")
-    say(f"Neurons limit {by_neurons:,} cores, and synapse memory {result.cores - by_neurons:,}.")
-    say(
-        f"The readout has {result.readout_cores:,} of them. Without mapping overhead, the layers "
-        f"are {result.layer_neurons:,} neurons on {result.layer_cores:,} cores."
-    )
-    say(f"A window enters every {graph.period} time steps, and has left after {graph.latency}.")
-    say(
-        f"For each, the host sends {graph.values_in:,} values and reads {graph.values_out:,} "
-        "voltages. No spike counter is used."
-    )
-    if result.without_precedent:
-        say("\nNo public run on a board was found to have:")
-    for construct, (first, *others) in result.without_precedent.items():
-        say(f"- {construct}: {first}" + f" and {len(others):,} more" * bool(others))
-
-
-def _print_populations(result: "Fit") -> None:
-    say("")
-    print_table(
-        ("Population", "Role", "Limit", "Neurons", "Synapse words a core", "Cores"),
-        [
-            (p.name, p.role, row.limit, f"{p.size:,}", f"{row.words:,}", f"{row.cores:,}")
-            for row in result.populations
-            for p in [row.population]
-        ],
-        text_columns=3,
-    )

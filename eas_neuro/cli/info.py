@@ -4,12 +4,13 @@ from typing import Annotated
 from typer import Argument
 
 from eas_neuro.cli import options
-from eas_neuro.cli.console import print_json, say
+from eas_neuro.cli.console import print_json, print_table, say
 from eas_neuro.errors import UserError
 
 
 def command(
     file: Annotated[Path, Argument(help="A recording, a checkpoint or a bundle.")],
+    details: options.Details = False,
     assignments: options.Assignments = None,
     reading: options.Reading = options.AS_STATED,
     as_json: options.Json = False,
@@ -22,14 +23,14 @@ def command(
     from eas_neuro.runtime.exporting import CHECKPOINT_SUFFIXES
 
     if file.suffix.lower() in CHECKPOINT_SUFFIXES or is_bundle(file):
-        _describe_model(file, assignments or [], as_json)
+        _describe_model(file, assignments or [], details, as_json)
     elif assignments:
         raise UserError(f"--set is for a model, and {file} is none.")
     else:
         _describe_recording(file, reading, as_json)
 
 
-def _describe_model(file: Path, assignments: list[str], as_json: bool) -> None:
+def _describe_model(file: Path, assignments: list[str], details: bool, as_json: bool) -> None:
     from eas_neuro.bundle import Bundle
     from eas_neuro.cli import summary
     from eas_neuro.runtime.models import open_model
@@ -40,13 +41,15 @@ def _describe_model(file: Path, assignments: list[str], as_json: bool) -> None:
     if as_json:
         print_json({"kind": kind, **summary.as_json(model)})
         return
-    if isinstance(model, Bundle):
-        say(f"{file} is a bundle of {model.checkpoint_name}, SHA-256 {model.checkpoint_sha256}.")
-        summary.print_sample(model)
-    else:
-        say(f"{file} is a checkpoint, SHA-256 {model.checkpoint_sha256}. Exported, it would be:")
-    summary.print_settings(model)
-    summary.print_stages(model)
+    bundle = model if isinstance(model, Bundle) else model.exported
+    say(f"{file} is a bundle." if model is bundle else f"{file} is a checkpoint. Export gives:")
+    say(bundle.summary())
+    say(f"Its sample is {bundle.sample}.")
+    say(f"The checkpoint's SHA-256 is {bundle.checkpoint_sha256}.")
+    summary.print_stages(bundle)
+    summary.print_settings(bundle)
+    for table in bundle.tables() if details else ():
+        print_table(*table)
 
 
 def _describe_recording(file: Path, reading: options.Reading, as_json: bool) -> None:

@@ -19,18 +19,14 @@ def command(
         Path, Argument(help="A data set with train and val splits, or recordings without labels.")
     ],
     output: RunFolder = Path("run"),
-    board: Annotated[
-        str, Option(help="oheo-gulch, kapoho-point, hala-point, or a TOML file.")
-    ] = defaults.STUDENT_BOARD,
+    board: options.Board = defaults.STUDENT_BOARD,
     minutes: Minutes = None,
     steps: Steps = None,
     energy_budget: Annotated[
         float | None,
         Option(metavar="MJ", help="For a window. Default: a quarter of the teacher's as an ANN."),
     ] = None,
-    prices: Annotated[
-        str, Option(help="The budget's energy model: a packaged one, or a TOML file.")
-    ] = defaults.STUDENT_PRICES,
+    prices: options.EnergyModel = defaults.STUDENT_ENERGY_MODEL,
     sweep: Annotated[
         bool, Option("--sweep", help="Go on to three sparser students, and plot them.")
     ] = False,

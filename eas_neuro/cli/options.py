@@ -15,11 +15,27 @@ Events = Annotated[
 ]
 Model = Annotated[
     Path | None,
-    Option("--model", "-m", help="A bundle. Default: the one in this folder."),
+    Option("--model", "-m", help="A bundle or a checkpoint. Default: this folder's bundle."),
 ]
+Checkpoint = Annotated[Path | None, Option(help="Also compare with the bundle's float checkpoint.")]
 Backend = Annotated[str, Option(help="cpu, cuda, sim, chip-sim or loihi.")]
 Every = Annotated[float, Option(metavar="MS", help="Milliseconds between windows.")]
-Threads = Annotated[int | None, Option(help="Default: one for each core, up to 8.")]
+Threads = Annotated[int | None, Option(help="CPU threads. Default: one a core, up to 8.")]
+Board = Annotated[
+    str, Option(metavar="NAME", help="oheo-gulch, kapoho-point, hala-point, or a TOML file.")
+]
+EnergyModel = Annotated[
+    str,
+    Option(
+        "--energy-model",
+        "--prices",
+        metavar="NAME",
+        help="paper, int8, int8-memory, loihi, or a TOML file.",
+    ),
+]
+Details = Annotated[
+    bool, Option("--layers", "--details", help="Also print every layer, and the finer tables.")
+]
 Assignments = Annotated[
     list[str] | None,
     Option("--set", metavar="KEY=VALUE", help="Change a setting. May be repeated."),

@@ -6,8 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from eas_neuro.cli.console import print_json, say, track
+from eas_neuro.cli.console import notice, print_json, say, track
 from eas_neuro.cli.inputs import Inputs
+from eas_neuro.display import counted
 from eas_neuro.errors import UserError
 from eas_neuro.files import replacing
 from eas_neuro.runtime.detector import Detector
@@ -46,7 +47,6 @@ def run_to_array(
         print_json({"windows": total, "boxes": 0, "ms_per_window": ms} | facts)
         return
     sizes = " and ".join(str(list(shape)) for shape in shapes)
-    say(
-        f"{total:,} windows of {source.name}, at {ms:.1f} ms each on {backend}. Each gives {sizes}."
-    )
-    say(f"Wrote {output}." if output else "To keep them, give -o F.npy.")
+    say(f"Each of {counted(total, 'window')} of {source.name} gives an array of {sizes}.")
+    say(f"A window took {ms:.1f} ms on {backend}.")
+    notice(f"Wrote {output}." if output else "To save the arrays, give -o F.npy.")

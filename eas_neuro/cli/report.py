@@ -1,47 +1,92 @@
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
 from eas_neuro import defaults
 from eas_neuro.cli import options
-from eas_neuro.cli.console import say, track
-from eas_neuro.cli.profile_energy import Prices
+from eas_neuro.cli.console import notice, print_json, print_result, tracker
+
+if TYPE_CHECKING:
+    from eas_neuro.report.findings import Findings
 
 
 def command(
     events: options.Events = None,
-    model: options.Model = None,
+    models: Annotated[
+        list[Path] | None,
+        Option(
+            "--model", "-m", help="A bundle or a checkpoint. With two, the first is the baseline."
+        ),
+    ] = None,
     output: Annotated[Path, Option("--output", "-o", help="The page.")] = Path("report.html"),
-    prices: Prices = defaults.PRICES,
-    board: Annotated[str, Option(metavar="NAME", help="A board, as for fit.")] = defaults.BOARD,
+    checkpoint: options.Checkpoint = None,
+    prices: options.EnergyModel = defaults.ENERGY_MODEL,
+    board: options.Board = defaults.BOARD,
     backend: options.Backend = "cpu",
     every: options.Every = defaults.EVERY_MS,
     threads: options.Threads = None,
     assignments: options.Assignments = None,
     reading: options.Reading = options.AS_STATED,
+    as_json: options.Json = False,
 ) -> None:
-    """Write one self-contained page: detections, the sampler, energy, the chip fit and settings.
+    """Write a page of a model's accuracy, fit, latency and energy, alone or beside another.
 
-    Example: eas-neuro report drive_td.dat -o drive.html
+    Example: eas-neuro report gen1/val -m best_ckpt.eas.h5 -m run/student.eas.h5
     """
-    from eas_neuro.cli.inputs import choose
+    from eas_neuro.cli.inputs import choose, choose_model
     from eas_neuro.errors import UserError
-    from eas_neuro.report.page import write_report
+    from eas_neuro.report.page import make_report
+    from eas_neuro.runtime.demo import DEMO_CHECKPOINT
 
     if output.suffix.lower() not in (".html", ".htm"):
         raise UserError(f"A report is a web page, so its name ends in .html, unlike {output.name}.")
+    *others, model = models or [None]
+    if len(others) > 1:
+        raise UserError(f"A report takes one model or two, not {len(others) + 1}.")
     inputs = choose(model, events, reading=reading, assignments=assignments, outputs=[output])
-    write_report(
-        output,
+    report = make_report(
         inputs.model,
         inputs.source,
+        baseline=choose_model(others[0], assignments)[0] if others else None,
+        checkpoint=checkpoint,
+        names=()
+        if inputs.model_path == DEMO_CHECKPOINT
+        else [*filter(None, others), inputs.model_path],
         synthetic=inputs.synthetic,
         every_ms=every,
         backend=backend,
         prices=prices,
         board=board,
         threads=threads,
-        track=lambda frames, count: track(frames, "Running", count),
+        track=tracker("Running"),
+        output=output,
     )
-    say(f"Wrote {output}.")
+    report.save(output)
+    if as_json:
+        facts = {
+            "report": str(output),
+            "synthetic": inputs.synthetic,
+            "prices": report.profile.prices,
+        }
+        print_json(facts | {"models": list(map(_as_json, report.models))})
+    else:
+        print_result(report)
+    notice(f"Wrote {output}.")
+
+
+def _as_json(found: "Findings") -> dict[str, Any]:
+    scores, in_float = found.accuracy.scores, found.in_float and found.in_float.scores
+    profile = found.profile
+    return {
+        "name": found.name,
+        "map": scores and scores.map,
+        "float_map": in_float and in_float.map,
+        "fits": found.fit.fits,
+        "refusals": found.refusals,
+        "cores": found.fit.cores,
+        "chips": found.fit.chips,
+        "latency_ms": profile.chip and profile.chip.latency_ms,
+        "energy_mj": profile.energy_mj,
+        "ann_energy_mj": profile.ann_energy_mj,
+    }

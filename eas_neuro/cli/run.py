@@ -5,7 +5,7 @@ from typer import Option
 
 from eas_neuro import defaults
 from eas_neuro.cli import options
-from eas_neuro.cli.console import print_json, say
+from eas_neuro.cli.console import notice, print_json, print_result
 
 
 def command(
@@ -50,7 +50,7 @@ def command(
     tally = detect(inputs, backend, every, threads, output, video)
     if as_json:
         print_json(tally.as_json())
-        return
-    tally.print()
+    else:
+        print_result(tally)
     for path in filter(None, (output, video)):
-        say(f"Wrote {path}.")
+        notice(f"Wrote {path}.")

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from eas_neuro.detection.precision import MATCH, average_precision, match
+from eas_neuro.display import Table
 from eas_neuro.errors import UserError, unknown
 from eas_neuro.events import Split
 
@@ -77,6 +78,14 @@ class Scores:
     map75: float
     scored_windows: int
     classes: dict[str, ClassScore]
+
+    def table(self) -> Table:
+        rows = [
+            (name, f"{each.labels:,}", f"{each.ap:.3f}", f"{each.ap50:.3f}")
+            for name, each in self.classes.items()
+            if each.labels
+        ]
+        return Table(("Class", "Labels", "AP", "AP50"), rows, title="Average precision by class")
 
 
 def score(

@@ -53,7 +53,7 @@ def driven_counts(layers: Sequence[Cost], activity: Activity) -> NDArray:
 
 
 def ann_counts(layers: Sequence[Cost]) -> NDArray:
-    """The same detector as an ANN: one dense pass, and no sampler, as in the paper."""
+    """The ANN baseline, as in the paper: one dense pass of the network, and no sampler."""
     counts = np.zeros((len(layers), len(QUANTITIES)))
     for row, layer in zip(counts, layers, strict=True):
         if layer.shape and layer.stage != "sampler":

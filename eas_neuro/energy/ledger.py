@@ -1,4 +1,4 @@
-"""Counts over many windows, and their estimated energy under each set of prices."""
+"""Counts over many windows, and their estimated energy under each energy model."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from eas_neuro.energy import counts
 from eas_neuro.energy.activity import Meter
 from eas_neuro.energy.chip_counts import CHIP_QUANTITIES, ChipCounts
+from eas_neuro.energy.models import MJ_PER_PJ, EnergyModel
 from eas_neuro.energy.neurobench import NeuroBench
-from eas_neuro.energy.prices import MJ_PER_PJ, Prices
 from eas_neuro.graph import STAGES, Cost, Graph
 
 COLUMNS = (*counts.QUANTITIES, *CHIP_QUANTITIES)
@@ -28,7 +28,7 @@ class Figure:
 
 @dataclass(frozen=True)
 class Row:
-    """A layer, a stage or the total. Energies are keyed by the name of the prices."""
+    """A layer, a stage or the total. Energies are keyed by energy model. `place` is the device."""
 
     name: str
     stage: str
@@ -47,37 +47,42 @@ class Row:
 
 @dataclass(frozen=True)
 class Estimate:
-    """The whole network under one set of prices.
+    """The whole network under one energy model, which is `prices`.
 
     `silent_mj` is spent even if nothing fires. At `break_even_rate`, with every layer's spikes
-    scaled alike, the network costs as much as the ANN. It is 0 if a silent network costs more, may
-    pass 1, and is None if spikes cost nothing. `chip_mj` is the chip's share of the mean, if any.
+    scaled alike, the network costs as much as the ANN baseline. It is 0 if a silent network costs
+    more, may pass 1, and is None if spikes cost nothing. `chip_mj` and `host_mj` share the mean
+    between them, if the energy model has a chip.
     """
 
-    prices: Prices
+    prices: EnergyModel
     energy_mj: Figure
     ann_energy_mj: float
     silent_mj: float
     break_even_rate: float | None
     chip_mj: float | None
+    host_mj: float | None
     worst_window: int
     worst_time: int
 
     @property
-    def saving(self) -> float:
-        """How many times less than the ANN. Below 1, the spiking network costs more."""
-        return self.ann_energy_mj / self.energy_mj.mean
+    def ratio(self) -> float:
+        """Over the ANN baseline's energy. Below 1, the spiking network takes less."""
+        return self.energy_mj.mean / self.ann_energy_mj
 
     @property
-    def host_mj(self) -> float | None:
-        return None if self.chip_mj is None else self.energy_mj.mean - self.chip_mj
+    def saving(self) -> float:
+        """The inverse of `ratio`, as the paper gives it."""
+        return self.ann_energy_mj / self.energy_mj.mean
 
 
 class Ledger:
     """Takes each window's `watch` values, and keeps only running sums."""
 
-    def __init__(self, graph: Graph, layers: Sequence[Cost], prices: Mapping[str, Prices]) -> None:
-        self._layers, self._prices = layers, prices
+    def __init__(
+        self, graph: Graph, layers: Sequence[Cost], models: Mapping[str, EnergyModel]
+    ) -> None:
+        self._layers, self._models = layers, models
         self.stages = list(dict.fromkeys([*STAGES, *(layer.stage for layer in layers)]))
         self._chip = ChipCounts(graph, layers)
         self._meter = Meter(
@@ -88,16 +93,16 @@ class Ledger:
         self.watch = self._meter.watch
         self.neurobench = NeuroBench(layers)
         self._fixed = np.hstack([counts.fixed_counts(layers), self._chip.fixed])
-        self._mj = np.array([self._rates(each) for each in prices.values()]) * MJ_PER_PJ
+        self._mj = np.array([self._rates(each) for each in models.values()]) * MJ_PER_PJ
         in_stage = [[layer.stage == stage for layer in layers] for stage in self.stages]
         self._groups = np.vstack([in_stage, np.ones(len(layers))])
         self._ann = self._with_groups(counts.ann_counts(layers))
-        self._ann_mj = self._ann @ np.array([p.host_pj for p in prices.values()]).T * MJ_PER_PJ
+        self._ann_mj = self._ann @ np.array([p.host_pj for p in models.values()]).T * MJ_PER_PJ
 
         self.windows = 0
-        shape = (len(self._ann), len(COLUMNS) + len(prices))
+        shape = (len(self._ann), len(COLUMNS) + len(models))
         self._mean, self._squares, self._worst = np.zeros((3, *shape))
-        self._worst_at = np.zeros((len(prices), 2), np.int64)
+        self._worst_at = np.zeros((len(models), 2), np.int64)
 
     def add(self, values: Mapping[str, NDArray], time: int, windows: int = 1) -> None:
         """Count so many windows alike, of which the first ends at `time`."""
@@ -113,9 +118,9 @@ class Ledger:
 
     def rows(self) -> list[Row]:
         """Each layer, each stage, and then the total."""
-        places = np.where(self._chip.on_chip, "chip", "host").tolist()
+        devices = np.where(self._chip.on_chip, "chip", "host").tolist()
         labels: list[tuple[str, str, str]] = [
-            *((x.name, x.stage, place) for x, place in zip(self._layers, places, strict=True)),
+            *((x.name, x.stage, device) for x, device in zip(self._layers, devices, strict=True)),
             *((stage, stage, "") for stage in self.stages),
             ("total", "", ""),
         ]
@@ -127,9 +132,9 @@ class Ledger:
                 Row(
                     *label,
                     dict(zip(COLUMNS, figures[: len(COLUMNS)], strict=True)),
-                    dict(zip(self._prices, figures[len(COLUMNS) :], strict=True)),
+                    dict(zip(self._models, figures[len(COLUMNS) :], strict=True)),
                     dict(zip(counts.QUANTITIES, self._ann[index].tolist(), strict=True)),
-                    dict(zip(self._prices, self._ann_mj[index].tolist(), strict=True)),
+                    dict(zip(self._models, self._ann_mj[index].tolist(), strict=True)),
                 )
             )
         return rows
@@ -137,26 +142,29 @@ class Ledger:
     def estimates(self) -> dict[str, Estimate]:
         total, estimates = self.rows()[-1], {}
         mean = self._mean[: len(self._layers), : len(COLUMNS)]
-        for index, (name, prices) in enumerate(self._prices.items()):
+        for index, (name, model) in enumerate(self._models.items()):
             ann, silent = total.ann_energy_mj[name], float((self._fixed * self._mj[index]).sum())
             driven = float(((mean - self._fixed) * self._mj[index]).sum())
             break_even = None if silent < ann else 0.0
             if silent < ann and driven > 0 and total.firing_rate:
                 break_even = total.firing_rate * (ann - silent) / driven
-            chip = float((mean * self._mj[index])[:, _HOST_COLUMNS:].sum()) if prices.chip else None
+            chip = host = None
+            if model.chip:
+                by_column = (mean * self._mj[index]).sum(0)
+                host, chip = (float(x.sum()) for x in np.split(by_column, [_HOST_COLUMNS]))
             worst = self._worst_at[index].tolist()
             estimates[name] = Estimate(
-                prices, total.energy_mj[name], ann, silent, break_even, chip, *worst
+                model, total.energy_mj[name], ann, silent, break_even, chip, host, *worst
             )
         return estimates
 
-    def _rates(self, prices: Prices) -> NDArray:
+    def _rates(self, model: EnergyModel) -> NDArray:
         """Picojoules for each layer and column."""
         rates = np.zeros_like(self._fixed)
-        rates[:, :_HOST_COLUMNS] = prices.host_pj
-        if prices.chip:
+        rates[:, :_HOST_COLUMNS] = model.host_pj
+        if model.chip:
             rates[self._chip.on_chip] = 0
-            rates[:, _HOST_COLUMNS:] = [price.pj for _, price in prices.chip]
+            rates[:, _HOST_COLUMNS:] = [energy.pj for _, energy in model.chip]
         return rates
 
     def _with_groups(self, by_layer: NDArray) -> NDArray:

@@ -1,8 +1,8 @@
 """NeuroBench's metrics, by its rules, for the layers that both read and send spikes.
 
 An operation is effective if its input and its weight are both non-zero. A layer's are ACs in a
-window where all its inputs are 0 or 1, and otherwise MACs. The other layers' inputs are real
-numbers that no backend reports, so they are left out.
+window where all its inputs are 0 or 1, and otherwise MACs. The other layers' inputs are
+fixed-point activations that no backend reports, so they are left out.
 """
 
 from collections.abc import Sequence

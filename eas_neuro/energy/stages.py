@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from eas_neuro import graph as op
+from eas_neuro.display import Table, short_name
 from eas_neuro.targets.loihi2 import placement
 
 HOST_HEAD_REASON = "the host head: it follows the last spike"
@@ -13,7 +14,7 @@ HOST_HEAD_REASON = "the host head: it follows the last spike"
 
 @dataclass(frozen=True)
 class StagePart:
-    """`rounding_error` is the mean over layers of the weights' relative quantization error."""
+    """`place` is the device. `rounding_error` is the layers' mean relative quantization error."""
 
     stage: str
     place: str
@@ -32,17 +33,30 @@ def stage_parts(graph: op.Graph, host: op.Graph) -> list[StagePart]:
     for cost in host.costs():
         groups[cost.stage, "host", host].append(cost)
     return [
-        _part(stage, place, part, costs, part is host)
-        for (stage, place, part), costs in groups.items()
+        _part(stage, device, part, costs, part is host)
+        for (stage, device, part), costs in groups.items()
     ]
 
 
-def short_name(layer: str) -> str:
-    """Without the `backbone.` that the authors put before the backbone twice, and the FPN once."""
-    return layer.removeprefix("backbone.").removeprefix("backbone.")
+def stage_tables(graph: op.Graph, host: op.Graph) -> list[Table]:
+    parts = stage_parts(graph, host)
+    headers = "Stage", "Device", "Neurons", "Synapses", "Weights", "Bits", "Quantization error"
+    rows = [
+        (
+            part.stage,
+            part.place,
+            *(f"{count:,}" for count in (part.neurons, part.synapses, part.weights)),
+            ", ".join(map(str, part.bits)),
+            "-" if part.rounding_error is None else f"{part.rounding_error:.2%}",
+        )
+        for part in parts
+    ]
+    reasons = dict.fromkeys(reason for part in parts for reason in part.reasons)
+    on_host = [reason.rsplit(": ", 1) for reason in reasons]
+    return [Table(headers, rows, 2), Table(("On the host", "Why"), on_host, 2)]
 
 
-def _part(stage: str, place: str, graph: op.Graph, costs: list[op.Cost], head: bool) -> StagePart:
+def _part(stage: str, device: str, graph: op.Graph, costs: list[op.Cost], head: bool) -> StagePart:
     nodes = [graph[name] for name in dict.fromkeys(cost.node for cost in costs)]
     shapes = [cost.shape for cost in costs if cost.shape]
     errors = [cost.quantization_error for cost in costs if cost.quantization_error is not None]
@@ -50,12 +64,12 @@ def _part(stage: str, place: str, graph: op.Graph, costs: list[op.Cost], head: b
         reasons = [HOST_HEAD_REASON]
         bits = {node.connection.bits for node in nodes if isinstance(node, op.Conv)}
     else:
-        on_host = nodes if place == "host" else []
+        on_host = nodes if device == "host" else []
         reasons = [f"{short_name(node.name)}: {placement(graph, node)[1]}" for node in on_host]
         bits = {cost.weight_bits for cost in costs}
     return StagePart(
         stage,
-        place,
+        device,
         reasons,
         sum(graph.edges[cost.fires or cost.node].size for cost in costs if cost.updates),
         sum(shape.synapses for shape in shapes),

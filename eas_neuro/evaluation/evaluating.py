@@ -1,9 +1,9 @@
 """From a model and a split to scores."""
 
 import logging
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from itertools import groupby, islice
 from os import PathLike
 from pathlib import Path
@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from eas_neuro import assumptions
 from eas_neuro.detection import Protocol, Scores, choose_protocol, score
+from eas_neuro.display import Displayed, Table
 from eas_neuro.errors import UserError
 from eas_neuro.evaluation.cache import ResultCache
 from eas_neuro.evaluation.cluster import detect_on_cluster
@@ -20,17 +21,15 @@ from eas_neuro.evaluation.processes import detect_in_processes
 from eas_neuro.evaluation.windows import Detections, Window, detect
 from eas_neuro.events import LabelledRecording, Split, open_split
 from eas_neuro.limits import MAX_THREADS
+from eas_neuro.runtime.inputs import Track, untracked
 from eas_neuro.runtime.models import Model, open_model, require_boxes
 from eas_neuro.settings import Settings
 
 log = logging.getLogger(__name__)
 
-# Wraps the windows still to run, given how many they are.
-Progress = Callable[[Iterable[Window], int], Iterable[Window]]
 
-
-@dataclass(frozen=True)
-class Evaluation:
+@dataclass(frozen=True, repr=False)
+class Evaluation(Displayed):
     """A split's scores, with the boxes behind them. `reused` windows came from the cache.
 
     `class_ids` holds the model's number for each of the split's classes.
@@ -39,9 +38,9 @@ class Evaluation:
     protocol: Protocol
     scores: Scores
     reused: int
-    split: Split = field(repr=False)
-    detections: list[Detections] = field(repr=False)
-    class_ids: NDArray = field(repr=False)
+    split: Split
+    detections: list[Detections]
+    class_ids: NDArray
 
     @property
     def windows(self) -> int:
@@ -58,14 +57,24 @@ class Evaluation:
     @property
     def scored(self) -> Iterator[Window]:
         """The windows that the protocol leaves, with the labels and boxes that it leaves."""
-        for window in _renumbered(self.detections, self.class_ids):
+        for window in _windows(self.detections, self.class_ids):
             for labels, boxes in self.protocol.apply([(window.labels, window.boxes)]):
                 yield window._replace(labels=labels, boxes=boxes)
+
+    def summary(self) -> str:
+        scores = self.scores
+        return (
+            f"mAP {scores.map:.3f}, mAP50 {scores.map50:.3f}, mAP75 {scores.map75:.3f}\n"
+            f"Protocol: {self.protocol}, on {scores.scored_windows:,} of {self.windows:,} windows."
+        )
+
+    def tables(self) -> list[Table]:
+        return [self.scores.table()]
 
 
 def evaluate(
     model: Model | str | PathLike[str],
-    split: Split | str | PathLike[str],
+    events: Split | str | PathLike[str],
     backend: str = "cpu",
     protocol: str | None = None,
     *,
@@ -74,9 +83,9 @@ def evaluate(
     scheduler: str | None = None,
     keep: Path | None = None,
     allow_overlap: bool = False,
-    progress: Progress = lambda windows, total: windows,
+    track: Track = untracked,
 ) -> Evaluation:
-    """Run a window at each label time, and score the boxes.
+    """Run a window at each label time of a split, and score the boxes.
 
     `protocol` is "coco" or "prophesee"; by default the paper's for its data sets, else "coco".
     `workers` processes, or the Dask cluster at `scheduler`, give the result that one process does.
@@ -85,11 +94,13 @@ def evaluate(
     """
     _check_sharing(backend, workers, scheduler)
     require_boxes(model := open_model(model))
-    if not isinstance(split, Split):
-        split = open_split(split, settings=model.settings)
-    split = split.for_model(model.settings)
+    if isinstance(events, str | PathLike):
+        events = open_split(events, settings=model.settings)
+    if not isinstance(events, Split):
+        raise UserError("evaluate needs labels. Give a split, which is a folder such as gen1/test.")
+    split = events.for_model(model.settings)
     if not allow_overlap:
-        _refuse_overlap(model, split)
+        refuse_overlap(model, split)
     rules = choose_protocol(protocol, split)
     names, class_ids = match_classes(model.settings, split)
     if split.paper_set and split.data_name != model.settings.data_name:
@@ -105,7 +116,7 @@ def evaluate(
     if waiting := [recording for recording in recordings if recording.name not in done]:
         lengths = {recording.name: len(recording) for recording in waiting}
         with closing(_start(model, backend, waiting, threads, workers, scheduler)) as running:
-            tracked = progress(running, len(split) - reused)
+            tracked = track(running, len(split) - reused)
             for name, group in groupby(tracked, lambda window: window.recording):
                 # Counted, so that saving need not wait for the next recording's first window.
                 done[name] = Detections.gather(islice(group, lengths[name]))
@@ -115,13 +126,13 @@ def evaluate(
         cache.prune()
 
     detections = [done[recording.name] for recording in recordings]
-    scores = score(((w.labels, w.boxes) for w in _renumbered(detections, class_ids)), names, rules)
+    scores = score(((w.labels, w.boxes) for w in _windows(detections, class_ids)), names, rules)
     if cause := assumptions.explain_score(model, scores.map50):
         log.warning(cause)
     return Evaluation(rules, scores, reused, split, detections, class_ids)
 
 
-def _refuse_overlap(model: Model, split: Split) -> None:
+def refuse_overlap(model: Model, split: Split) -> None:
     if split.may_overlap(model.sources):
         raise UserError(
             f"{split.folder} has no val.txt, and the authors' code splits N-Caltech101 at random. "
@@ -181,9 +192,13 @@ def _unnamed(names: Sequence[str]) -> bool:
     return all(name == str(number) for number, name in enumerate(names))
 
 
-def _renumbered(detections: Iterable[Detections], class_ids: NDArray) -> Iterator[Window]:
+def _windows(detections: Iterable[Detections], class_ids: NDArray) -> Iterator[Window]:
     """Every window, with its labels under the model's class numbers."""
     for each in detections:
-        labels = each.labels.copy()
-        labels["class_id"] = class_ids[labels["class_id"]]
-        yield from replace(each, labels=labels)
+        yield from replace(each, labels=renumbered(each.labels, class_ids))
+
+
+def renumbered(labels: NDArray, class_ids: NDArray) -> NDArray:
+    labels = labels.copy()
+    labels["class_id"] = class_ids[labels["class_id"]]
+    return labels

@@ -10,7 +10,7 @@ from typing import Any
 
 from eas_neuro import defaults
 from eas_neuro.bundle import SUFFIX, Bundle
-from eas_neuro.energy.prices import every_set
+from eas_neuro.energy.models import load_energy_models
 from eas_neuro.errors import UserError
 from eas_neuro.frontends.eas_snn.model import Checkpoint, load_checkpoint
 from eas_neuro.optimization import tradeoff
@@ -51,7 +51,7 @@ def optimize(
     minutes: float | None = None,
     steps: int | None = None,
     energy_budget: float | None = None,
-    prices: str = defaults.STUDENT_PRICES,
+    prices: str = defaults.STUDENT_ENERGY_MODEL,
     sweep: bool = False,
     threads: int | None = None,
     settings: Mapping[str, Any] | None = None,
@@ -65,7 +65,7 @@ def optimize(
     holds `open_recording`'s options. Under torchrun, only the first process gets the result.
     """
     folder, title = Path(output), load_board(board)[0].title
-    prices, _ = every_set(prices)
+    prices, _ = load_energy_models(prices)
     if energy_budget is not None and not 0 < energy_budget < math.inf:
         raise UserError(f"The energy budget must be above 0 mJ, not {energy_budget:g}.")
     length = {key: x for key, x in {"minutes": minutes, "steps": steps}.items() if x is not None}

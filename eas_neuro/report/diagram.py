@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from eas_neuro import graph as op
-from eas_neuro.energy.stages import short_name
+from eas_neuro.display import short_name
 from eas_neuro.targets.loihi2 import placement
 
 
@@ -12,7 +12,7 @@ class Module:
     """`shape` is that of its output. `sources` are the rows of the modules that it reads."""
 
     name: str
-    place: str
+    device: str
     shape: tuple[int, ...]
     sources: set[int] = field(default_factory=set)
 
@@ -26,9 +26,9 @@ def modules(graph: op.Graph, host: op.Graph) -> list[Module]:
         for node in (node for node in part.nodes if node.sources):
             read = set().union(*(rows[source] for source in node.sources))
             if node.name in weighted:
-                place = placement(graph, node)[0] if part is graph else "host"
-                if (column[-1].name, column[-1].place) != (name := _module_name(node), place):
-                    column.append(Module(name, place, ()))
+                device = placement(graph, node)[0] if part is graph else "host"
+                if (column[-1].name, column[-1].device) != (name := _module_name(node), device):
+                    column.append(Module(name, device, ()))
                 *sides, channels = part.edges[node.name].shape[1:]
                 if name.startswith("predictors") and column[-1].shape:
                     channels += column[-1].shape[-1]  # They stand side by side.

@@ -8,9 +8,9 @@ from typing import Any
 
 from eas_neuro.detection import spreadsheet_text
 from eas_neuro.energy.ledger import Estimate, Figure, Row
+from eas_neuro.energy.profile import Profile
 from eas_neuro.errors import UserError
 from eas_neuro.files import replacing
-from eas_neuro.runtime.profiling import Profile
 from eas_neuro.settings import as_assignments
 
 # With no window these are unknown, which is not the same as zero.
@@ -22,29 +22,29 @@ def check_format(path: Path) -> None:
         raise UserError(f"A profile is written as .csv or .json, and {path.name} is neither.")
 
 
-def write_profile(path: Path, profile: Profile, synthetic: bool, assumed: dict[str, Any]) -> None:
+def write_profile(path: Path, profile: Profile, assumed: dict[str, Any]) -> None:
     """`assumed` holds the model's settings that nothing stated."""
     check_format(path)
     with replacing(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
         if path.suffix.lower() == ".json":
             caveat = {"assumed": assumed} if assumed else {}
-            json.dump(as_json(profile, synthetic) | caveat, file, indent=1, allow_nan=False)
+            json.dump(as_json(profile) | caveat, file, indent=1, allow_nan=False)
             return
         caveat_cell = {"assumed": as_assignments(assumed)} if assumed else {}
-        records = [record | caveat_cell for record in _records(profile, synthetic)]
+        records = [record | caveat_cell for record in _records(profile)]
         writer = csv.DictWriter(file, list(records[0]))
         writer.writeheader()
         writer.writerows(records)
 
 
-def as_json(profile: Profile, synthetic: bool) -> dict[str, Any]:
+def as_json(profile: Profile) -> dict[str, Any]:
     ann_stages = {
         row.name: row.ann_counts | {"energy_mj": row.ann_energy_mj[profile.prices]}
         for row in profile.stages
     }
     return {
         "estimate": True,
-        "synthetic": synthetic,
+        "synthetic": profile.synthetic,
         "windows": profile.windows,
         "prices": profile.prices,
         "energy_mj": profile.energy_mj if profile.windows else None,
@@ -65,7 +65,7 @@ def as_json(profile: Profile, synthetic: bool) -> dict[str, Any]:
 
 
 def _known(row: Row, profile: Profile) -> dict[str, Figure | None]:
-    """Each count, and the energy at the chosen prices."""
+    """Each count, and the energy under the chosen energy model."""
     figures = row.counts | {"energy_mj": row.energy_mj[profile.prices]}
     unknown = () if profile.windows else (*_NEED_SPIKES, "energy_mj")
     return {name: None if name in unknown else figure for name, figure in figures.items()}
@@ -92,21 +92,22 @@ def _estimate(estimate: Estimate, profile: Profile) -> dict[str, Any]:
         "worst_time_us": estimate.worst_time,
         "chip_mj": estimate.chip_mj,
         "host_mj": estimate.host_mj,
+        "ratio": estimate.ratio,
         "saving": estimate.saving,
         "break_even_rate": estimate.break_even_rate,
     }
     return {
         "title": estimate.prices.title,
         "assumes": estimate.prices.assumes,
-        "prices": {name: price.model_dump() for name, price in estimate.prices.figures.items()},
+        "prices": {name: each.model_dump() for name, each in estimate.prices.figures.items()},
         "ann_energy_mj": estimate.ann_energy_mj,
         "silent_mj": estimate.silent_mj,
         **(observed if profile.windows else dict.fromkeys(observed)),
     }
 
 
-def _records(profile: Profile, synthetic: bool) -> list[dict[str, Any]]:
-    """One flat record for each layer, each stage and the total, with energy at every price."""
+def _records(profile: Profile) -> list[dict[str, Any]]:
+    """One flat record for each layer, each stage and the total, under every energy model."""
     records = []
     kinds = {"layer": profile.layers, "stage": profile.stages, "total": [profile.total]}
     for kind, row in ((kind, row) for kind, rows in kinds.items() for row in rows):
@@ -116,13 +117,13 @@ def _records(profile: Profile, synthetic: bool) -> list[dict[str, Any]]:
             "stage": row.stage,
             "place": row.place,
             "windows": profile.windows,
-            "synthetic": synthetic,
+            "synthetic": profile.synthetic,
             "firing_rate": row.firing_rate if profile.windows else None,
         }
         figures = _known(row, profile)
         del figures["energy_mj"]
-        for prices, energy in row.energy_mj.items():
-            figures[f"estimated_mj_{prices}"] = energy if profile.windows else None
+        for model, energy in row.energy_mj.items():
+            figures[f"estimated_mj_{model}"] = energy if profile.windows else None
         for name, figure in figures.items():
             record[name] = figure and figure.mean
             record[f"{name}_std"] = figure and figure.std

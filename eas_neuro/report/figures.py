@@ -13,7 +13,8 @@ if TYPE_CHECKING:
 
 PICTURE_SUFFIXES = (".png", ".svg", ".pdf")
 # Okabe and Ito's, which colour-blind readers can tell apart.
-BLUE, GREEN, VERMILLION, YELLOW = "#0072b2", "#009e73", "#d55e00", "#f0e442"
+BLUE, PURPLE, YELLOW = "#0072b2", "#cc79a7", "#f0e442"
+GREEN, VERMILLION = "#009e73", "#d55e00"
 _STYLE = {
     "font.size": 9,
     "axes.titlesize": 9,

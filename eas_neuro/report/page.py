@@ -1,131 +1,179 @@
-"""One HTML page that needs no script and makes no request."""
+"""The report: one HTML page that opens with the verdict, needs no script and makes no request."""
 
-from base64 import b64encode
-from collections.abc import Callable, Iterable
-from functools import partial
-from importlib.metadata import version
-from io import BytesIO
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
+from shlex import quote
 from typing import Any
 
-import jinja2
-from PIL import Image
-
-from eas_neuro import assumptions, defaults
-from eas_neuro.defaults import CONFIDENT
-from eas_neuro.energy.stages import stage_parts
-from eas_neuro.events import Frame
+from eas_neuro import defaults
+from eas_neuro.bundle import Bundle
+from eas_neuro.display import Displayed
+from eas_neuro.energy.profile import Profile
+from eas_neuro.errors import UserError
+from eas_neuro.events import Frame, Split
+from eas_neuro.events.tensors import Tensors
 from eas_neuro.files import check_output, replacing
-from eas_neuro.report import energy_text, plots
-from eas_neuro.report.diagram import modules
-from eas_neuro.report.observing import Observations, observe
-from eas_neuro.report.picture import paletted
+from eas_neuro.report import verdict
+from eas_neuro.report.charts import Role
+from eas_neuro.report.findings import Accuracy, Findings, accuracy
+from eas_neuro.report.observing import observe
+from eas_neuro.report.rendering import render
+from eas_neuro.runtime.detector import Detector
 from eas_neuro.runtime.floating import FloatModel
-from eas_neuro.runtime.inputs import Data
-from eas_neuro.runtime.models import Model
-from eas_neuro.runtime.profiling import Profile
-from eas_neuro.settings import display
-from eas_neuro.targets.loihi2.fit import Fit, fit
+from eas_neuro.runtime.inputs import Data, Events, Track, open_data, untracked
+from eas_neuro.runtime.models import Model, open_model, require_boxes, shared_classes
+from eas_neuro.runtime.verification import source_checkpoint
+from eas_neuro.targets.loihi2.fit import fit
+
+FilePath = str | PathLike[str]
+
+
+@dataclass(frozen=True, repr=False)
+class Report(Displayed):
+    """`models` ends with the one reported on. A baseline comes before it."""
+
+    models: Sequence[Findings]
+    source: Data
+    backend: str
+
+    @property
+    def profile(self) -> Profile:
+        return self.models[-1].profile
+
+    @property
+    def next_steps(self) -> list[verdict.Step]:
+        data = "DATA"
+        if isinstance(self.source, Split) and (self.source.folder.parent / "train").is_dir():
+            data = quote(_shareable(self.source.folder.parent))
+        return verdict.next_steps(self.models[-1], data)
+
+    def summary(self) -> str:
+        clauses = "".join(words for words, _ in verdict.headline(self.models))
+        lines = [f"{self.models[-1].name} {clauses}."]
+        for card in verdict.cards(self.models):
+            figure = f"{card.figure} {card.unit}".strip()
+            lines.append(f"{card.title}: {figure}. {card.answer}".strip())
+        lines.append("Cores, latency and energy are estimates.")
+        return "\n".join([*lines, *(f"Next: {step.command}" for step in self.next_steps)])
+
+    def save(self, path: FilePath) -> None:
+        html = render(self.models, self.source, self.backend, self.next_steps)
+        with replacing(Path(path)) as draft:
+            # A file's name need not be valid text.
+            draft.write_text(html, encoding="utf-8", errors="replace")
 
 
 def write_report(
-    path: str | PathLike[str],
-    model: Model,
-    source: Data,
+    path: FilePath, model: Model | FilePath, source: Events = None, **options: Any
+) -> Profile:
+    """Run the model, write the page, and give the profile in it. It has `make_report`'s options."""
+    report = make_report(model, source, output=Path(path), **options)
+    report.save(path)
+    return report.profile
+
+
+def make_report(
+    model: Model | FilePath,
+    source: Events = None,
     *,
+    baseline: Model | FilePath | None = None,
+    checkpoint: FilePath | None = None,
+    names: Sequence[FilePath] = (),
     synthetic: bool = False,
     every_ms: float = defaults.EVERY_MS,
     backend: str = "cpu",
-    prices: str = defaults.PRICES,
+    prices: str = defaults.ENERGY_MODEL,
     board: str = defaults.BOARD,
     threads: int | None = None,
-    track: Callable[[Iterable[Frame], int], Iterable[Frame]] = lambda frames, count: frames,
-) -> Profile:
-    """Run the model on the source, write the page, and give the profile that it shows."""
-    check_output(Path(path), *source.files)
-    chip_fit, count = fit(model.graph, board), source.frame_count(model.settings, every_ms)
-    frames = track(source.frames(model.settings, every_ms), count)
-    seen = observe(model, frames, count, backend, prices, threads)
-    html = _template().render(
-        model=model,
-        in_float=isinstance(model, FloatModel),
-        source=source,
-        synthetic=synthetic,
-        assumed=assumptions.assumed(model),
-        assumed_line=assumptions.describe(model),
-        backend=backend,
-        profile=seen.profile,
-        snapshots=seen.snapshots,
-        sampler=_sampler_panels(seen),
-        modules=modules(model.graph, model.host),
-        parts=stage_parts(model.graph, model.host),
-        rounding={cost.name: cost.quantization_error for cost in model.graph.costs()},
-        fit=chip_fit,
-        fit_table=_fit_table(chip_fit),
-    )
-    with replacing(Path(path)) as draft:
-        # A file's name need not be valid text.
-        draft.write_text(html, encoding="utf-8", errors="replace")
-    return seen.profile
+    track: Track = untracked,
+    output: Path | None = None,
+) -> Report:
+    """Run a model on the source, with a `baseline` model beside it if one is given.
+
+    `checkpoint` is the float source of either. `names` are the files of models that are open
+    already, the baseline's first. `output` is refused at once if it would replace an input.
+    """
+    given = [model] if baseline is None else [baseline, model]
+    models = [open_model(each) for each in given]
+    files = [each for each in given if isinstance(each, str | PathLike)]
+    data = open_data(models[-1], source)
+    if output:
+        check_output(output, *map(Path, filter(None, (*files, *names, checkpoint))), *data.files)
+    count, fits = _shared_windows(models, data, every_ms), [fit(x.graph, board) for x in models]
+    floats = _float_models(models, Path(checkpoint)) if checkpoint else [None] * len(models)
+    paths = [_shareable(Path(each)) for each in names] or list(map(_path, given))
+    keep_boxes = isinstance(data, Split) or bool(checkpoint or baseline)
+
+    def frames(each: Model) -> Iterable[Frame]:
+        return track(data.frames(each.settings, every_ms), count)
+
+    def in_float(each: FloatModel) -> Accuracy:
+        with Detector(each, threads=threads) as detector:
+            results = detector.process(frames(each))
+            return accuracy(each, data, ((x.frame.labels, x.boxes) for x in results))
+
+    distinct = {each.fingerprint: each for each in floats if each}
+    references = {key: in_float(each) for key, each in distinct.items()}
+    synthetic = synthetic or (source is None and models[-1].sample.synthetic)
+    found = []
+    roles: list[Role] = ["model"] if baseline is None else ["baseline", "model"]
+    for each, name, path, role, needs, reference in zip(
+        models, _titles(paths, models), paths, roles, fits, floats, strict=True
+    ):
+        runs_on = backend if isinstance(each, Bundle) or len(models) == 1 else "cpu"
+        seen = observe(each, frames(each), count, runs_on, prices, threads, every_ms, keep_boxes)
+        seen = replace(seen, profile=replace(seen.profile, synthetic=synthetic))
+        origin = _shareable(reference.checkpoint.path) if reference else each.checkpoint_name
+        scored = accuracy(each, data, seen.windows), reference and references[reference.fingerprint]
+        found.append(Findings(name, path or "MODEL", origin, role, each, needs, seen, *scored))
+    return Report(found, data, backend)
 
 
-def _template() -> jinja2.Template:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters |= {
-        "display": display,
-        "number": energy_text.number,
-        "percent": energy_text.percent,
-        "thousands": "{:,}".format,
-        "png": _png_address,
-        "svg": partial(_address, "image/svg+xml"),
-    }
-    environment.globals |= {
-        "text": energy_text,
-        "CONFIDENT": CONFIDENT,
-        "version": version("eas-neuro"),
-    }
-    return environment.get_template("page.html")
+def _shared_windows(models: Sequence[Model], data: Data, every_ms: float) -> int:
+    first, last = models[0], models[-1]
+    if first.settings.detects and last.settings.detects:
+        shared_classes(first, last)
+    if isinstance(data, Tensors):
+        alike = first.graph.input.shape == last.graph.input.shape
+    else:
+        alike = first.takes_events and last.takes_events
+    counts = {data.frame_count(each.settings, every_ms) for each in models} if alike else set()
+    if len(counts) != 1:
+        raise UserError(f"The two models cannot take the same windows of {data.name}.")
+    return counts.pop()
 
 
-def _sampler_panels(seen: Observations) -> dict[str, Any]:
-    """The maps are of the snapshot with the most boxes. The histograms are of every window."""
-    shown = max(seen.snapshots, key=lambda each: (len(each.confident), each.counts.sum()))
-    panels: dict[str, Any] = {"time": shown.time, "tally": seen.sampler}
-    panels["counts"] = plots.pixel_map(shown.counts, "Binned input (events)")
-    if seen.sampler and shown.sampled is not None and shown.firings is not None:
-        panels |= {
-            "sampled": plots.pixel_map(shown.sampled, "Sampled input (potential)"),
-            "firings": plots.pixel_map(shown.firings, "Firing count (spikes)", whole=True),
-            "times": plots.histogram(seen.sampler.times, "Firing time (bin, 1 is the newest)"),
-            "intervals": plots.histogram(seen.sampler.intervals, "Interval (bins)"),
-        }
-    return panels
+def _float_models(models: Sequence[Model], checkpoint: Path) -> list[FloatModel | None]:
+    """For each bundle of that checkpoint, the checkpoint under the bundle's settings."""
+    found: list[FloatModel | None] = [None] * len(models)
+    refusal = UserError("--checkpoint is a bundle's float source, and this model is no bundle.")
+    for index, model in enumerate(models):
+        if isinstance(model, Bundle):
+            try:
+                require_boxes(model)
+                found[index] = FloatModel(source_checkpoint(model, checkpoint))
+            except UserError as error:
+                refusal = error
+    if not any(found):
+        raise refusal
+    return found
 
 
-def _fit_table(chip_fit: Fit) -> energy_text.Table:
-    rows: list[tuple[str, int, int, int]] = []
-    for role in dict.fromkeys(row.population.role for row in chip_fit.populations):
-        alike = [row for row in chip_fit.populations if row.population.role == role]
-        counts = len(alike), sum(r.population.size for r in alike), sum(r.cores for r in alike)
-        rows.append((role, *counts))
-    rows.append(("total", len(chip_fit.populations), chip_fit.graph.neurons, chip_fit.cores))
-    return energy_text.Table(
-        ("Role", "Populations", "Neurons", "Cores"),
-        [(role, *map("{:,}".format, counts)) for role, *counts in rows],
-    )
+def _path(model: Model | FilePath) -> str:
+    return _shareable(Path(model)) if isinstance(model, str | PathLike) else ""
 
 
-def _png_address(picture: Image.Image) -> str:
-    paletted(picture).save(file := BytesIO(), "png")
-    return _address("image/png", file.getvalue())
+def _shareable(path: Path) -> str:
+    """People pass pages on, so one names no folder above the one that it was made in."""
+    if not path.is_absolute():
+        return str(path)
+    return str(path.relative_to(Path.cwd())) if path.is_relative_to(Path.cwd()) else path.name
 
 
-def _address(media_type: str, content: bytes) -> str:
-    return f"data:{media_type};base64,{b64encode(content).decode()}"
+def _titles(paths: Sequence[str], models: Sequence[Model]) -> list[str]:
+    """The shortest names that tell the models apart."""
+    names = [Path(path).name or x.checkpoint_name for path, x in zip(paths, models, strict=True)]
+    lettered = [f"{name} ({letter})" for name, letter in zip(names, "AB", strict=False)]
+    return next(x for x in (names, list(paths), lettered) if all(x) and len(set(x)) == len(x))

@@ -10,8 +10,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
-from eas_neuro.report.figures import BLUE, style
+from eas_neuro.report.figures import BLUE, PURPLE, style
 
+COLOURS = {"model": BLUE, "baseline": PURPLE}
 _INCHES = (3.9, 2.6)
 _FRAME = (0.15, 0.18, 0.65, 0.78)
 # A hot pixel would otherwise leave the rest of a map dark.
@@ -41,12 +42,12 @@ def pixel_map(values: NDArray, unit: str, whole: bool = False) -> bytes:
         return _svg(figure)
 
 
-def histogram(counts: NDArray, label: str) -> bytes:
+def histogram(counts: NDArray, label: str, colour: str) -> bytes:
     """Shares of the sampler's spikes, for each number of bins from 1."""
     with style():
         figure, axes = _panel(label, "Share of spikes (%)")
         shares = 100 * counts / max(counts.sum(), 1)
-        axes.bar(np.arange(len(counts)) + 1, shares, color=BLUE)
+        axes.bar(np.arange(len(counts)) + 1, shares, color=colour)
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
         axes.set(xlim=(0.4, len(counts) + 0.6), ylim=(0, None))
         return _svg(figure)

@@ -56,14 +56,14 @@ class FloatModel:
 
     @property
     def graph(self) -> Graph:
-        return self._exported.graph
+        return self.exported.graph
 
     @property
     def host(self) -> Graph:
-        return self._exported.host
+        return self.exported.host
 
     @cached_property
-    def _exported(self) -> Bundle:
+    def exported(self) -> Bundle:
         return compile_checkpoint(self.checkpoint)
 
 

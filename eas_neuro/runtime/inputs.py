@@ -9,11 +9,14 @@ import numpy as np
 
 from eas_neuro.errors import UserError
 from eas_neuro.events import Recording, Split, open_source
+from eas_neuro.events.formats.reader import MemoryReader
 from eas_neuro.events.tensors import Tensors
 from eas_neuro.runtime.models import Model, running_graph
 from eas_neuro.runtime.windows import as_windows
 
 Data = Recording | Split | Tensors
+# What Python's calls take as events. None stands for the model's sample.
+Events = Data | np.ndarray | str | PathLike | None
 # Wraps the windows of a run, given how many they are, to show its progress.
 Track = Callable[[Iterable[Any], int], Iterable[Any]]
 
@@ -22,10 +25,13 @@ def untracked(windows: Iterable[Any], total: int) -> Iterable[Any]:
     return windows
 
 
-def open_data(model: Model, events: Data | np.ndarray | str | PathLike[str] | None) -> Data:
-    """Anything that Python's calls take as events. None stands for the model's sample."""
+def open_data(model: Model, events: Events) -> Data:
+    """An array holds events if it has fields, and else a batch as `Session` takes it."""
     if events is None:
         return model.sample.recording()
+    if isinstance(events, np.ndarray) and events.dtype.names:
+        _require_events(model)
+        return Recording("an array", MemoryReader(events, None), settings=model.settings)
     if isinstance(events, np.ndarray):
         edge = running_graph(model).input.edge
         return Tensors("an array", as_windows(events, edge, model.settings.detects))
@@ -40,13 +46,17 @@ def open_input(model: Model, path: str | PathLike[str], **reading: Any) -> Data:
         except UserError as error:
             raise UserError(f"{path}: {error}") from error
         return Tensors(Path(path).name, windows, [Path(path)])
+    _require_events(model)
+    return open_source(path, **reading, settings=model.settings)
+
+
+def _require_events(model: Model) -> None:
     if not model.takes_events:
         axes, shape = model.graph.input.edge.source_axes, list(model.graph.input.shape)
         raise UserError(
             f"{model.checkpoint_name} takes windows of {shape}, and events have two polarities "
             f"in rows and columns. Give it a .npy file of [{', '.join(axes)}]."
         )
-    return open_source(path, **reading, settings=model.settings)
 
 
 def _array(model: Model, path: Path) -> np.ndarray | None:

@@ -59,6 +59,19 @@ def require_boxes(model: Model) -> None:
         )
 
 
+def shared_classes(a: Model, b: Model) -> tuple[str, ...]:
+    require_boxes(a)
+    require_boxes(b)
+    ours, theirs = a.settings, b.settings
+    named = ours.class_names and theirs.class_names
+    if ours.num_classes != theirs.num_classes or (named and ours.labels != theirs.labels):
+        raise UserError(
+            f"The models have different classes: {', '.join(ours.labels):.100} against "
+            f"{', '.join(theirs.labels):.100}."
+        )
+    return ours.class_names or theirs.labels
+
+
 def _adjusted(bundle: Bundle, overrides: Mapping[str, Any]) -> Bundle:
     stored, given = bundle.settings.model_dump(), canonical(overrides)
     settings, _ = resolve({"--set": given, "the bundle": stored})

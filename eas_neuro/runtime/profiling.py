@@ -2,8 +2,8 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
-from itertools import chain, groupby, islice
+from dataclasses import replace
+from itertools import accumulate, chain, groupby, islice
 from operator import itemgetter
 from os import PathLike
 from typing import Any
@@ -13,14 +13,16 @@ from pydantic import BaseModel
 from eas_neuro import defaults, presets
 from eas_neuro.compiler import compile_graph
 from eas_neuro.compiler.quantization import connections
-from eas_neuro.energy.ledger import Estimate, Ledger, Row
-from eas_neuro.energy.prices import every_set
+from eas_neuro.energy.ledger import Ledger
+from eas_neuro.energy.models import load_energy_models
+from eas_neuro.energy.profile import Profile
 from eas_neuro.errors import UserError
-from eas_neuro.events import Frame
+from eas_neuro.events import Frame, Split
 from eas_neuro.frontends.eas_snn.graph import float_graph
 from eas_neuro.graph import Cost
 from eas_neuro.runtime.detector import Detector, Result
 from eas_neuro.runtime.floating import FloatModel
+from eas_neuro.runtime.inputs import Events, Track, open_data, untracked
 from eas_neuro.runtime.models import Model, open_model
 from eas_neuro.settings import Settings, resolve
 from eas_neuro.targets.loihi2.fit import fit
@@ -28,49 +30,18 @@ from eas_neuro.targets.loihi2.timing import Timing, timing
 
 # The paper's energy table has a spiking head. Its other settings are the defaults.
 _TABLE_SETTINGS = {"use_spike": "full_spike_v2"}
-_CHIP_PRICES = "loihi"
-
-
-@dataclass(frozen=True)
-class Profile:
-    """Figures for one window. `prices` names the estimate that the energies below come from.
-
-    `chip` is the estimated time and power of Loihi 2's share, if it has one. `measured` is the
-    backend's own measurement, which only a real chip gives.
-    """
-
-    windows: int
-    prices: str
-    layers: list[Row]
-    stages: list[Row]
-    total: Row
-    estimates: dict[str, Estimate]
-    neurobench: dict[str, Any] | None = None
-    chip: Timing | None = None
-    measured: Any = None
-
-    @property
-    def energy_mj(self) -> float:
-        return self.estimates[self.prices].energy_mj.mean
-
-    @property
-    def ann_energy_mj(self) -> float:
-        return self.estimates[self.prices].ann_energy_mj
-
-    @property
-    def firing_rate(self) -> float | None:
-        return self.total.firing_rate
+_CHIP_ENERGY_MODEL = "loihi"
 
 
 class Profiler:
     """Give `watch` to a Detector, and each of its results to `add`."""
 
-    def __init__(self, model: Model, prices: str = defaults.PRICES) -> None:
-        self._prices, price_sets = every_set(prices)
+    def __init__(self, model: Model, energy_model: str = defaults.ENERGY_MODEL) -> None:
+        self._chosen, energy_models = load_energy_models(energy_model)
         layers = model.graph.costs() + model.host.costs()
         if isinstance(model, FloatModel):
             layers = _with_float_weights(layers, model)
-        self._ledger = Ledger(model.graph, layers, price_sets)
+        self._ledger = Ledger(model.graph, layers, energy_models)
         self.watch = self._ledger.watch
         self._graph, self._costs = model.graph, layers
         self._gaps: Counter[float] = Counter()
@@ -86,7 +57,7 @@ class Profiler:
         """Windows come `every` so many milliseconds: by default, the commonest gap between them."""
         if not self._ledger.windows:
             raise UserError("There is no window to profile.")
-        summary, neurobench = _summary(self._ledger, self._prices), self._ledger.neurobench
+        summary, neurobench = _summary(self._ledger, self._chosen), self._ledger.neurobench
         every = every or max(self._gaps, key=self._gaps.__getitem__, default=defaults.EVERY_MS)
         return replace(summary, neurobench=neurobench.metrics(), chip=self._timing(summary, every))
 
@@ -97,26 +68,35 @@ class Profiler:
         for cost, row in zip(self._costs, summary.layers, strict=True):
             for kind in ("chip_weight_ops", "chip_support_ops"):
                 operations[cost.node] += row.counts[kind].mean
-        chosen = summary.estimates[self._prices]
-        estimate = chosen if chosen.prices.chip else summary.estimates[_CHIP_PRICES]
+        chosen = summary.estimate
+        estimate = chosen if chosen.prices.chip else summary.estimates[_CHIP_ENERGY_MODEL]
         return timing(needs, operations, estimate.chip_mj or 0, every)
 
 
 def profile(
     model: Model | str | PathLike[str],
-    frames: Iterable[Frame],
+    events: Events | Iterable[Frame] = None,
     backend: str = "cpu",
     *,
-    prices: str = defaults.PRICES,
-    threads: int | None = None,
+    prices: str = defaults.ENERGY_MODEL,
     every: float | None = None,
+    threads: int | None = None,
+    track: Track = untracked,
 ) -> Profile:
-    """Run the frames. `prices` is a packaged energy model's name, or the path of a TOML file.
+    """Count a window's operations on the events, and estimate its energy and the chip's time.
 
-    `every` is the milliseconds between windows, for static power. By default, the frames give it.
+    `events` are by default the model's sample, and may also be frames. `prices` is a packaged
+    energy model's name, or the path of a TOML file. `every` is the milliseconds between windows:
+    by default 50, or what the frames' own times say.
     """
-    model = open_model(model)
+    model, data = open_model(model), None
     profiler, measured = Profiler(model, prices), None
+    if isinstance(events, Events):
+        data, period = open_data(model, events), defaults.EVERY_MS if every is None else every
+        count = data.frame_count(model.settings, period)
+        frames = track(data.frames(model.settings, period), count)
+    else:
+        frames = events
     if backend == "loihi":
         # Reading every layer would double the board's load, so cpu counts the same spikes.
         frames = iter(frames)
@@ -128,7 +108,13 @@ def profile(
     with Detector(model, backend, threads=threads, watch=profiler.watch) as detector:
         for result, windows in distinct(detector.process(frames)):
             profiler.add(result, windows)
-    return replace(profiler.profile(every), measured=measured)
+    found = profiler.profile(every)
+    if isinstance(data, Split):
+        recordings = data.for_model(model.settings).recordings
+        ends = zip(recordings, accumulate(map(len, recordings)), strict=True)
+        worst = next(each.name for each, end in ends if found.estimate.worst_window < end)
+        found = replace(found, worst_recording=worst)
+    return replace(found, measured=measured, synthetic=events is None and model.sample.synthetic)
 
 
 def distinct(results: Iterable[Result]) -> Iterator[tuple[Result, int]]:
@@ -137,10 +123,13 @@ def distinct(results: Iterable[Result]) -> Iterator[tuple[Result, int]]:
         yield next(alike), 1 + sum(1 for _ in alike)
 
 
-def silent_profile(settings: Settings, prices: str = defaults.PRICES) -> Profile:
+def silent_profile(settings: Settings, prices: str = defaults.ENERGY_MODEL) -> Profile:
     """What the architecture alone decides: the work of a window in which nothing fires."""
-    (graph, host), (chosen, price_sets) = compile_graph(float_graph(settings)), every_set(prices)
-    ledger = Ledger(graph, graph.costs() + host.costs(), price_sets)
+    (graph, host), (chosen, energy_models) = (
+        compile_graph(float_graph(settings)),
+        load_energy_models(prices),
+    )
+    ledger = Ledger(graph, graph.costs() + host.costs(), energy_models)
     ledger.add_silence()
     return replace(_summary(ledger, chosen), windows=0)
 
@@ -156,10 +145,10 @@ def table_settings(preset: str, overrides: Mapping[str, Any]) -> Settings:
     return resolve({"--set": overrides, preset: size, "the paper": _TABLE_SETTINGS})[0]
 
 
-def _summary(ledger: Ledger, prices: str) -> Profile:
+def _summary(ledger: Ledger, chosen: str) -> Profile:
     *rows, total = ledger.rows()
     layers, stages = rows[: -len(ledger.stages)], rows[-len(ledger.stages) :]
-    return Profile(ledger.windows, prices, layers, stages, total, ledger.estimates())
+    return Profile(ledger.windows, chosen, layers, stages, total, ledger.estimates())
 
 
 def _with_float_weights(layers: list[Cost], model: FloatModel) -> list[Cost]:

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable, Iterator
+from contextlib import closing
 from dataclasses import dataclass, field
 from itertools import tee
 from pathlib import Path
@@ -13,13 +14,15 @@ from numpy.typing import NDArray
 from eas_neuro.backends import Values, find_backend, open_backend
 from eas_neuro.backends.cpu import Program
 from eas_neuro.bundle import Bundle
+from eas_neuro.display import Displayed, Table, counted, short_name
 from eas_neuro.errors import UserError
 from eas_neuro.graph import Add, Concat, Graph, Input
 from eas_neuro.runtime.floating import as_graph_values
 from eas_neuro.targets.loihi2.loads import Load, plan_loads
+from eas_neuro.workers import Workers
 
 if TYPE_CHECKING:
-    from eas_neuro.frontends.eas_snn.model import Network
+    from eas_neuro.frontends.eas_snn.model import Checkpoint, Network
 
 
 class Disagreement(NamedTuple):
@@ -53,7 +56,7 @@ class Difference:
 
 
 @dataclass(repr=False)
-class Verification:
+class Verification(Displayed):
     """A backend against `cpu`. `values` also has the sampler, pools, upsampling and the outputs.
 
     `unread` names the spiking layers for whose readout a board had no room. `given_float` and
@@ -68,6 +71,7 @@ class Verification:
     unread: list[str] = field(default_factory=list)
     given_float: dict[str, Disagreement] = field(default_factory=dict)
     chained: dict[str, Disagreement] = field(default_factory=dict)
+    synthetic: bool = False
 
     @property
     def spikes(self) -> int:
@@ -95,14 +99,28 @@ class Verification:
                 self.first = Difference(window, name, step, row, column, channel, *pair)
         self.windows = max(self.windows, window + 1)
 
-    def __repr__(self) -> str:
+    def summary(self) -> str:
         return "\n".join(self._sentences())
+
+    def tables(self) -> list[Table]:
+        if not self.chained:
+            return []
+        layers = [(short_name(n), x, self.chained[n]) for n, x in self.given_float.items()]
+        layers.append(("all", total(self.given_float), total(self.chained)))
+        rows = [(name, f"{x.spikes:,}", x.share, chained.share) for name, x, chained in layers]
+        headers = "Layer", "Float spikes", "Given float inputs", "End to end"
+        return [Table(headers, rows, title="Spikes that differ from the float checkpoint's")]
+
+    def details(self) -> list[Table]:
+        rows = [(short_name(n), f"{x.spikes:,}", f"{x.wrong:,}") for n, x in self.values.items()]
+        title = f"{self.backend} against cpu, by layer"
+        return [Table(("Layer", "Non-zero values", "Differences"), rows, title=title)]
 
     def _sentences(self) -> Iterator[str]:
         counts = (
             f"{self.mismatches:,} differences in {self.spikes:,} spikes, "
-            f"over {len(self.layers)} spiking layers and "
-            f"{self.windows:,} window{'s' * (self.windows != 1)}."
+            f"over {counted(len(self.layers), 'spiking layer')} and "
+            f"{counted(self.windows, 'window')}."
         )
         if first := self.first:
             yield f"{self.backend} differs from cpu: {counts}"
@@ -122,13 +140,17 @@ class Verification:
                 f"Against the float checkpoint, {total(self.chained).share} of the spikes differ. "
                 f"Given the float inputs to each layer, {total(self.given_float).share} do."
             )
+        if self.synthetic:
+            yield "The events were synthetic."
 
 
 def total(layers: dict[str, Disagreement]) -> Disagreement:
     return Disagreement(*map(sum, zip(*layers.values(), strict=True)))
 
 
-def verify(graph: Graph, windows: Iterable[NDArray], backend: str) -> Verification:
+def verify(
+    graph: Graph, windows: Iterable[NDArray], backend: str, threads: int = 1
+) -> Verification:
     """Run the windows one after another on `backend`, and compare every value with `cpu`'s."""
     # Sums and concatenations have no neurons. A fault in one shows in the layer that reads it.
     names = [
@@ -147,7 +169,10 @@ def verify(graph: Graph, windows: Iterable[NDArray], backend: str) -> Verificati
     result = Verification(backend, [name for name in layers if name in read])
     result.unread = [name for name in layers if name not in read]
     for load in loads:
-        with open_backend(backend, load.graph, load.values) as tested:
+        with (
+            closing(Workers(threads)) as workers,
+            open_backend(backend, load.graph, load.values, workers) as tested,
+        ):
             reference = Program(graph, (), load.values)
             for_reference, for_tested = tee(windows)
             pairs = zip(tested.run(for_tested), for_reference, strict=True)
@@ -156,8 +181,8 @@ def verify(graph: Graph, windows: Iterable[NDArray], backend: str) -> Verificati
     return result
 
 
-def source_network(bundle: Bundle, path: Path) -> "Network":
-    """The float network that the bundle was exported from, under the bundle's settings."""
+def source_checkpoint(bundle: Bundle, path: Path) -> "Checkpoint":
+    """The checkpoint that the bundle was exported from, under the bundle's settings."""
     from eas_neuro.frontends.eas_snn.model import (
         load_checkpoint,  # Running a bundle must not import torch.
     )
@@ -167,7 +192,7 @@ def source_network(bundle: Bundle, path: Path) -> "Network":
             f"{path} is not the checkpoint that this bundle was exported from. That was "
             f"{bundle.checkpoint_name}, whose SHA-256 begins {bundle.checkpoint_sha256[:12]}."
         )
-    return load_checkpoint(path, bundle.settings.model_dump()).network
+    return load_checkpoint(path, bundle.settings.model_dump())
 
 
 def float_disagreement(

@@ -7,7 +7,7 @@ from PIL import Image
 from small_networks import lively_network
 
 from eas_neuro import Detector, UserError, compare, export
-from eas_neuro.analysis.matching import paired
+from eas_neuro.detection.matching import paired
 from eas_neuro.events import BOX, open_split
 from eas_neuro.runtime.demo import DEMO_CHECKPOINT, DEMO_FOLDER
 
@@ -77,7 +77,7 @@ def test_a_checkpoint_is_compared_with_its_bundle_and_names_stay_text(small):
     assert found.same and found.first_layers and len(found.layers) == 59
     assert "model.eas.h5 loses" in repr(found) and len(repr(found)) < 300
     found.names = "<i>", "$\\x$"
-    assert "<i>" not in found._repr_html_() and "<table>" in found._repr_html_()
+    assert "<i>" not in found._repr_html_() and "<table" in found._repr_html_()
     assert found.figure()._repr_png_().startswith(b"\x89PNG")
 
 

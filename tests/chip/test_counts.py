@@ -6,7 +6,7 @@ from tiny_graphs import chain_graph
 
 from eas_neuro.backends.cpu import Program
 from eas_neuro.energy.ledger import Ledger
-from eas_neuro.energy.prices import every_set
+from eas_neuro.energy.models import load_energy_models
 from eas_neuro.targets import loihi2 as chip
 
 GRAPHS = {
@@ -21,7 +21,10 @@ GRAPHS = {
 def test_the_chips_graph_synapse_by_synapse(name):
     graph = GRAPHS[name]()
     values = Program(graph, (), graph.edges)({graph.input.name: random_bins(graph, 0)})
-    ledger, lowered = Ledger(graph, graph.costs(), every_set("loihi")[1]), chip.lower(graph)
+    ledger, lowered = (
+        Ledger(graph, graph.costs(), load_energy_models("loihi")[1]),
+        chip.lower(graph),
+    )
     ledger.add(values, 0)
 
     def fired(population):

@@ -12,7 +12,7 @@ from eas_neuro import graph as op
 from eas_neuro.backends.cpu import Program
 from eas_neuro.energy.activity import Meter
 from eas_neuro.energy.ledger import Ledger
-from eas_neuro.energy.prices import every_set
+from eas_neuro.energy.models import load_energy_models
 from eas_neuro.targets import loihi2 as chip
 
 # Those in which every layer and the sampler fire, with three kinds of feedback among them.
@@ -44,7 +44,7 @@ def brute_force(x, weights, stride, padding):
 def run(seed):
     graph = random_graph(seed, bits=4, size=(24, 16 + 8 * (seed % 2)))
     values = Program(graph, (), list(graph.edges))({"bins": random_bins(graph, seed)})
-    ledger = Ledger(graph, graph.costs(), every_set("paper")[1])
+    ledger = Ledger(graph, graph.costs(), load_energy_models("paper")[1])
     ledger.add({name: values[name] for name in ledger.watch}, time=0)
     return graph, values, ledger
 

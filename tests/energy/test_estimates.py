@@ -11,7 +11,7 @@ from eas_neuro import export
 from eas_neuro.backends.cpu import Program
 from eas_neuro.energy.counts import AC_SUM_BYTES
 from eas_neuro.energy.ledger import Ledger
-from eas_neuro.energy.prices import every_set, load_prices, names
+from eas_neuro.energy.models import load_energy_model, load_energy_models, names
 from eas_neuro.errors import UserError
 from eas_neuro.events import open_recording
 from eas_neuro.runtime.profiling import profile, silent_profile, table_settings
@@ -26,7 +26,7 @@ TABLE = {
 
 def with_the_papers_acs(silent, acs, prices="paper"):
     """In mJ, as `acs` are in G. It leaves out what follows from spike counts, which are unknown."""
-    chosen = load_prices(prices)
+    chosen = load_energy_model(prices)
     host_pj = chosen.ac.pj + (1 + AC_SUM_BYTES) * (chosen.byte.pj if chosen.byte else 0)
     detector_pj = chosen.chip.weight_op.pj if chosen.chip else host_pj
     return silent.estimates[prices].silent_mj + acs[0] * host_pj + sum(acs[1:]) * detector_pj
@@ -44,19 +44,19 @@ def test_the_papers_table(preset):
 
 
 @pytest.mark.parametrize(
-    ("preset", "use_spike", "savings"),
+    ("preset", "use_spike", "ratios"),
     [
-        ("s", "full_spike_v2", [3.73, 4.18, 0.81, 0.22]),
-        ("s", "full_spike", [1.58, 1.64, 0.77, 0.28]),
-        ("m", "full_spike_v2", [5.85, 7.02, 0.90, 0.24]),
-        ("m", "full_spike", [2.14, 2.24, 0.84, 0.28]),
+        ("s", "full_spike_v2", [0.27, 0.24, 1.23, 4.48]),
+        ("s", "full_spike", [0.63, 0.61, 1.30, 3.58]),
+        ("m", "full_spike_v2", [0.17, 0.14, 1.12, 4.26]),
+        ("m", "full_spike", [0.47, 0.45, 1.19, 3.61]),
     ],
 )
-def test_the_papers_acs_at_every_price(preset, use_spike, savings):
+def test_the_papers_acs_under_every_energy_model(preset, use_spike, ratios):
     silent = silent_profile(table_settings(preset, {"use_spike": use_spike}))
     acs = TABLE[preset][1][: 4 if use_spike == "full_spike_v2" else 3]
-    assert savings == [
-        round(estimate.ann_energy_mj / with_the_papers_acs(silent, acs, name), 2)
+    assert ratios == [
+        round(with_the_papers_acs(silent, acs, name) / estimate.ann_energy_mj, 2)
         for name, estimate in silent.estimates.items()
     ]
 
@@ -86,13 +86,13 @@ def windows():
 
 
 def ledger_of(graph, windows, prices="paper"):
-    ledger = Ledger(graph, graph.costs(), every_set(prices)[1])
+    ledger = Ledger(graph, graph.costs(), load_energy_models(prices)[1])
     for index, values in enumerate(windows):
         ledger.add(values, time=1000 * index)
     return ledger
 
 
-def test_each_set_of_prices_by_hand(windows):
+def test_each_energy_model_by_hand(windows):
     ledger = ledger_of(*windows)
     *layers, _, _, _, _, total = ledger.rows()
     estimates, n = ledger.estimates(), {key: f.mean for key, f in total.counts.items()}
@@ -167,10 +167,10 @@ def test_the_default_comes_first():
     assert names() == ["paper", "int8", "int8-memory", "loihi"]
 
 
-def test_own_prices_can_extend_packaged_ones(tmp_path):
+def test_an_own_energy_model_can_extend_a_packaged_one(tmp_path):
     path = tmp_path / "dram.toml"
     path.write_text('title = "DRAM"\nextends = "INT8-memory"\nbyte = {pj = 160, source = "mine"}')
-    prices = load_prices(str(path))
+    prices = load_energy_model(str(path))
     assert (prices.title, prices.assumes) == ("DRAM", "")
     assert prices.host_pj == [0.03, 0.23, 3.3, 0, 160]
 
@@ -189,7 +189,7 @@ def test_own_prices_can_extend_packaged_ones(tmp_path):
         ("extends = 'paper'\nchip.spike = {pj = 1, source = 'a'}", "chip.weight_op is missing"),
     ],
 )
-def test_faulty_prices_are_refused(tmp_path, text, cause):
+def test_faulty_energy_models_are_refused(tmp_path, text, cause):
     (path := tmp_path / "own.toml").write_text(f"title = 'Mine'\n{text}")
     with pytest.raises(UserError, match=cause):
-        load_prices(str(path))
+        load_energy_model(str(path))

@@ -6,7 +6,7 @@ from random_graphs import random_bins, random_graph
 
 from eas_neuro.backends.cpu import Program
 from eas_neuro.energy.ledger import Ledger
-from eas_neuro.energy.prices import every_set
+from eas_neuro.energy.models import load_energy_models
 
 pytest.importorskip("neurobench", reason="an optional cross-check: see docs/energy.md")
 
@@ -37,7 +37,7 @@ class Replay(torch.nn.Module):
 @pytest.mark.parametrize("seed", range(3))
 def test_metrics_agree(seed):
     graph = random_graph(seed, bits=3)
-    ledger = Ledger(graph, graph.costs(), every_set("paper")[1])
+    ledger = Ledger(graph, graph.costs(), load_energy_models("paper")[1])
     program, model = (
         Program(graph, (), list(graph.edges)),
         TorchModel(Replay(graph.spiking_layers[1:])),

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from small_networks import SENSOR, lively_network, random_events
 
-from eas_neuro import Detector, export
+from eas_neuro import Detector, backends, export
 from eas_neuro.backends.cpu import CpuBackend
 from eas_neuro.events import BOX, Recording, write_dat
 from eas_neuro.frontends.eas_snn.model import save_checkpoint
@@ -15,7 +15,7 @@ from eas_neuro.graph import STAGES
 from eas_neuro.runtime.models import open_model
 from eas_neuro.runtime.profiling import Profiler, profile
 
-PRICES = ["paper", "int8", "int8-memory", "loihi"]
+ENERGY_MODELS = ["paper", "int8", "int8-memory", "loihi"]
 
 
 @pytest.fixture
@@ -23,18 +23,29 @@ def profile_energy(cli, small):
     return lambda *arguments: cli("profile-energy", "-m", small / "model.eas.h5", *arguments)
 
 
-def test_the_output_ends_with_an_estimate_for_each_set_of_prices(profile_energy, small):
-    result = profile_energy(small / "clip_td.dat", "--layers")
-    assert result.code == 0
-    last = result.out.splitlines()[-4:]
-    assert [line.split()[:2] for line in last] == [[name, "estimate"] for name in PRICES]
-    assert "chip" in last[-1] and "host" in last[-1]
-    assert "dark2.1.m.0.conv2" in result.out and "Effective_ACs" in result.out
-    assert "synthetic" not in result.out
+def test_the_output_leads_with_the_answer_and_gives_every_ratio_one_way(profile_energy, small):
+    facts = json.loads(profile_energy(small / "clip_td.dat", "--json").out)
+    result = profile_energy(small / "clip_td.dat")
+    lines = result.out.splitlines()
+    assert result.code == 0 and "synthetic" not in result.out
+    assert f"{facts['energy_mj'] / facts['ann_energy_mj']:.2f} times as much as the ANN" in lines[0]
+    rows = {cells[0]: cells for cells in map(str.split, lines) if cells}
+    for name, each in facts["estimates"].items():
+        ratio = each["energy_mj"] / each["ann_energy_mj"]
+        assert float(rows[name][3]) == pytest.approx(ratio, rel=0.05)
+        assert each["ratio"] == ratio == pytest.approx(1 / each["saving"])
+    detailed = profile_energy(small / "clip_td.dat", "--layers").out
+    for detail in ("dark2.1.m.0.conv2 ", "Effective_ACs"):
+        assert detail in detailed and detailed.count(detail) > result.out.count(detail)
+
+
+def test_the_energy_model_has_two_names(profile_energy):
+    new, old = (profile_energy(name, "loihi").out for name in ("--energy-model", "--prices"))
+    assert new == old and "The energy model is loihi" in new and "The chip takes" in new
 
 
 def test_a_synthetic_sample_is_called_so(profile_energy):
-    assert "synthetic" in profile_energy("--every", 250).out.splitlines()[-5]
+    assert "synthetic" in profile_energy("--every", 250).out
     assert json.loads(profile_energy("--every", 250, "--json").out)["synthetic"] is True
 
 
@@ -58,12 +69,12 @@ def test_json_and_csv_hold_the_same_figures(profile_energy, small):
         assert float(total[f"estimated_mj_{name}_worst"]) == estimate["worst_mj"]
 
 
-def test_own_prices_are_used_and_the_others_still_shown(profile_energy, small):
+def test_an_own_energy_model_is_used_and_the_others_still_shown(profile_energy, small):
     Path("mine.toml").write_text('title = "Mine"\nextends = "paper"\nac = {pj = 0, source = "me"}')
     result = json.loads(
         profile_energy(small / "clip_td.dat", "--prices", "mine.toml", "--json").out
     )
-    assert list(result["estimates"]) == [*PRICES, "mine.toml"]
+    assert list(result["estimates"]) == [*ENERGY_MODELS, "mine.toml"]
     assert result["energy_mj"] == pytest.approx(4.6e-9 * result["total"]["mac"])
 
 
@@ -86,7 +97,7 @@ def test_a_preset_needs_no_model_and_claims_no_spikes(cli):
     assert result["stages"]["backbone"]["mac"] == pytest.approx(0.7048e9, abs=5e4)
     assert result["stages"]["backbone"]["ac"] is result["energy_mj"] is None
     text = cli("profile-energy", "--model-preset", "tiny", "--layers", "-o", "tiny.csv").out
-    assert text.count("before any spike") == len(PRICES)
+    assert text.startswith("Before any spike") and "SNN / ANN" not in text
 
 
 @pytest.mark.parametrize(
@@ -110,9 +121,11 @@ def test_a_chips_own_measurement_is_shown(profile_energy, small, monkeypatch):
     class Measured:
         total_watts: float
 
-    monkeypatch.setattr(CpuBackend, "measured", Measured(1.5), raising=False)
-    assert "Measured on the chip" in profile_energy(small / "clip_td.dat").out
-    result = json.loads(profile_energy(small / "clip_td.dat", "--json").out)
+    monkeypatch.setitem(backends._CLASSES, "loihi", backends._CLASSES["cpu"])
+    monkeypatch.setattr(CpuBackend, "measured", lambda self: Measured(1.5))
+    on_chip = small / "clip_td.dat", "--backend", "loihi"
+    assert "Measured on the chip" in profile_energy(*on_chip).out
+    result = json.loads(profile_energy(*on_chip, "--json").out)
     assert result["measured"] == {"total_watts": 1.5}
 
 
@@ -148,5 +161,5 @@ def test_other_networks_are_profiled_and_reported(cli, small, changes):
     assert cli("profile-energy", small / "clip_td.dat", "--layers").code == 0
     assert cli("report", small / "clip_td.dat").code == 0
     page = Path("report.html").read_text(encoding="utf-8")
-    assert ("has no neurons" in page) == (changes.get("embedding") == "count")
-    assert ("Nothing in this model runs on the chip" in page) == (changes["use_spike"] is False)
+    assert ('id="sampler"' not in page) == (changes.get("embedding") == "count")
+    assert ("has no layer that can run on the chip" in page) == (changes["use_spike"] is False)

@@ -87,7 +87,7 @@ def test_a_stopped_run_resumes_where_it_was(bundle, scenes, tmp_path):
         raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        evaluate(bundle, scenes, keep=tmp_path, progress=stop_in_the_third)
+        evaluate(bundle, scenes, keep=tmp_path, track=stop_in_the_third)
     resumed = evaluate(bundle, scenes, keep=tmp_path)
     assert resumed.reused == 16
     assert resumed.scores == evaluate(bundle, scenes).scores

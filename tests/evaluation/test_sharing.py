@@ -102,7 +102,7 @@ def test_a_cluster_that_loses_a_worker_gives_the_same_result(bundle, scenes, alo
 
     with distributed.LocalCluster(n_workers=2, threads_per_worker=1, **local) as cluster:
         address = cluster.scheduler_address
-        shared = evaluate(bundle, scenes, scheduler=address, progress=kill_a_busy_worker)
+        shared = evaluate(bundle, scenes, scheduler=address, track=kill_a_busy_worker)
     assert interrupted
     assert shared.scores == alone.scores and boxes_of(shared) == boxes_of(alone)
 

@@ -58,7 +58,7 @@ def test_other_shapes_are_refused(shapes):
         bare(shapes)
 
 
-def test_every_setting_must_be_stated():
+def test_load_energy_modelsting_must_be_stated():
     stated = {name: getattr(Settings(), name) for name in Settings().trained_with}
     assert "assumed" not in bare(SMALL, **stated)[1].values()
     del stated["Ts"]

@@ -6,9 +6,9 @@ import pytest
 from playwright.sync_api import sync_playwright
 from small_networks import SENSOR, compiled, random_events
 
+from eas_neuro.display import number
 from eas_neuro.events import Recording
 from eas_neuro.report.diagram import modules
-from eas_neuro.report.energy_text import number
 from eas_neuro.report.observing import observe
 from eas_neuro.report.page import write_report
 from eas_neuro.report.sampling import SamplerTally
@@ -52,25 +52,30 @@ def test_a_browser_shows_it_with_no_error_and_no_request(browser, report, width)
     assert errors == []
     assert page.locator("script").count() == 0
     assert page.evaluate("document.documentElement.scrollWidth") <= width
+    assert page.locator("#verdict").bounding_box()["height"] < 780
+    assert page.locator("details[open]").count() == 0
+    verdict = page.inner_text("#verdict")
+    assert FILE_NAME in verdict and FILE_NAME in page.title() and "synthetic" in verdict
+    assert "fits Kapoho Point, on 1 chip" in page.inner_text("h1")
+    assert f"{fit(model.graph).cores} cores" in verdict and "eas-neuro verify" in verdict
+    assert f"{number(profile.chip.latency_ms)} ms" in verdict
+    assert f"{profile.energy_mj / profile.ann_energy_mj:.2f} times as much" in verdict
+
+    page.evaluate("document.querySelectorAll('details').forEach(each => each.open = true)")
+    assert page.evaluate("document.documentElement.scrollWidth") <= width
     drawn = page.evaluate("[...document.images].map(image => image.naturalWidth)")
     assert len(drawn) == 6 + 5 and all(drawn)
-    for link in page.locator("nav a").all():
-        assert page.locator(link.get_attribute("href")).is_visible()
-
-    assert FILE_NAME in page.inner_text("h1") and FILE_NAME in page.title()
     assert ",".join(CLASS_NAMES) in page.inner_text("#settings")
-    assert "synthetic" in page.inner_text("header")
-    assert page.locator("#settings tbody tr").count() == len(Settings.model_fields)
+    assert page.locator("#settings tbody tr").count() == len(model.settings.relevant)
     assert page.locator("#layers tbody td:first-child").count() == len(profile.layers)
-    assert f"needs {fit(model.graph).cores} cores" in page.inner_text("#fit")
-    cards = page.locator("#energy article").all()
-    for card, estimate in zip(cards, profile.estimates.values(), strict=True):
-        assert f"{number(estimate.energy_mj.mean)} mJ" in card.inner_text()
-        spiking, ann = (
-            sum(part.bounding_box()["width"] for part in bar.locator("i").all())
-            for bar in card.locator(".bar").all()
+    charts = page.locator("#energy .chart").all()
+    for chart, estimate in zip(charts, profile.estimates.values(), strict=True):
+        end = float(chart.locator(".axis span").last.inner_text())
+        full = chart.locator(".axis").bounding_box()["width"]
+        read_off = [end * bar.bounding_box()["width"] / full for bar in chart.locator("i").all()]
+        assert read_off == pytest.approx(
+            [estimate.energy_mj.mean, estimate.ann_energy_mj], rel=0.02
         )
-        assert ann / spiking == pytest.approx(estimate.saving, rel=0.02)
 
 
 def test_firing_times_and_intervals():
@@ -82,11 +87,11 @@ def test_firing_times_and_intervals():
     assert (tally.silent_neurons, tally.neurons) == (2, 6)
 
 
-def test_the_diagram_marks_places_and_skips():
+def test_the_diagram_marks_devices_and_skips():
     settings = Settings(width=0.125, input_size=(64, 96), use_spike="full_spike_v2")
     column = modules(*compiled(settings))
     by_name = {module.name: module for module in column}
-    on_host = [module.name for module in column if module.place == "host"]
+    on_host = [module.name for module in column if module.device == "host"]
     predictors = [f"predictors {level}" for level in range(3)]
     assert on_host == ["input", "sampler", "stem", "dark2.0", *predictors]
     assert {column[row].name for row in by_name["C3_p4"].sources} == {"lateral_conv0", "dark4.1"}
@@ -101,7 +106,14 @@ def test_snapshots_are_spread_out_and_pass_over_silence(small):
         return observe(model, frames, len(frames), "cpu", "paper", 1).snapshots
 
     frames = list(Recording.from_events("even", events, SENSOR).frames(model.settings))
-    assert [each.time // 1000 for each in snapshots(frames)] == [150, 350, 550, 750, 950, 1150]
+    assert [each.frame.time // 1000 for each in snapshots(frames)] == [
+        150,
+        350,
+        550,
+        750,
+        950,
+        1150,
+    ]
     events["t"][len(events) // 2 :] += 20_000_000
     frames = list(Recording.from_events("gap", events, SENSOR).frames(model.settings))
     assert all(each.counts.any() for each in snapshots(frames))

@@ -1,18 +1,23 @@
 """The cores and chips that a graph needs. All of it is an estimate."""
 
 import math
+import shlex
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from eas_neuro import defaults
+from eas_neuro.display import Displayed, Table, counted, short_name
 from eas_neuro.graph import Graph, Layer
 from eas_neuro.targets.loihi2 import ChipGraph, Convolution, faults, lower, overflows, precedent
 from eas_neuro.targets.loihi2.boards import Board, Chip, load_board
 from eas_neuro.targets.loihi2.cores import Footprint, footprint
 from eas_neuro.targets.loihi2.formats import REEXPORT
 
+_SHOWN = 3
+
 
 @dataclass(frozen=True, repr=False)
-class Fit:
+class Fit(Displayed):
     """What a graph needs of a board. Its `populations` include the readouts.
 
     `layers` is the same without mapping overhead: as if the chip had soft reset, sums, pooling and
@@ -26,6 +31,7 @@ class Fit:
     layers: list[Footprint]
     faults: list[str]
     on_host: list[str]
+    board_name: str
 
     @property
     def cores(self) -> int:
@@ -65,6 +71,11 @@ class Fit:
         return found
 
     @property
+    def overflows(self) -> list[str]:
+        """The sums that could leave their fields, which the loihi backend refuses."""
+        return overflows(self.graph)
+
+    @property
     def warnings(self) -> list[str]:
         """What could go wrong on a board, a sentence for each."""
         found = [
@@ -77,7 +88,7 @@ class Fit:
                 "Intel's compiler refuses an output that it has placed across two chips, and this "
                 "estimate cannot tell where it will place them."
             )
-        if unproved := overflows(self.graph):
+        if unproved := self.overflows:
             others = f" {len(unproved) - 1} more can overflow." if unproved[1:] else ""
             found.append(f"{unproved[0]}{others} The loihi backend refuses that. {REEXPORT}")
         return found + [
@@ -98,12 +109,66 @@ class Fit:
         read = {readout.population for readout in self.graph.readouts}
         return [row for row in self.populations if row.population in read]
 
-    def __repr__(self) -> str:
-        return (
+    def summary(self) -> str:
+        return "\n".join(self._sentences())
+
+    def tables(self) -> list[Table]:
+        graph = self.graph
+        by_neurons = sum(row.cores for row in self.populations if row.limit == "neurons")
+        needs = [
+            ("Cores", self.cores),
+            ("Cores limited by neurons", by_neurons),
+            ("Cores limited by synapse memory", self.cores - by_neurons),
+            ("Cores for the readout", self.readout_cores),
+            ("Cores without mapping overhead", self.layer_cores),
+            ("Neurons", graph.neurons),
+            ("Neurons without mapping overhead", self.layer_neurons),
+            ("Time steps between windows", graph.period),
+            ("Time steps from input to output", graph.latency),
+            ("Values that the host sends a window", graph.values_in),
+            ("Voltages that it reads", graph.values_out),
+        ]
+        rows = [(name, f"{count:,}") for name, count in needs if self.populations]
+        unproven = [
+            (construct, short_name(first) + f" and {len(others):,} more" * bool(others))
+            for construct, (first, *others) in self.without_precedent.items()
+        ]
+        return [
+            Table(("Resource", "Estimate"), rows, title=f"On {self.chip.title}"),
+            Table(("Construct", "In"), unproven, 2, "Not found in any public run on a board"),
+        ]
+
+    def details(self) -> list[Table]:
+        headers = "Population", "Role", "Limit", "Neurons", "Synapse words a core", "Cores"
+        rows = [
+            (
+                short_name(p.name),
+                p.role,
+                row.limit,
+                *map("{:,}".format, (p.size, row.words, row.cores)),
+            )
+            for row in self.populations
+            for p in [row.population]
+        ]
+        return [Table(headers, rows, 3)]
+
+    def _sentences(self) -> Iterator[str]:
+        if not self.populations:
+            yield "Nothing in this model runs on the chip: none of its layers reads spikes."
+            return
+        yield (
             f"It {'fits' if self.fits else 'does not fit'} {self.board.title}: an estimated "
-            f"{self.cores:,} cores, on {self.chips:,} chip{'s' * (self.chips != 1)}. "
+            f"{counted(self.cores, 'core')}, on {counted(self.chips, 'chip')}. "
             f"The board has {self.board.chips:,}."
         )
+        for kind, sentences in (("problem", self.problems), ("warning", self.warnings)):
+            yield from (f"{kind.capitalize()}: {sentence}" for sentence in sentences[:_SHOWN])
+            if others := sentences[_SHOWN:]:
+                yield f"`fit --json` lists {counted(len(others), f'more {kind}')}."
+        if not self.fits:
+            yield "To train a detector that fits, from this one's checkpoint:"
+            board = shlex.quote(self.board_name)
+            yield f"    eas-neuro optimize CHECKPOINT DATA -o RUN --board {board}"
 
 
 def fit(graph: Graph, board_name: str = defaults.BOARD) -> Fit:
@@ -132,4 +197,6 @@ def fit_lowered(graph: Graph, lowered: ChipGraph, board_name: str = defaults.BOA
             layers.append(footprint(population, whole, chip))
         else:
             on_host.append(node.name)
-    return Fit(board, chip, lowered, populations, layers, faults(graph, lowered), on_host)
+    return Fit(
+        board, chip, lowered, populations, layers, faults(graph, lowered), on_host, board_name
+    )

@@ -1,0 +1,83 @@
+"""Energy models, from hardware/prices/ or from the user's own file."""
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from eas_neuro import defaults, presets
+
+FOLDER = "hardware/prices"
+MJ_PER_PJ = 1e-9
+
+
+class _Strict(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class OperationEnergy(_Strict):
+    pj: float = Field(ge=0, le=1e9, strict=True)
+    source: str = Field(min_length=1)
+
+
+class ChipEnergies(_Strict):
+    """For the layers that go to the chip. Their fields are in the order of `CHIP_QUANTITIES`."""
+
+    weight_op: OperationEnergy
+    support_op: OperationEnergy
+    update: OperationEnergy
+    spike: OperationEnergy
+
+
+class EnergyModel(_Strict):
+    """The energy per operation. One that is left out takes none.
+
+    With `chip`, the other energies are the host's and the ANN baseline's.
+    """
+
+    title: str = Field(min_length=1)
+    assumes: str = ""
+    extends: str | None = None
+    ac: OperationEnergy | None = None
+    mac: OperationEnergy | None = None
+    update: OperationEnergy | None = None
+    spike: OperationEnergy | None = None
+    byte: OperationEnergy | None = None
+    chip: ChipEnergies | None = None
+
+    @model_validator(mode="after")
+    def _check_complete(self) -> "EnergyModel":
+        if self.extends is None and not (self.ac and self.mac):
+            raise ValueError('it needs [ac] and [mac], or a line such as extends = "paper"')
+        if self.extends is not None and self.extends.lower() not in names():
+            raise ValueError(f"extends must be one of {', '.join(names())}, not '{self.extends}'")
+        if self.mac and not self.mac.pj:
+            raise ValueError("a MAC cannot be free: the ANN baseline would take no energy")
+        return self
+
+    @property
+    def host_pj(self) -> list[float]:
+        """In the order of `QUANTITIES`."""
+        energies = self.ac, self.mac, self.update, self.spike, self.byte
+        return [energy.pj if energy else 0 for energy in energies]
+
+    @property
+    def figures(self) -> dict[str, OperationEnergy]:
+        """Every energy per operation, under its name in the file."""
+        chip = {f"chip.{name}": energy for name, energy in self.chip or ()}
+        return {name: energy for name, energy in self if isinstance(energy, OperationEnergy)} | chip
+
+
+def names() -> list[str]:
+    return sorted(presets.names(FOLDER), key=lambda name: name != defaults.ENERGY_MODEL)
+
+
+def load_energy_model(name: str) -> EnergyModel:
+    model = presets.load(FOLDER, name, EnergyModel, "energy model")
+    if model.extends is None:
+        return model
+    inherited = {key: value for key, value in load_energy_model(model.extends) if key != "assumes"}
+    return EnergyModel(**inherited | {key: getattr(model, key) for key in model.model_fields_set})
+
+
+def load_energy_models(chosen: str) -> tuple[str, dict[str, EnergyModel]]:
+    """The chosen one's name, and the packaged models, followed by it if it is the user's own."""
+    chosen = chosen.lower() if chosen.lower() in names() else chosen
+    return chosen, {name: load_energy_model(name) for name in dict.fromkeys([*names(), chosen])}

@@ -1,0 +1,125 @@
+"""A profile's tables, the same in a terminal, in Jupyter and in the report."""
+
+from typing import TYPE_CHECKING
+
+from eas_neuro.display import Table, counted, multiple, number, numbers, percent, short_name
+from eas_neuro.energy.ledger import Estimate, Row
+from eas_neuro.targets.loihi2.timing import Timing
+
+if TYPE_CHECKING:
+    from eas_neuro.energy.profile import Profile
+
+Columns = dict[str, list[str]]
+
+
+def estimates_table(profile: "Profile") -> Table:
+    estimates = profile.estimates.values()
+    energies = [number(each.energy_mj.mean) for each in estimates]
+    columns = {
+        "Energy model": list(profile.estimates),
+        "SNN mJ" if profile.windows else "SNN mJ, before any spike": energies,
+        "ANN mJ": [number(each.ann_energy_mj) for each in estimates],
+    }
+    if profile.windows:
+        columns["SNN / ANN"] = [multiple(each.ratio) for each in estimates]
+        columns["SNN takes less"] = [_break_even(each) for each in estimates]
+    return _table("Estimated dynamic energy for a window", columns)
+
+
+def operations_table(profile: "Profile") -> Table:
+    """The columns of the paper's energy table."""
+    rows = [*profile.used_stages, profile.total]
+    unit, size = ("G", 1e9) if profile.total.ann_counts["mac"] >= 1e9 else ("M", 1e6)
+    columns = {
+        "Stage": [row.name for row in rows],
+        f"ANN MAC ({unit})": numbers([row.ann_counts["mac"] / size for row in rows], 5),
+        "ANN mJ": numbers([row.ann_energy_mj[profile.prices] for row in rows], 5),
+    }
+    spiking = _operations(rows, profile, unit, size)
+    columns |= {f"SNN {header}": cells for header, cells in spiking.items()}
+    return _table(f"Operations and energy by stage, under {profile.prices}", columns)
+
+
+def activity_table(profile: "Profile") -> Table:
+    rows = [*profile.used_stages, profile.total]
+    columns = {"Stage": [row.name for row in rows], **_activity(rows, profile)}
+    return _table("Activity by stage", columns)
+
+
+def layer_table(profile: "Profile") -> Table:
+    rows = profile.layers
+    columns = {
+        "Layer": [short_name(row.name) for row in rows],
+        "Device": [row.place for row in rows],
+    }
+    columns |= _operations(rows, profile, "M", 1e6) | _activity(rows, profile)
+    return _table(f"Operations and energy by layer, under {profile.prices}", columns, 2)
+
+
+def neurobench_table(profile: "Profile") -> Table:
+    metrics = dict(profile.neurobench or {})
+    metrics = metrics.pop("SynapticOperations", {}) | metrics
+    rows = [
+        (name, f"{value:.4f}" if name.endswith("Sparsity") else f"{value:,.0f}")
+        for name, value in metrics.items()
+    ]
+    title = "NeuroBench's metrics, for the layers that both read and send spikes"
+    return Table(("Metric", "Value"), rows, title=title)
+
+
+def timing_table(chip: Timing) -> Table:
+    rows = [
+        ("Latency", f"{number(chip.latency_ms)} ms"),
+        ("Most windows a second", number(chip.windows_per_s)),
+        ("Busiest layer", short_name(chip.busiest)),
+        ("Static power", f"{number(chip.static_w)} W"),
+        ("Dynamic energy a window", f"{number(chip.dynamic_mj)} mJ"),
+        (
+            f"With static power, at {number(chip.rate_hz)} windows a second",
+            f"{number(chip.total_mj)} mJ",
+        ),
+        ("Values that the host sends a window", f"{chip.values_in:,}"),
+        ("Values that it reads", f"{chip.values_out:,}"),
+    ]
+    title = f"On {counted(chip.chips, 'Loihi 2 chip')}, without the host"
+    return Table(("Quantity", "Estimate"), rows, title=title)
+
+
+def _break_even(estimate: Estimate) -> str:
+    rate = estimate.break_even_rate
+    if rate is None or rate >= 1:
+        return "at any firing rate"
+    return f"below {percent(rate)} firing" if rate else "at no firing rate"
+
+
+def _operations(rows: list[Row], profile: "Profile", unit: str, size: float) -> Columns:
+    """With no window, ACs are unknown."""
+    acs = _counts(rows, "ac", size) if profile.windows else ["-"] * len(rows)
+    energies = numbers([row.energy_mj[profile.prices].mean for row in rows])
+    return {
+        f"AC ({unit})": acs,
+        f"MAC ({unit})": _counts(rows, "mac", size, 5),
+        "mJ" if profile.windows else "mJ, if silent": energies,
+    }
+
+
+def _activity(rows: list[Row], profile: "Profile") -> Columns:
+    if not profile.windows:
+        return {"Updates (M)": _counts(rows, "updates", 1e6)}
+    energies = [row.energy_mj[profile.prices] for row in rows]
+    return {
+        "Firing rate": [percent(row.firing_rate) for row in rows],
+        "Updates (M)": _counts(rows, "updates", 1e6),
+        "Spikes (M)": _counts(rows, "spikes", 1e6),
+        "Memory (MB)": _counts(rows, "bytes", 1e6),
+        "SD mJ": numbers([energy.std for energy in energies], 2),
+        "Worst mJ": numbers([energy.worst for energy in energies]),
+    }
+
+
+def _counts(rows: list[Row], quantity: str, size: float, digits: int = 4) -> list[str]:
+    return numbers([row.counts[quantity].mean / size for row in rows], digits)
+
+
+def _table(title: str, columns: Columns, text_columns: int = 1) -> Table:
+    return Table(list(columns), list(zip(*columns.values(), strict=True)), text_columns, title)

@@ -1,0 +1,246 @@
+"""The report's first screen: the answer, four figures, what to beware of, and what to run next.
+
+Each function takes the findings of one model or two. The last is the one reported on.
+"""
+
+import shlex
+from collections.abc import Iterator, Sequence
+from pathlib import PurePath
+from typing import Literal, NamedTuple
+
+from eas_neuro import assumptions
+from eas_neuro.defaults import CONFIDENT
+from eas_neuro.detection import Scores
+from eas_neuro.display import SYNTHETIC, counted, multiple, number, short_name, times
+from eas_neuro.report.charts import Bar, Chart, Role
+from eas_neuro.report.findings import Accuracy, Findings
+from eas_neuro.targets.loihi2.formats import REEXPORT
+
+# What quantization to 8 bits may cost, and about how far two training seeds lie apart.
+MAP_TOLERANCE = 0.02
+# A board far larger than the need would leave the bars too short to see.
+_DRAWN_LIMIT = 20
+
+Status = Literal["good", "bad", ""]
+
+
+class Card(NamedTuple):
+    """One `figure` in large type, its `unit`, the `answer` that it gives, and a `note` on it."""
+
+    title: str
+    figure: str
+    unit: str
+    answer: str
+    status: Status = ""
+    note: str = ""
+    chart: Chart | None = None
+
+
+class Step(NamedTuple):
+    purpose: str
+    command: str
+
+
+def headline(models: Sequence[Findings]) -> list[tuple[str, Status]]:
+    """The clauses that follow the model's name."""
+    clauses = [_fits(models[-1])]
+    if (loss := _worst_loss(models)) > MAP_TOLERANCE:
+        clauses.append(
+            (f", {'but' if clauses[0][1] == 'good' else 'and'} loses {loss:.3f} mAP", "bad")
+        )
+    return clauses
+
+
+def _fits(found: Findings) -> tuple[str, Status]:
+    fit = found.fit
+    if not fit.populations:
+        return "has no layer that can run on the chip", "bad"
+    if fit.chips > fit.board.chips:
+        return f"does not fit {fit.board.title}", "bad"
+    if found.refusals:
+        return f"cannot run on {fit.chip.title} as it is", "bad"
+    return f"fits {fit.board.title}, on {counted(fit.chips, 'chip')}", "good"
+
+
+def cards(models: Sequence[Findings]) -> list[Card]:
+    return [_accuracy(models), _fit(models), _latency(models), _energy(models)]
+
+
+def energy_chart(models: Sequence[Findings], energy_model: str) -> Chart:
+    bars = []
+    for each in models:
+        estimate = each.profile.estimates[energy_model]
+        mj, ann = estimate.energy_mj.mean, estimate.ann_energy_mj
+        bars.append(Bar(each.name, mj, number(mj), each.role))
+        bars.append(Bar("its ANN baseline", ann, number(ann), "reference"))
+    return Chart(f"mJ a window, energy model “{energy_model}”", bars)
+
+
+def caveats(models: Sequence[Findings]) -> Iterator[str]:
+    for each in models:
+        whose = f"{each.name}: " * (len(models) > 1)
+        yield from (whose + sentence for sentence in _caveats(each) if sentence)
+    if models[-1].profile.synthetic:
+        yield SYNTHETIC
+
+
+def next_steps(found: Findings, data: str) -> list[Step]:
+    """`data` is the labelled data set, or a word that stands for one."""
+    fit, settings, model = found.fit, found.model.settings, shlex.quote(found.path)
+    board = f"--board {shlex.quote(fit.board_name)}"
+    if fit.overflows and fit.fits:
+        checkpoint = shlex.quote(found.checkpoint)
+        return [Step("Scale its layers to fit", f"eas-neuro export {checkpoint}")]
+    if not (fit.fits and fit.populations):
+        if settings.detects:
+            command = f"eas-neuro optimize {model} {data} -o run {board}"
+            return [Step("Train a student that fits", command)]
+        return [Step("See what each layer needs", f"eas-neuro fit -m {model} {board} --layers")]
+    if found.is_checkpoint:
+        return [Step("Quantize it", f"eas-neuro export {model}")]
+    steps = [Step("Check the chip's graph", f"eas-neuro verify -m {model} --backend chip-sim")]
+    if _loss(found.accuracy, found.in_float) > MAP_TOLERANCE:
+        checkpoint = shlex.quote(found.checkpoint)
+        bits = min(cost.weight_bits for cost in found.model.graph.costs())
+        command = f"eas-neuro train {data} -o tuned --init {checkpoint} --bits {bits}"
+        steps.insert(0, Step("Recover its accuracy", command))
+    if settings.is_chain:
+        netx = shlex.quote(PurePath(found.path).name.partition(".")[0] + ".net")
+        steps.append(Step("Write it as netx", f"eas-neuro export {model} -o {netx}"))
+    return steps
+
+
+def _caveats(found: Findings) -> Iterator[str | None]:
+    fit, scores = found.fit, found.accuracy.scores
+    if found.refusals:
+        first, *others = found.refusals
+        more = f" `eas-neuro fit` lists {len(others):,} more." * bool(others and fit.problems)
+        yield f"{first}{more}" if fit.problems else f"{first} {REEXPORT}"
+    yield assumptions.describe(found.model)
+    yield scores and assumptions.explain_score(found.model, scores.map50)
+    if found.dead_layers:
+        first, *others = map(short_name, found.dead_layers)
+        more = f" and {counted(len(others), 'other layer')}" * bool(others)
+        yield f"No neuron fired in {first}{more}."
+
+
+def _loss(ours: Accuracy, theirs: Accuracy | None) -> float:
+    """Between the figures as they are printed, so that the page adds up."""
+    if not (theirs and theirs.scores and ours.scores):
+        return 0
+    return round(round(theirs.scores.map, 3) - round(ours.scores.map, 3), 3)
+
+
+def _references(models: Sequence[Findings]) -> list[tuple[str, Accuracy]]:
+    """The baseline and the float checkpoint, where they give boxes."""
+    *others, found = models
+    references = [(each.name, each.accuracy) for each in others if each.model.settings.detects]
+    return [*references, ("float", found.in_float)] if found.in_float else references
+
+
+def _worst_loss(models: Sequence[Findings]) -> float:
+    return max((_loss(models[-1].accuracy, x) for _, x in _references(models)), default=0)
+
+
+def _accuracy(models: Sequence[Findings]) -> Card:
+    found, ours, references = models[-1], models[-1].accuracy, _references(models)
+    if ours.scores:
+        return _scored(models, ours.scores)
+    if not (references and found.model.settings.detects):
+        return Card("Accuracy", "Not scored", "", ours.unscored, note=_weights_note(found))
+    name, theirs = references[0]
+    counts = ours.against(theirs)
+    if not (total := counts["same"] + counts["lost"]):
+        answer = f"{name} has no detection scoring {CONFIDENT} or more to compare with."
+        return Card("Accuracy", "Not scored", "", answer, note=ours.unscored)
+    kinds: dict[str, tuple[str, Role]] = {
+        "same": ("in both", "reference"),
+        "lost": (f"only in {name}", "baseline" if len(models) > 1 else "reference"),
+        "gained": (f"only in {found.name}", "model"),
+    }
+    bars = [Bar(label, counts[k], f"{counts[k]:,}", role) for k, (label, role) in kinds.items()]
+    answer = f"It has {counts['same']:,} of the {counted(total, 'detection')} of {name}."
+    chart = Chart(f"Detections scoring {CONFIDENT} or more", bars)
+    figure = f"{counts['same'] / total:.0%}"
+    return Card("Accuracy", figure, "in common", answer, "", ours.unscored, chart)
+
+
+def _scored(models: Sequence[Findings], ours: Scores) -> Card:
+    found, bars = models[-1], []
+    for each in models:
+        shown: list[tuple[str, Accuracy | None, Role]] = [(each.name, each.accuracy, each.role)]
+        if each is found or each.in_float is not found.in_float:
+            shown.append(("its float checkpoint", each.in_float, "reference"))
+        scored = ((label, x.scores.map, role) for label, x, role in shown if x and x.scores)
+        bars += [Bar(label, value, f"{value:.3f}", role) for label, value, role in scored]
+    losses = [(name, _loss(found.accuracy, x)) for name, x in _references(models) if x.scores]
+    words = [
+        f"{abs(loss):.3f} {'below' if loss > 0 else 'above'} {name}"
+        if loss
+        else f"Level with {name}"
+        for name, loss in losses
+    ]
+    note = f"mAP50 is {ours.map50:.3f}, on {counted(ours.scored_windows, 'window')}."
+    status: Status = "bad" if _worst_loss(models) > MAP_TOLERANCE else ""
+    if losses and not status and ours.map > MAP_TOLERANCE:
+        status = "good"
+    if not (losses or found.is_checkpoint):
+        note += " Give --checkpoint to compare it with float."
+    answer = " ".join(f"{each}." for each in words)
+    return Card("Accuracy", f"{ours.map:.3f}", "mAP", answer, status, note, Chart("mAP", bars))
+
+
+def _weights_note(found: Findings) -> str:
+    errors = list(found.quantization_errors.values())
+    if found.is_checkpoint or not any(errors):
+        return ""
+    return f"Quantization moves a layer's weights by at most {max(errors):.2%}."
+
+
+def _fit(models: Sequence[Findings]) -> Card:
+    fit = models[-1].fit
+    if not fit.populations:
+        return Card("Fit", "Host only", "", "None of its layers reads spikes.", "bad")
+    limit = fit.board.chips * fit.chip.cores
+    bars = [Bar(x.name, x.fit.cores, f"{x.fit.cores:,}", x.role) for x in models]
+    chart = Chart("Cores", bars)
+    if limit <= _DRAWN_LIMIT * max(bar.value for bar in bars):
+        chart = Chart("Cores. The dotted line is the board's limit.", bars, limit)
+    answer = f"It needs {counted(fit.chips, 'chip')}, and the board has {fit.board.chips:,}."
+    if models[-1].refusals and fit.chips <= fit.board.chips:
+        answer = "The chip refuses it. The reason is below."
+    note = f"{fit.board.title} has {counted(limit, 'core')}."
+    if unproven := fit.without_precedent:
+        note += f" It uses {counted(len(unproven), 'construct')} not found in any public run."
+    return Card("Fit", f"{fit.cores:,}", "cores", answer, _fits(models[-1])[1], note, chart)
+
+
+def _latency(models: Sequence[Findings]) -> Card:
+    if not (chip := models[-1].profile.chip):
+        return Card("Latency", "No estimate", "", "Only the chip's time is estimated.")
+    timed = [(each, each.profile.chip.latency_ms) for each in models if each.profile.chip]
+    chart = Chart("ms on the chip", [Bar(x.name, ms, number(ms), x.role) for x, ms in timed])
+    answer = f"Up to {number(chip.windows_per_s)} windows a second."
+    note = "The host's work and the link to it are left out."
+    return Card("Latency", number(chip.latency_ms), "ms", answer, "", note, chart)
+
+
+def _energy(models: Sequence[Findings]) -> Card:
+    *others, found = models
+    profile, ratios = found.profile, [each.ratio for each in found.profile.estimates.values()]
+    against = [(each.name, profile.energy_mj / each.profile.energy_mj) for each in others]
+    against.append(("its ANN baseline", profile.estimate.ratio))
+    stated = [ratio for _, ratio in against]
+    status: Status = "bad" if min(stated) > 1 else "good" if max(stated + ratios) < 1 else ""
+    note = (
+        f"Across {len(ratios)} energy models, it takes {multiple(min(ratios))} to "
+        f"{times(max(ratios))} as its ANN baseline."
+    )
+    if chip := profile.chip:
+        note += (
+            f" Static power adds {number(chip.total_mj - chip.dynamic_mj)} mJ, at "
+            f"{chip.rate_hz:.3g} windows a second."
+        )
+    answer = " ".join(f"{times(ratio)} as {name}." for name, ratio in against)
+    chart = energy_chart(models, profile.prices)
+    return Card("Energy", number(profile.energy_mj), "mJ/window", answer, status, note, chart)
