@@ -195,3 +195,11 @@ def test_the_head_follows_onnx_runtime_whatever_else_is_in_the_batch():
 def test_a_window_that_int32_cannot_index_is_refused():
     with pytest.raises(BackendError, match="limit on a GPU"):
         View.new("spikes", 8, 4096, 4096, 16)
+
+
+def test_a_maximum_of_fixed_point_numbers_may_be_negative():
+    start = fixed_input(2, 6, 6, 3)
+    pool = op.Pool("pool", "", (start.name,), "max", op.Geometry((2, 2), (2, 2)))
+    graph = op.Graph((start, pool), ("pool",), 2)
+    bins = np.random.default_rng(0).normal(-1, 1, start.shape).astype(np.float32)
+    assert assert_follows_the_rules(graph, [bins])["pool"].min() < 0

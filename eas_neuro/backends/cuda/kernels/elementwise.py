@@ -77,7 +77,7 @@ def gather(
     step, row, column = coordinates(pixel, Y)
     top = row // F.row_repeats * F.row_stride - F.top
     left = column // F.column_repeats * F.column_stride - F.left
-    total = tl.full((BLOCK,), 0, tl.int32)
+    total = tl.full((BLOCK,), -32768 if F.maximum else 0, tl.int32)
     if X.format == "float":
         total = tl.full((BLOCK,), float("-inf") if F.maximum else 0.0, tl.float32)
     for tap in range(F.steps * F.rows * F.columns):
