@@ -100,7 +100,7 @@ class Case:
         torch.manual_seed(0)
         network, bins = Network(self.size.settings), torch.from_numpy(self.bins(2))
         bins[1] = bins[1].flip(-1)  # Batch norm needs two different samples.
-        network.get_submodule("embedding").wake(bins.transpose(0, 1))
+        network.get_submodule("embedding").initialize_from(bins.transpose(0, 1))
         for module in network.modules():
             if isinstance(module, torch.nn.BatchNorm2d):
                 module.momentum = 1.0

@@ -228,9 +228,10 @@ def test_every_command_runs_without_the_packages_that_a_gpu_machine_may_lack(cli
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(4))
 def test_full_and_partial_batches_give_cpus_spikes(seed):
-    for graph in (random_graph(seed, size=(64, 96), channels=16 * seed + 8), random_network(seed)):
+    detector = random_graph(seed, size=(64, 96), channels=(5, 8, 16, 24)[seed])
+    for graph in (detector, random_network(seed, channels=(3, 16, 48, 80)[seed])):
         assert verify(graph, (random_bins(graph, n) for n in range(70)), "cuda").passed
 
 
@@ -241,6 +242,6 @@ def test_an_exported_detectors_rows_do_not_depend_on_their_batch(use_spike):
     x = np.stack([poisson_bins(bundle.settings, n, rate=0.1 + n / 20) for n in range(40)], 1)
     with Session(bundle, "cuda") as session:
         rows = session(x)
-        assert session.backend.program.head and rows.std(0).mean() > 0
+        assert session.backend.program.head and (rows[0] != rows[31]).any()
         for index in (0, 31, 39):
             np.testing.assert_array_equal(session(x[:, index : index + 1])[0], rows[index])

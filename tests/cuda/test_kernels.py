@@ -97,11 +97,12 @@ def test_the_ends_of_int16_saturate_and_overflow_nothing():
         random_sampler(rng, 2, 2),
         op.TimeSum("total", "", ("bins",)),
         op.Layer("stem", "", ("bins",), (stem,), None, "lrelu"),
+        op.Pool("max", "", ("bins",), "max", op.Geometry((1, 2))),
     )
-    graph = op.Graph(nodes, ("sampler", "total", "stem"), 2)
+    graph = op.Graph(nodes, ("sampler", "total", "stem", "max"), 2)
     bins = rng.choice([-1e9, -128, -1.5 / 256, 0.5 / 256, 127.6, 1e9], graph.input.shape)
     values = assert_follows_the_rules(graph, [bins.astype(np.float32)])
-    for name in ("bins", "total"):
+    for name in ("bins", "total", "max"):
         assert (values[name].min(), values[name].max()) == (-32768, 32767)
     assert values["stem"].max() == 32767
 

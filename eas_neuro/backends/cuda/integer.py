@@ -110,10 +110,10 @@ class IntegerPlan(Plan):
 
     def _sampler(self, node: op.QuantizedSampler) -> None:
         x, slices, spikes = (self.views[name] for name in (*node.sources, *node.values))
-        bins, *sides, channels = spikes.layout.shape
+        bins, height, width, channels = spikes.layout.shape
 
         def outputs(stack: Sequence[op.QuantizedConv], steps: int) -> list[View]:
-            return [View.new("fixed", steps, *sides, len(each.weights)) for each in stack]
+            return [View.new("fixed", steps, height, width, len(each.weights)) for each in stack]
 
         def through(stack: Sequence[op.QuantizedConv], x: View, ys: list[View]) -> None:
             for connection, source, y in zip(stack, [x, *ys], ys, strict=False):
@@ -124,7 +124,7 @@ class IntegerPlan(Plan):
         state = View.new("int16", 4, 1, 1, spikes.step(0).layout.size)
         gates = upload(rule.gate_table(), np.int16, self.device)
         neurons = SamplerNeurons(*(getattr(node, each.name) for each in fields(SamplerNeurons)))
-        fired = View.new("spikes", 1, *sides, channels)  # Never written, so it stays zero.
+        fired = View.new("spikes", 1, height, width, channels)  # Never written, so it stays zero.
         for step in range(bins):
             through(node.spike_stack, fired, feedback)
             drive, fired = drives[-1].step(bins - 1 - step), spikes.step(step)
