@@ -170,11 +170,11 @@ def stacked_blocks(x, block):
     return y
 
 
-def evaluate(graph, bins, forced=None):
-    """Every value of the graph, for one window. Ops read the `forced` values in place of those."""
+def evaluate(graph, bins):
+    """Every value of the graph, for one window."""
     values = {}
     for node in graph.nodes:
-        inputs = [(values | (forced or {}))[name] for name in node.sources]
+        inputs = [values[name] for name in node.sources]
         x = inputs[0] if inputs else None
         match node:
             case op.Input(edge=op.Edge(format="spikes", peak=peak)):

@@ -4,12 +4,12 @@ from functools import cache
 
 import numpy as np
 import pytest
-import scalar_rules
 from jelly_networks import random_network, run
 from tiny_graphs import assert_follows_the_rules, need_lava
 
 from eas_neuro import Session, export
 from eas_neuro.backends import open_backend
+from eas_neuro.backends.cpu import Program
 from eas_neuro.compiler import compile_graph
 from eas_neuro.frontends.spikingjelly import import_module
 from eas_neuro.graph.interpreter import Interpreter
@@ -47,18 +47,19 @@ def test_the_float_graph_equals_the_module(seed):
 def test_8_bits_change_under_2_percent_of_a_layers_spikes_given_its_float_inputs(seed):
     graph, integer, windows, _, _ = case(seed)
     names = [node.name for node in graph.spiking_layers]
-    floats = [
-        {x: y.astype(int) for x, y in each.items()} for each in in_float(graph, windows, names)
-    ]
-    found = [
-        scalar_rules.evaluate(integer, *pair) for pair in zip(windows[:3], floats, strict=False)
-    ]
-    differing = fired = 0
-    for name in names:
-        ours, theirs = (np.stack([each[name] for each in side[:3]]) for side in (found, floats))
-        assert theirs.any() and (ours != theirs).mean() < 0.02, name
-        differing, fired = differing + (ours != theirs).sum(), fired + theirs.sum()
-    # A small layer has too few spikes to measure against their own number, but a network has not.
+    rng = np.random.default_rng(seed)
+    shuffled = [rng.permutation(x.ravel()).reshape(x.shape) for x in [*windows] * 10]
+    floats, differing, fired = in_float(graph, shuffled, names), 0, 0
+    for index, name in enumerate(names):
+        program = Program(integer, names[:index], [name])
+        pairs = zip(floats, shuffled, strict=True)
+        ours = np.stack([program(given | {integer.input.name: x})[name] for given, x in pairs])
+        theirs = np.stack([each[name] for each in floats])
+        wrong, spikes = (ours != theirs).sum(), theirs.sum()
+        # The small dense layers miss the bar as a share of their own spikes: see docs/networks.md.
+        dense = "H" not in graph.edges[name].axes
+        assert spikes and wrong < 0.02 * (ours.size if dense else spikes), name
+        differing, fired = differing + wrong, fired + spikes
     assert differing < 0.02 * fired
 
 
