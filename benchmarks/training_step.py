@@ -97,7 +97,7 @@ def main() -> None:
     def our_step(bfloat16: bool) -> Callable[[Batch], float]:
         recipe = plan.recipe.model_copy(update={"bfloat16": bfloat16})
         learner = Learner(copy.deepcopy(network), recipe, ProcessGroup(torch.device("cpu")))
-        return lambda batch: learner.step(batch, progress=0.5)
+        return lambda batch: learner.step(batch, progress=0.5).item()
 
     steps = {
         "plain SpikingJelly": plain_step(copy.deepcopy(network), plan.recipe.learning_rate(0.5)),

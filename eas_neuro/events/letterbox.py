@@ -59,7 +59,7 @@ class Letterbox:
         """Bins are float32 [Tm, C, H, W]."""
         fitted = np.empty((*bins.shape[:2], *self.padded), np.float32)
         planes = bins.reshape(-1, *bins.shape[2:])
-        _resize(planes, *self.taps(*bins.shape[2:]), fitted.reshape(-1, *self.padded))
+        resize(planes, *self.taps(*bins.shape[2:]), fitted.reshape(-1, *self.padded))
         return fitted
 
 
@@ -92,7 +92,7 @@ def _keys(distance: NDArray, a: float = -0.75) -> NDArray:
 
 
 @compiled
-def _resize(
+def resize(
     planes: NDArray,
     rows: Taps,
     row_weights: Taps,
@@ -100,6 +100,7 @@ def _resize(
     column_weights: Taps,
     fitted: NDArray,
 ) -> None:
+    """Resample each plane into the top left of `fitted`, and zero the rest."""
     height, width = len(rows[0]), len(columns[0])
     line = np.empty(planes.shape[2], np.float32)
     for index in range(len(planes)):

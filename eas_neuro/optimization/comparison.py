@@ -37,10 +37,16 @@ class Measured:
 
 
 def measure(
-    name: str, bundle: Bundle, split: Split, board: str, prices: str, scored: bool = True
+    name: str,
+    bundle: Bundle,
+    split: Split,
+    board: str,
+    prices: str,
+    scored: bool = True,
+    backend: str = "cpu",
 ) -> Measured:
-    scores = evaluate(bundle, split, allow_overlap=True) if scored else None
-    estimates = profile(bundle, split.frames(bundle.settings), prices=prices).estimates
+    scores = evaluate(bundle, split, backend, allow_overlap=True) if scored else None
+    estimates = profile(bundle, split.frames(bundle.settings), backend, prices=prices).estimates
     needs = fit(bundle.graph, board)
     return Measured(
         name,

@@ -89,7 +89,7 @@ def optimize(
         if group.leads:
             _announce(design)
             # Before training, so that data which cannot be scored is refused in time.
-            baseline = _measure_teacher(teacher, splits, board, prices)
+            baseline = _measure_teacher(teacher, splits, board, prices, group.backend)
         plan = Plan(
             splits.train,
             splits.val,
@@ -106,7 +106,8 @@ def optimize(
         return None
 
     def exported(name: str, run: Path) -> Measured:
-        found = measure(name, export(run / BEST, run / BUNDLE), splits.held_out, board, prices)
+        bundle = export(run / BEST, run / BUNDLE)
+        found = measure(name, bundle, splits.held_out, board, prices, backend=group.backend)
         return replace(found, bundle=run / BUNDLE, checkpoint=run / BEST)
 
     result = Optimization(
@@ -136,12 +137,14 @@ def _announce(design: Design) -> None:
     )
 
 
-def _measure_teacher(teacher: Bundle, data: Data, board: str, prices: str) -> Measured:
+def _measure_teacher(
+    teacher: Bundle, data: Data, board: str, prices: str, backend: str
+) -> Measured:
     split = data.held_out
     log.info(f"Measuring the teacher on {len(split):,} windows of {split.name}.")
     if split.may_overlap(teacher.sources):
         log.warning(f"The teacher was probably trained on {split.name}, so it scores too high.")
-    return measure("teacher", teacher, split, board, prices, scored=data.has_labels(split))
+    return measure("teacher", teacher, split, board, prices, data.has_labels(split), backend)
 
 
 def _inherited(teacher: Bundle, data: Data) -> dict[str, Any]:

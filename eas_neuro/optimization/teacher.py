@@ -61,7 +61,7 @@ def detect(
     if group.leads:
         log.info(f"Running the teacher on {len(indices):,} windows of {split.name}.")
     share = indices[group.rank :: group.size]
-    with Detector(teacher) as detector:
+    with Detector(teacher, group.backend) as detector:
         results = detector.process(split.frame(index, teacher.settings) for index in share)
         found = [(i, (r.frame.labels, r.boxes)) for i, r in zip(share, results, strict=True)]
     return dict(group.pooled(found))

@@ -12,11 +12,15 @@ _FAR_COST = 1e5
 
 
 class Matches(NamedTuple):
-    """Indices of the same length, with one entry for each anchor that has a label."""
+    """Each label's cheapest `anchors` [B, labels, 10], and which of them it `keeps`.
 
-    sample: Tensor
-    anchor: Tensor
-    label: Tensor
+    `matched` [B, anchors] marks the anchors that a label keeps. No shape depends on a value, so
+    the host never waits for a GPU.
+    """
+
+    anchors: Tensor
+    keeps: Tensor
+    matched: Tensor
 
 
 @torch.no_grad()
@@ -45,9 +49,9 @@ def assign(boxes: Tensor, scores: Tensor, anchors: Tensor, labels: Tensor) -> Ma
     taken = torch.arange(most, device=cost.device) < wanted
     claimed = torch.zeros_like(near).scatter(-1, cheapest, taken) & candidate
     # An anchor that several labels claim goes to the one it suits best.
-    label = cost.masked_fill(~claimed, torch.inf).argmin(1)
-    sample, anchor = claimed.any(1).nonzero(as_tuple=True)
-    return Matches(sample, anchor, label[sample, anchor])
+    winner = cost.masked_fill(~claimed, torch.inf).argmin(1, keepdim=True)
+    kept = claimed & (winner == torch.arange(labels.shape[1], device=cost.device)[:, None])
+    return Matches(cheapest, kept.gather(-1, cheapest), claimed.any(1))
 
 
 def overlap(first: Tensor, second: Tensor) -> Tensor:

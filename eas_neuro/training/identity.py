@@ -40,8 +40,9 @@ def of_run(
         "contents": contents.hexdigest()[:_DIGITS],
         "--init": init_sha256 and init_sha256[:_DIGITS],
     }
-    # `contents` covers the sensor, which older runs did not record.
-    return sources | settings.model_dump(exclude={"sensor"}) | recipe.model_dump()
+    # `contents` covers the sensor, which older runs did not record. A run may move to another GPU.
+    fields = recipe.model_dump(exclude={"amp", "micro_batch"})
+    return sources | settings.model_dump(exclude={"sensor"}) | fields
 
 
 def difference(saved: Mapping[str, Any], identity: Mapping[str, Any]) -> str | None:

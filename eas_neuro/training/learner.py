@@ -1,7 +1,9 @@
 """A network, its optimizer, and the running average of its weights."""
 
 import copy
+import logging
 import math
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +14,13 @@ from torch import Tensor, nn
 from eas_neuro.frontends.eas_snn.model import Network, save_checkpoint
 from eas_neuro.training.batches import Batch
 from eas_neuro.training.loss import Objective
+from eas_neuro.training.memory import samples_that_fit
 from eas_neuro.training.muon import Muon
 from eas_neuro.training.process_group import ProcessGroup
 from eas_neuro.training.quantized import QuantizedNetwork
 from eas_neuro.training.recipe import Recipe
+
+log = logging.getLogger(__name__)
 
 # YOLOX's ramp: the average's decay approaches `ema_decay` over this many steps.
 _RAMP_STEPS = 2000
@@ -25,41 +30,73 @@ _STEPS_BETWEEN_QUANTIZATIONS = 4
 
 class Learner:
     def __init__(self, network: Network, recipe: Recipe, group: ProcessGroup) -> None:
-        self.recipe, self.device, self.steps = recipe, group.device, 0
+        self.recipe, self.group, self.steps = recipe, group, 0
         self.network = network.to(group.device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
         self._average = copy.deepcopy(network).eval().requires_grad_(False)
-        objective = Objective(network, recipe)
-        self._objective = group.synchronized(objective)
-        self._optimizers = _optimizers(network, recipe, objective.has_bfloat16)
+        self._objective = group.synchronized(Objective(network, recipe))
+        self._bfloat16 = _wants_bfloat16(recipe, group)
+        self._optimizers = _optimizers(network, recipe, self._bfloat16)
         self._live, self._averaged = _reals(network), _reals(self._average)
         self._parameters = list(network.parameters())
+        self._fitting: dict[bool, int] = {}
 
-    def step(self, batch: Batch, progress: float, penalty_gain: float = 1) -> float:
-        """Learn from a batch and give its loss, or give NaN if the gradients are not finite."""
-        network = self.network
-        if self.recipe.quantizing(progress):
+    def step(self, batch: Batch, progress: float, penalty_gain: float = 1) -> Tensor:
+        """Learn from a batch and give its loss, without waiting for the device.
+
+        The loss is NaN if the gradients are not finite, and the weights are then spoiled.
+        """
+        network, quantizing = self.network, self.recipe.quantizing(progress)
+        if quantizing:
             assert isinstance(network, QuantizedNetwork)
-            if self.steps % _STEPS_BETWEEN_QUANTIZATIONS == 0 or not network.quantized:
+            due = self.steps % _STEPS_BETWEEN_QUANTIZATIONS == 0 or not network.quantized
+            if due and self.is_finite():
                 network.quantize()
-        bins, labels = (part.to(self.device) for part in batch)
-        loss = self._objective(bins, labels, progress, penalty_gain * self.recipe.spike_penalty)
         for parameter in self._parameters:
             parameter.grad = None
-        loss.backward()
+        # bfloat16 would blur the quantization.
+        penalty, bfloat16 = (
+            penalty_gain * self.recipe.spike_penalty,
+            self._bfloat16 and not quantizing,
+        )
+        loss = self._accumulate(batch, progress, penalty, bfloat16)
         # A neuron that is given NaN is merely silent, so the loss alone may not show it.
-        gradients = [p.grad for p in self._parameters if p.grad is not None]
-        if not torch.nn.utils.get_total_norm(gradients).isfinite():
-            return math.nan
+        finite = _are_finite([p.grad for p in self._parameters if p.grad is not None])
         for optimizer in self._optimizers.values():
             optimizer.param_groups[0]["lr"] = self.recipe.learning_rate(progress)
             optimizer.step()
         self.steps += 1
         decay = self.recipe.ema_decay * (1 - math.exp(-self.steps / _RAMP_STEPS))
         torch._foreach_lerp_(self._averaged, self._live, 1 - decay)
-        return loss.item()
+        return loss.where(finite, math.nan)
+
+    def _accumulate(self, batch: Batch, progress: float, penalty: float, bfloat16: bool) -> Tensor:
+        """Add up the gradients and losses of micro-batches, each weighted by its samples."""
+        bins, labels = (part.to(self.group.device, non_blocking=True) for part in batch)
+        passes, total = math.ceil(len(bins) / self.micro_batch(bfloat16)), labels.new_zeros(())
+        parts = zip(bins.tensor_split(passes), labels.tensor_split(passes), strict=True)
+        for number, part in enumerate(parts, 1):
+            with self.group.accumulating(self._objective) if number < passes else nullcontext():
+                loss = self._objective(*part, progress, penalty, bfloat16)
+                loss = loss * (len(part[0]) / len(bins))
+                loss.backward()
+            total += loss.detach()
+        return total
+
+    def micro_batch(self, bfloat16: bool = False) -> int:
+        """The most samples that this process takes in one pass."""
+        if bfloat16 not in self._fitting:
+            most = self.recipe.micro_batch
+            if most is None and (free := self.group.free_bytes()) is not None:
+                most = samples_that_fit(self.network, bfloat16, free)
+            share = math.ceil(self.recipe.batch_size / self.group.size)
+            self._fitting[bfloat16] = min(most or share, share)
+            if self._fitting[bfloat16] < share and self.group.leads:
+                precision = "bfloat16" if bfloat16 else "float32"
+                log.info(f"In {precision}, a batch runs in parts of up to {most} samples.")
+        return self._fitting[bfloat16]
 
     def is_finite(self) -> bool:
-        return all(value.isfinite().all() for value in self._live)
+        return bool(_are_finite(self._live))
 
     def average(self) -> Network:
         """The network that is validated and saved."""
@@ -88,6 +125,17 @@ class Learner:
 
     def _parts(self) -> dict[str, Any]:
         return {"network": self.network, "average": self._average, **self._optimizers}
+
+
+def _wants_bfloat16(recipe: Recipe, group: ProcessGroup) -> bool:
+    """Where it is emulated, it is slower than float32."""
+    if group.on_gpu:
+        return recipe.amp and torch.cuda.is_bf16_supported(including_emulation=False)
+    return recipe.bfloat16 and torch.cpu._is_avx512_bf16_supported()
+
+
+def _are_finite(tensors: list[Tensor]) -> Tensor:
+    return torch.nn.utils.get_total_norm(tensors).isfinite()
 
 
 def _optimizers(network: Network, recipe: Recipe, bfloat16: bool) -> dict[str, Any]:

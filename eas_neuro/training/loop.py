@@ -12,6 +12,9 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+import torch
+from torch import Tensor
+
 from eas_neuro.errors import UserError
 from eas_neuro.training import run_folder
 from eas_neuro.training.batches import Batch, Batches
@@ -21,7 +24,6 @@ from eas_neuro.training.process_group import ProcessGroup
 from eas_neuro.training.run_folder import BEST, LATEST, RESUME_KEY
 from eas_neuro.training.steering import Controller
 from eas_neuro.training.validation import validate
-from eas_neuro.workers import DEFAULT_THREADS, Workers
 
 log = logging.getLogger(__name__)
 
@@ -58,6 +60,7 @@ def train(plan: Plan, folder: Path, group: ProcessGroup) -> Outcome:
         raise UserError(f"{group.size} processes need a batch_size of at least {group.size}.")
     identity = plan.identity()
     with ExitStack() as stack:
+        stack.enter_context(group.tuned())
         saved = stack.enter_context(run_folder.claim(folder, identity)) if group.leads else None
         run = _Run(plan, folder, group, identity)
         if saved := group.leaders(saved):
@@ -79,6 +82,7 @@ class _Run:
         self.history, self.best_map = History(), -1.0
         self.controller, self.energy = Controller(), ""
         self.losses: list[float] = []
+        self.unread: list[Tensor] = []  # The latest steps' losses. Reading one waits for the GPU.
 
     def resume(self, saved: dict[str, Any]) -> None:
         self.learner.restore(saved["learner"])
@@ -100,15 +104,14 @@ class _Run:
             return
         plan = self.plan
         soft_classes = plan.teacher.soft_classes() if plan.teacher else None
-        batches = Batches(plan.train, plan.settings, plan.recipe, soft_classes)
+        batches = Batches(plan.train, plan.settings, plan.recipe, soft_classes, self.group.on_gpu)
         self.started = time.monotonic() - history.seconds  # The teacher's time is not training.
         self.say(
             f"Training on {len(self.plan.train):,} windows of {self.plan.settings.num_classes} "
             f"classes, on {self.group.size} x {self.group.device.type}. "
             "If it stops, the same command resumes it."
         )
-        # On a CPU the cores are better spent on the step itself.
-        with closing(Workers(1 if self.group.device.type == "cpu" else DEFAULT_THREADS)) as workers:
+        with closing(self.group.loaders()) as workers:
             for batch in workers.map(
                 partial(self.batch, batches), itertools.count(self.learner.steps)
             ):
@@ -125,13 +128,13 @@ class _Run:
                     self.save()
 
     def batch(self, batches: Batches, step: int) -> Batch:
-        mosaic = not self.recipe.finishing(self.history.progress)
+        # Threads prepare batches ahead of the steps.
+        progress = max(self.recipe.progress(step, 0, len(self.plan.train)), self.history.progress)
+        mosaic = not self.recipe.finishing(progress)
         return batches.make(step, mosaic, self.group.rank, self.group.size)
 
     def step(self, batch: Batch) -> None:
-        self.losses.append(self.learner.step(batch, self.history.progress, self.controller.gain))
-        if not math.isfinite(self.losses[-1]):
-            raise self.diverged(self.learner.steps + 1)
+        self.unread.append(self.learner.step(batch, self.history.progress, self.controller.gain))
         # The last validation is part of the budget.
         seconds = time.monotonic() - self.started + self.history.val_seconds
         progress = self.recipe.progress(self.learner.steps, seconds, len(self.plan.train))
@@ -149,14 +152,14 @@ class _Run:
             self.energy = f"  {measured.energy_mj:.3g} mJ"
 
     def validate(self) -> None:
-        history, val, start = self.history, self.plan.val, time.monotonic()
         self.check_weights()
+        history, val, start = self.history, self.plan.val, time.monotonic()
         if not history.val_windows:
             affordable = self.learner.steps * self.recipe.batch_size // _TRAINED_FOR_EACH_VALIDATED
             history.val_windows = min(len(val), max(affordable, _FEWEST_VAL_WINDOWS))
             self.say(f"Validating on {history.val_windows:,} of {len(val):,} windows.")
-        share = math.ceil(self.recipe.batch_size / self.group.size)
-        scores = validate(self.learner.average(), val, history.val_windows, share, self.group)
+        at_once = self.learner.micro_batch()
+        scores = validate(self.learner.average(), val, history.val_windows, at_once, self.group)
         if scores.map >= self.best_map or self.recipe.keep == "last":
             self.best_map = scores.map
             if self.group.leads:
@@ -167,6 +170,7 @@ class _Run:
         self.save()
 
     def report(self, **scores: float) -> None:
+        self.read_losses()
         if not self.losses:
             return
         history, self.reported = self.history, time.monotonic()
@@ -192,7 +196,15 @@ class _Run:
             run_folder.write_curve(self.folder, self.history.curve)
         self.saved = time.monotonic()
 
+    def read_losses(self) -> None:
+        losses = torch.stack(self.unread).tolist() if self.unread else []
+        for step, loss in enumerate(losses, self.learner.steps - len(losses) + 1):
+            if not math.isfinite(loss):
+                raise self.diverged(step)
+        self.losses, self.unread = self.losses + losses, []
+
     def check_weights(self) -> None:
+        self.read_losses()
         if not self.learner.is_finite():
             raise self.diverged(self.learner.steps)
 

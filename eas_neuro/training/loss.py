@@ -20,39 +20,48 @@ class Objective(nn.Module):
     def __init__(self, network: Network, recipe: Recipe) -> None:
         super().__init__()
         self.network, self.recipe = network, recipe
-        self.has_bfloat16 = recipe.bfloat16 and torch.cpu._is_avx512_bf16_supported()
 
-    def forward(self, bins: Tensor, labels: Tensor, progress: float, penalty: float) -> Tensor:
-        # bfloat16 is slower where it is emulated, and would blur the quantization.
-        halved = self.has_bfloat16 and bins.is_cpu and not self.recipe.quantizing(progress)
-        with torch.autocast("cpu", enabled=halved):
-            outputs = dict(self.network.run(bins.bfloat16() if halved else bins))
+    def forward(
+        self, bins: Tensor, labels: Tensor, progress: float, penalty: float, bfloat16: bool
+    ) -> Tensor:
+        outputs = run(self.network, bins, bfloat16)
         with_l1 = self.recipe.always_l1 or self.recipe.finishing(progress)
         loss = detection_loss(*self.network.predictions(outputs), labels, with_l1)
         return loss + penalty * synaptic_activity(self.network, outputs) if penalty else loss
+
+
+def run(network: Network, bins: Tensor, bfloat16: bool) -> dict[str, Tensor]:
+    """Every layer's output, in mixed precision if asked."""
+    with torch.autocast(bins.device.type, torch.bfloat16, enabled=bfloat16):
+        return dict(network.run(bins.bfloat16() if bfloat16 else bins))
 
 
 def detection_loss(raw: Tensor, anchors: Tensor, labels: Tensor, with_l1: bool = False) -> Tensor:
     rows = decode(raw.clamp(max=_LARGEST_LOG_SIDE), anchors)
     centres, sizes = rows[..., :2], rows[..., 2:4]
     boxes = torch.cat([centres - sizes / 2, centres + sizes / 2], -1)
-    sample, anchor, label = assign(boxes, rows[..., 4:], anchors, labels[..., :5])
-    found, truth = raw[sample, anchor], labels[sample, label]
+    matches = assign(boxes, rows[..., 4:], anchors, labels[..., :5])
+    keeps, truth = matches.keeps[..., None], labels[:, :, None]
 
-    overlaps = overlap(boxes[sample, anchor], truth[:, :4])
-    present = torch.zeros_like(raw[..., 4])
-    present[sample, anchor] = 1
-    classes = truth[:, 5:] * overlaps.detach()[:, None]
+    def chosen(values: Tensor) -> Tensor:
+        """[B, anchors, N] to [B, labels, 10, N]."""
+        indices = matches.anchors.flatten(1)[..., None].expand(-1, -1, values.shape[-1])
+        return values.gather(1, indices).view(*matches.anchors.shape, -1)
+
+    found, overlaps = chosen(raw), overlap(chosen(boxes), truth[..., :4])[..., None]
+    classes, present = truth[..., 5:] * overlaps.detach(), matches.matched.to(raw.dtype)
     total = (
-        _BOX_WEIGHT * (1 - overlaps.square()).sum()
+        _BOX_WEIGHT * ((1 - overlaps.square()) * keeps).sum()
         + F.binary_cross_entropy_with_logits(raw[..., 4], present, reduction="sum")
-        + F.binary_cross_entropy_with_logits(found[:, 5:], classes, reduction="sum")
+        + F.binary_cross_entropy_with_logits(found[..., 5:], classes, keeps, reduction="sum")
     )
     if with_l1:
-        low, high = (truth[:, :4] / anchors[anchor, 2:]).chunk(2, -1)
-        target = torch.cat([(low + high) / 2 - anchors[anchor, :2], (high - low).log()], -1)
-        total = total + F.l1_loss(found[:, :4], target, reduction="sum")
-    return total / max(len(truth), 1)
+        cells, strides = chosen(anchors.expand(len(raw), -1, -1)).split(2, -1)
+        low, high = (truth[..., :4] / strides).chunk(2, -1)
+        target = torch.cat([(low + high) / 2 - cells, (high - low).log()], -1)
+        # Padding has no size, and so no finite target.
+        total = total + (found[..., :4] - target).where(keeps, 0).abs().sum()
+    return total / keeps.sum().clamp(min=1)
 
 
 def synaptic_activity(network: Network, outputs: dict[str, Tensor]) -> Tensor:
@@ -64,5 +73,5 @@ def synaptic_activity(network: Network, outputs: dict[str, Tensor]) -> Tensor:
             fan_in = layer.in_channels * layer.kernel**2
             synapses.append(fan_in * layer.channels / layer.reduction**2)
             rates.append(outputs[layer.sources[0]].mean(dtype=torch.float32))
-    shares = rates[0].new_tensor(synapses) / sum(synapses)
-    return shares @ torch.stack(rates)
+    # As scalars, the shares reach a GPU without a copy that the host waits for.
+    return torch.stack(torch._foreach_mul(rates, [x / sum(synapses) for x in synapses])).sum()

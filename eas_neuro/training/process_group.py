@@ -2,14 +2,16 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import distributed, nn
 
-from eas_neuro.workers import check_threads
+from eas_neuro.backends.cuda.device import out_of_memory, runs_triton
+from eas_neuro.errors import UserError
+from eas_neuro.workers import DEFAULT_THREADS, Workers, check_threads
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,40 @@ class ProcessGroup:
     def leads(self) -> bool:
         """Only the leader touches the run's folder, so machines need not share a disk for it."""
         return self.rank == 0
+
+    @property
+    def on_gpu(self) -> bool:
+        return self.device.type == "cuda"
+
+    @property
+    def backend(self) -> str:
+        """The fastest backend for bundles. All give the same spikes."""
+        return "cuda" if runs_triton(self.device) else "cpu"
+
+    def loaders(self) -> Workers:
+        """Threads that prepare batches. On a CPU the cores are better spent on the step itself."""
+        return Workers(DEFAULT_THREADS if self.on_gpu else 1)
+
+    def free_bytes(self) -> int | None:
+        """The GPU's memory that new tensors can take."""
+        if not self.on_gpu:
+            return None
+        torch.cuda.empty_cache()
+        return torch.cuda.mem_get_info(self.device)[0]
+
+    @contextmanager
+    def tuned(self) -> Iterator[None]:
+        """Around a run, whose shapes are fixed: cuDNN times its algorithms and keeps the best."""
+        try:
+            with torch.backends.cudnn.flags(enabled=True, benchmark=True):
+                yield
+        except RuntimeError as error:
+            if not out_of_memory(error):
+                raise
+            raise UserError(
+                "The GPU ran out of memory. Add --set micro_batch=N to the same command, with "
+                "fewer samples than before, and it resumes with its batches in smaller parts."
+            ) from error
 
     def leaders(self, value: Any) -> Any:
         """The leader's value, in every process."""
@@ -41,6 +77,10 @@ class ProcessGroup:
         """The module, with its gradients averaged over the group."""
         return nn.parallel.DistributedDataParallel(module) if self.size > 1 else module
 
+    def accumulating(self, module: Any) -> AbstractContextManager:
+        """Within this, a `synchronized` module's gradients wait for a later pass to be averaged."""
+        return module.no_sync() if self.size > 1 else nullcontext()
+
 
 @contextmanager
 def join(threads: int | None = None) -> Iterator[ProcessGroup]:
@@ -53,7 +93,8 @@ def join(threads: int | None = None) -> Iterator[ProcessGroup]:
     if not distributed.is_torchelastic_launched():
         yield ProcessGroup(device)
         return
-    distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
+    # With both, objects go through Gloo, and sharing them does not wait for the GPU.
+    distributed.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo")
     try:
         yield ProcessGroup(device, distributed.get_rank(), distributed.get_world_size())
     finally:

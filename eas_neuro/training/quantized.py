@@ -10,7 +10,7 @@ from eas_neuro.compiler.quantization import quantize_layer, reads_spikes
 from eas_neuro.frontends.eas_snn.architecture import Layer
 from eas_neuro.frontends.eas_snn.graph import batch_norm, float_graph
 from eas_neuro.frontends.eas_snn.model import Network
-from eas_neuro.frontends.eas_snn.model.network import Block, as_images, as_steps
+from eas_neuro.frontends.eas_snn.model.network import Block, as_images
 from eas_neuro.graph import Neuron
 from eas_neuro.settings import Settings
 
@@ -49,4 +49,4 @@ class QuantizedNetwork(Network):
         assert isinstance(block, Block)
         weight = self.quantized[layer.weight_key] + (exact - exact.detach())
         summed = F.conv2d(as_images(sources[0]), weight, None, layer.stride, layer.padding)
-        return block.act(as_steps(block.bn(summed), len(sources[0])))
+        return block.activate(summed, len(sources[0]))

@@ -34,7 +34,11 @@ class Recipe(BaseModel):
     weight_decay: float = Field(0.05, ge=0, le=1)  # Muon's. Adam has none.
     scheduler: Literal["fixed", "cosine"] = "fixed"
     ema_decay: Share = 0.9999
+    # Mixed precision: `bfloat16` on a CPU, and `amp` on a GPU.
     bfloat16: bool = False
+    amp: bool = True
+    # The most samples in one pass of a process. Without it, a GPU takes as many as fit.
+    micro_batch: int | None = Field(None, ge=1)
     # As in YOLOX, this last share of the budget has no mosaic, and adds an L1 loss on boxes.
     finish: Share = 0.03
     always_l1: bool = False

@@ -1,13 +1,17 @@
 """COCO mAP of a float network, in batches."""
 
-import numpy as np
+from contextlib import closing
+
 import torch
+from numpy.typing import NDArray
+from torch import Tensor
 
 from eas_neuro.detection import score, to_boxes
 from eas_neuro.detection.scoring import Scores
-from eas_neuro.events import Split
+from eas_neuro.events import Frame, Split
 from eas_neuro.frontends.eas_snn.model import Network
 from eas_neuro.training.process_group import ProcessGroup
+from eas_neuro.training.views import Packed, View, collate
 
 
 @torch.no_grad()
@@ -15,11 +19,21 @@ def validate(
     network: Network, split: Split, windows: int, batch_size: int, group: ProcessGroup
 ) -> Scores:
     """Score that many of the split's windows, spread evenly and shared among the group."""
-    settings, pairs = network.settings, []
+    settings, packed = network.settings, group.on_gpu
     indices = split.spread(windows)[group.rank :: group.size]
-    for start in range(0, len(indices), batch_size):
+
+    def read(start: int) -> tuple[list[Frame], Tensor | Packed]:
         frames = [split.frame(i, settings) for i in indices[start : start + batch_size]]
-        bins = torch.from_numpy(np.stack([frame.bins() for frame in frames]))
-        for frame, rows in zip(frames, network(bins.to(group.device)).cpu().numpy(), strict=True):
-            pairs.append((frame.labels, to_boxes(rows, frame.time, frame.sensor, settings)))
+        return frames, collate([[View.whole(frame, packed)] for frame in frames], packed)
+
+    def suppress(batch: tuple[list[Frame], NDArray]) -> list[tuple[NDArray | None, NDArray]]:
+        pairs = zip(*batch, strict=True)
+        return [(x.labels, to_boxes(rows, x.time, x.sensor, settings)) for x, rows in pairs]
+
+    with closing(group.loaders()) as workers:
+        outputs = (
+            (frames, network(bins.to(group.device, non_blocking=True)).cpu().numpy())
+            for frames, bins in workers.map(read, range(0, len(indices), batch_size))
+        )
+        pairs = [pair for batch in workers.map(suppress, outputs) for pair in batch]
     return score(group.pooled(pairs), settings.labels)

@@ -1,11 +1,13 @@
 import numpy as np
 import pytest
 import torch
+import torch.nn.functional as F
 
 from eas_neuro.events import BOX, Frame, Sensor
 from eas_neuro.settings import Settings
 from eas_neuro.training.batches import Batches
 from eas_neuro.training.recipe import Recipe
+from eas_neuro.training.views import Axis, View, collate
 
 SETTINGS = Settings(input_size=(128, 192), num_classes=6)
 
@@ -53,3 +55,39 @@ def test_processes_share_a_batch_between_them():
     batches = Batches(Rectangles(), SETTINGS, Recipe(batch_size=5))
     for rank in (0, 1):
         assert torch.equal(batches.make(7, True, rank, 2).bins, batches.make(7).bins[rank::2])
+
+
+def noisy_frame(settings, unit=1):
+    bins = unit * np.random.default_rng(0).poisson(1, (4, 2, 50, 70)).astype(np.float32)
+    return Frame(0, Sensor(70, 50), settings, None, None, lambda: bins)
+
+
+@pytest.mark.parametrize("data_name", ["gen1", "n-caltech"])
+def test_a_view_is_the_letterboxed_window_resampled(data_name):
+    frame = noisy_frame(SETTINGS.model_copy(update={"data_name": data_name}))
+    y, x = np.linspace(-3, 131, 40), np.linspace(195, -2, 50)
+    grid = torch.tensor(np.stack(np.meshgrid(x / 96 - 1, y / 64 - 1), -1)).expand(4, -1, -1, -1)
+    expected = F.grid_sample(torch.tensor(frame.bins()).double(), grid, align_corners=False)
+    found = View.of(frame, Axis.linear(y), Axis.linear(x), compact=False).render()
+    np.testing.assert_allclose(found, expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("architecture", ["eas-snn", "chain"])
+@pytest.mark.parametrize("mosaic_prob", [0, 0.5, 1])
+def test_a_packed_batch_is_the_same_batch(mosaic_prob, architecture):
+    settings = Settings(input_size=(128, 192), num_classes=6, architecture=architecture)
+    recipe = Recipe(batch_size=6, zoom_min=0.6, mosaic_prob=mosaic_prob)
+    plain, packed = (
+        Batches(Rectangles(), settings, recipe, packed=x).make(1) for x in (False, True)
+    )
+    assert plain.bins.any() and torch.equal(packed.labels, plain.labels)
+    torch.testing.assert_close(packed.bins.to(torch.device("cpu"), True), plain.bins)
+
+
+@pytest.mark.parametrize("unit", [1, 100, 0.5, -1])
+def test_bins_cross_the_bus_as_bytes_only_if_nothing_is_lost(unit):
+    frames = noisy_frame(SETTINGS), noisy_frame(SETTINGS, unit)
+    packed = collate([[View.whole(frame, compact=True)] for frame in frames], packed=True)
+    assert packed.tensors[0].dtype == (torch.uint8 if unit == 1 else torch.float32)
+    expected = [frame.bins() for frame in frames]
+    np.testing.assert_allclose(packed.to(torch.device("cpu"), True), expected, 1e-5, 1e-5)

@@ -45,7 +45,9 @@ def test_the_batched_assignment_equals_a_plain_one():
     counts, contested = (3, 0, 1, 3), 0
     for padded, count in zip(labels, counts, strict=True):
         padded[count:] = -1
-    found = torch.stack(assign(boxes, scores, ANCHORS, labels), 1).tolist()
+    matches = assign(boxes, scores, ANCHORS, labels)
+    found = [(s, int(matches.anchors[s, n, k]), n) for s, n, k in matches.keeps.nonzero().tolist()]
+    assert matches.matched.nonzero().tolist() == sorted([s, anchor] for s, anchor, _ in found)
     for sample, count in enumerate(counts):
         expected, claims = simota(boxes[sample], scores[sample], labels[sample, :count])
         assert {anchor: label for s, anchor, label in found if s == sample} == expected

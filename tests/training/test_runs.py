@@ -62,7 +62,7 @@ def test_the_loss_falls_and_the_sampler_learns(shapes, quick, alone, bfloat16):
     plan = make_plan(shapes, "tiny", quick | {"bfloat16": bfloat16, "lr": 0.01})
     learner = Learner(plan.network(), plan.recipe, alone)
     batch = Batches(plan.train, plan.settings, plan.recipe).make(0)
-    losses = [learner.step(batch, 0.1) for _ in range(100)]
+    losses = [learner.step(batch, 0.1).item() for _ in range(100)]
     assert np.mean(losses[-10:]) < 0.75 * losses[0]
     for name, before in plan.network().embedding.named_parameters():
         assert not torch.equal(learner.network.embedding.get_parameter(name), before), name

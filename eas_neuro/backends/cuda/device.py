@@ -7,6 +7,7 @@ import gc
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from importlib.util import find_spec
 from subprocess import CalledProcessError
 
@@ -37,6 +38,14 @@ def find_device() -> torch.device:
     if torch.cuda.get_device_capability(device) < _OLDEST:
         raise _no_gpu(f"the {torch.cuda.get_device_name(device)} is older")
     return device
+
+
+@cache
+def runs_triton(device: torch.device) -> bool:
+    """Whether this is a GPU that Triton's kernels run on."""
+    if device.type != "cuda" or find_spec("triton") is None or not torch.version.cuda:
+        return False
+    return torch.cuda.get_device_capability(device) >= _OLDEST
 
 
 def take_turn(worker: int) -> None:

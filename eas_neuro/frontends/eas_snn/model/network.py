@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from eas_neuro.backends.cuda.device import runs_triton
 from eas_neuro.frontends.eas_snn import architecture
 from eas_neuro.frontends.eas_snn.architecture import BATCH_NORM_EPS, SLICES, STRIDES, Layer
 from eas_neuro.frontends.eas_snn.model.neurons import PLIF
@@ -41,7 +42,15 @@ class Block(nn.Module):
         )
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.act(as_steps(self.bn(self.conv(as_images(x))), len(x)))
+        return self.activate(self.conv(as_images(x)), len(x))
+
+    def activate(self, summed: Tensor, steps: int) -> Tensor:
+        """All that follows the convolution."""
+        if self.training and isinstance(self.act, PLIF) and runs_triton(summed.device):
+            from eas_neuro.frontends.eas_snn.model.fused import normalize_and_fire
+
+            return normalize_and_fire(as_steps(summed, steps), self.bn, self.act)
+        return self.act(as_steps(self.bn(summed), steps))
 
 
 class Network(nn.Module):
@@ -128,7 +137,8 @@ class Network(nn.Module):
                 pooled = F.max_pool2d(as_images(x), layer.kernel, 1, layer.padding)
                 return as_steps(pooled, len(x))
             case "upsample":
-                return as_steps(F.interpolate(as_images(x), scale_factor=2), len(x))
+                with torch.autocast("cuda", enabled=False):  # It would widen this to float32.
+                    return as_steps(F.interpolate(as_images(x), scale_factor=2), len(x))
             case "rate":
                 return x.mean(0, keepdim=True)
 

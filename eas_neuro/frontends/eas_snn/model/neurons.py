@@ -45,13 +45,16 @@ class PLIF(neuron.ParametricLIFNode):
             detach_reset=hard,
             step_mode="m",
         )
-        self.steps = steps
+        self.steps, self.hard = steps, hard
+
+    @property
+    def decay(self) -> Tensor:
+        return 1 - self.w.sigmoid()
 
     def multi_step_forward(self, current: Tensor) -> Tensor:
         """Currents [steps or 1, ...] to spikes [steps, ...]. A single current is held."""
         held = current.expand(self.steps, *current.shape[1:])
-        decay, hard = 1 - self.w.sigmoid(), self.v_reset is not None
-        return _Window.apply(held, decay, self.surrogate_function.alpha, hard)
+        return _Window.apply(held, self.decay, self.surrogate_function.alpha, self.hard)
 
 
 class _Window(torch.autograd.Function):
@@ -75,7 +78,7 @@ class _Window(torch.autograd.Function):
         charged, spikes, decay = ctx.saved_tensors
         # ATan's slope is alpha / 2 / (1 + (pi / 2 * alpha * (v - 1)) ** 2). This is 1 / slope.
         flatness = charged - 1
-        half = flatness.new_tensor(2 / ctx.alpha)
+        half = flatness.new_full((), 2 / ctx.alpha)
         torch.addcmul(half, flatness, flatness, value=math.pi**2 * ctx.alpha / 2, out=flatness)
         by_current = torch.empty_like(charged)
         torch.div(by_spikes[-1], flatness[-1], out=by_current[-1])

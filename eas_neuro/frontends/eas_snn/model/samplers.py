@@ -93,7 +93,7 @@ class Spiking(nn.Module):
         spikes = _Rectangle.apply(charged - thresh)
         if reset is None:
             return _Step(charged, spikes, charged - thresh * spikes)
-        return _Step(charged, spikes, torch.lerp(charged, charged.new_tensor(reset), spikes))
+        return _Step(charged, spikes, torch.lerp(charged, charged.new_full((), reset), spikes))
 
     def stack(self, outputs: int, recurrent: bool = False) -> nn.Sequential:
         size, modules = self.settings.embedding_ksize, list[nn.Module]()
@@ -161,7 +161,7 @@ class ARSNN(RSNN):
     def read_out(self, steps: list[_Step]) -> Tensor:
         settings = self.settings
         total = written = length = torch.zeros_like(steps[0].charged)
-        slots = torch.arange(settings.Ts).to(total).view(-1, 1, 1, 1, 1)
+        slots = torch.arange(settings.Ts, device=total.device).to(total).view(-1, 1, 1, 1, 1)
         slices = total.expand(settings.Ts, *total.shape)
         for index, (charged, spikes, kept) in enumerate(steps):
             fired = spikes.detach()
