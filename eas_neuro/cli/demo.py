@@ -2,6 +2,7 @@ import shlex
 from pathlib import Path
 from typing import Annotated
 
+import typer
 from typer import Option
 
 from eas_neuro import defaults
@@ -10,10 +11,10 @@ from eas_neuro.cli.console import notice, print_result, say
 
 def command(
     output: Annotated[
-        Path, Option("--output", "-o", help="The folder for the bundle, the page and the clip.")
+        Path, Option("--output", "-o", help="The folder for the bundles, the page and the clip.")
     ] = Path("eas-neuro-demo"),
 ) -> None:
-    """Export the packaged model, run it in Lava, and estimate its energy.
+    """Run the packaged model in Lava, and compare it with its one-chip student.
 
     Example: eas-neuro demo
     """
@@ -22,11 +23,16 @@ def command(
     from eas_neuro.cli import summary
     from eas_neuro.cli.detecting import detect
     from eas_neuro.cli.inputs import Inputs
+    from eas_neuro.events import open_split
+    from eas_neuro.optimization.comparison import Comparison, measure
     from eas_neuro.report.page import write_report
-    from eas_neuro.runtime.demo import export_demo, score_demo
+    from eas_neuro.runtime.checks import verify
+    from eas_neuro.runtime.demo import DEMO_FOLDER, DEMO_STUDENT, export_demo, score_demo
+    from eas_neuro.targets.loihi2.boards import load_board
 
     output.mkdir(parents=True, exist_ok=True)
-    model, page, clip = (output / name for name in ("demo.eas.h5", "report.html", "clip.gif"))
+    names = "demo.eas.h5", "student.eas.h5", "report.html", "clip.gif"
+    model, optimized, page, clip = (output / name for name in names)
     backend = "sim" if lava_installed() else "cpu"
     if backend == "cpu":
         notice(
@@ -44,15 +50,28 @@ def command(
     print_result(detect(inputs, backend, defaults.EVERY_MS, None, output=None, video=clip))
     say(f"mAP {scores.map:.3f} and mAP50 {scores.map50:.3f} (COCO) on this simulated clip.\n")
 
-    say("3. Estimating its energy.\n")
-    profile = write_report(page, bundle, inputs.source, synthetic=True)
-    say(profile.summary())
-    say("The ANN has no sampler, and in a model this narrow the sampler does most of the work.")
+    say("3. Comparing it with the student that `eas-neuro optimize` trained from it.\n")
+    student, labelled = export_demo(DEMO_STUDENT), open_split(DEMO_FOLDER)
+    write_bundle(student, optimized)
+    board, prices = defaults.STUDENT_BOARD, defaults.STUDENT_ENERGY_MODEL
+    models = (
+        measure(name, each, labelled, board, prices)
+        for name, each in (("teacher", bundle), ("student", student))
+    )
+    title = load_board(board)[0].title
+    print_result(Comparison(*models, [], "the simulated clip", len(labelled), title, prices))
+    sides = {"baseline": bundle, "names": (model, optimized), "board": board, "prices": prices}
+    write_report(page, student, labelled, synthetic=True, **sides)
 
-    chosen = f"-m {shlex.quote(str(model))}"
-    say(f"\nOpen {page} and {clip} to see it work. Then try:")
-    say(f"  eas-neuro profile-energy {chosen}")
-    say(f"  eas-neuro fit {chosen} --board kapoho-point")
     if backend == "sim":
-        say(f"  eas-neuro verify {chosen} --backend chip-sim --windows 1")
-    say("  eas-neuro export YOUR_CHECKPOINT.pth")
+        say("\n4. Running the student's chip graph under Lava's models of Loihi 2.\n")
+        verification = verify(student, backend="chip-sim")
+        say(verification.summary())
+        if not verification.passed:
+            raise typer.Exit(1)
+
+    chosen = shlex.quote(str(optimized))
+    say(f"\nOpen {page} and {clip} to see it work. Then try:")
+    say(f"  eas-neuro profile-energy -m {chosen}")
+    say(f"  eas-neuro export {chosen} -o student.net")
+    say("  eas-neuro optimize YOUR_CHECKPOINT.pth YOUR_DATA -o run")

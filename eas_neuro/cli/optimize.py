@@ -24,7 +24,9 @@ def command(
     steps: Steps = None,
     energy_budget: Annotated[
         float | None,
-        Option(metavar="MJ", help="For a window. Default: a quarter of the teacher's as an ANN."),
+        Option(
+            metavar="MJ", help="For a window. Default: a quarter of the teacher's ANN baseline."
+        ),
     ] = None,
     prices: options.EnergyModel = defaults.STUDENT_ENERGY_MODEL,
     sweep: Annotated[

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from eas_neuro.bundle import Bundle
-from eas_neuro.display import Displayed, Table
+from eas_neuro.display import Displayed, Table, number, times
 from eas_neuro.evaluation import evaluate
 from eas_neuro.events import Split
 from eas_neuro.runtime.profiling import profile
@@ -20,7 +20,7 @@ _POOR_AGREEMENT = 0.5
 class Measured:
     """One bundle. Energies are estimates for a window, by energy model.
 
-    `ann_energy_mj` is its own architecture's, as an ANN. Without labels, `score` and `score50` are
+    `ann_energy_mj` is its ANN baseline's. Without labels, `score` and `score50` are
     mAP and mAP50 against the teacher's boxes, and the teacher has none.
     """
 
@@ -88,7 +88,7 @@ class Comparison(Displayed):
         """A row for each model and for the two ANN baselines."""
 
         def energies(mj: Mapping[str, float]) -> list[str]:
-            return [f"{value:.3g}" for value in mj.values()]
+            return list(map(number, mj.values()))
 
         def row(x: Measured) -> list[str]:
             score = "" if x.score is None else f"{x.score:.3f}"
@@ -96,7 +96,9 @@ class Comparison(Displayed):
 
         rows = list(map(row, self.models))
         baselines = (self.teacher, self.student)
-        rows += [[f"{x.name} as an ANN", "", "", "", *energies(x.ann_energy_mj)] for x in baselines]
+        rows += [
+            [f"{x.name}'s ANN baseline", "", "", "", *energies(x.ann_energy_mj)] for x in baselines
+        ]
         models = (f"mJ, {name}" for name in self.student.energy_mj)
         return [Table(["Model", self.metric, "Cores", "Chips", *models], rows)]
 
@@ -115,15 +117,14 @@ class Comparison(Displayed):
                 f"It scores mAP {student.score:.3f}, and the teacher {teacher.score:.3f}, {where}."
             )
         energy = student.energy_mj[self.prices]
+        theirs, own = (times(energy / x.ann_energy_mj[self.prices]) for x in (teacher, student))
         lines = [
             *self.shortfalls(),
             f"The student {'fits' if student.fits else 'does not fit'} {self.board}, on an "
             f"estimated {student.cores:,} cores. The teacher needs {teacher.cores:,}.",
             accuracy,
-            f"Under {self.prices} it takes an estimated {energy:.3g} mJ a window: "
-            f"{energy / teacher.ann_energy_mj[self.prices]:.2f} times as much as the teacher as an "
-            f"ANN, and {energy / student.ann_energy_mj[self.prices]:.2f} times as much as itself "
-            "as an ANN.",
+            f"Under {self.prices} it takes an estimated {number(energy)} mJ a window: {theirs} as "
+            f"the teacher's ANN baseline, and {own} as its own.",
         ]
         return "\n".join(lines)
 

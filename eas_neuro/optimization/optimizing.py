@@ -34,7 +34,7 @@ log = logging.getLogger(__name__)
 
 PRESET = "one-chip"
 BUNDLE, SWEEP_TABLE, SWEEP_PLOT = f"student{SUFFIX}", "sweep.csv", "sweep.png"
-# Without a budget: shares of the energy of the teacher as an ANN.
+# Without a budget: shares of the energy of the teacher's ANN baseline.
 _DEFAULT_BUDGETS = {"int8-memory": 0.25, "loihi": 0.5}
 _FROM_TEACHER = {"num_classes", "window", "Tm", "Tl", "data_name", "test_conf", "nmsthre"}
 # A sweep's students keep these shares of the energy that the first one's spikes take.

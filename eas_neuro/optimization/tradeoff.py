@@ -43,7 +43,7 @@ def write_plot(comparison: Comparison, path: Path) -> None:
             axes.spines[["top", "right"]].set_visible(False)
         for axes, name in zip(row, prices, strict=False):
             baseline = teacher.ann_energy_mj[name]
-            axes.axvline(baseline, color=_BASELINE, linestyle=":", label="teacher as an ANN")
+            axes.axvline(baseline, color=_BASELINE, linestyle=":", label="teacher's ANN baseline")
             axes.set_xscale("log")
             axes.xaxis.set(
                 major_locator=LogLocator(subs=(1, 2, 5)), minor_formatter=NullFormatter()

@@ -1,6 +1,7 @@
-"""The packaged model and its labelled clip, which the simulator made."""
+"""The packaged model, its one-chip student, and a labelled clip, which the simulator made."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
@@ -13,15 +14,16 @@ from eas_neuro.runtime.exporting import export
 
 DEMO_FOLDER = presets.ROOT / "models" / "demo"
 DEMO_CHECKPOINT = DEMO_FOLDER / "checkpoint.pth"
+DEMO_STUDENT = DEMO_FOLDER / "student.pth"
 DEMO_CLIP = DEMO_FOLDER / "clip_td.dat"
 
 
-def export_demo() -> Bundle:
-    """The demo's bundle, whose sample is the whole clip."""
+def export_demo(checkpoint: Path = DEMO_CHECKPOINT) -> Bundle:
+    """A packaged checkpoint's bundle, whose sample is the whole clip."""
     clip = open_recording(DEMO_CLIP)
     events = np.concatenate(list(clip.chunks()))
     sample = Sample("the demo's simulated clip", events, clip.sensor, synthetic=True)
-    return replace(export(DEMO_CHECKPOINT), sample=sample)
+    return replace(export(checkpoint), sample=sample)
 
 
 def score_demo(bundle: Bundle, backend: str) -> Scores:

@@ -47,7 +47,9 @@ def test_the_demo_finds_its_objects(cli):
     assert f"on {'sim' if lava_installed() else 'cpu'}" in result.out
     assert float(result.out.partition("mAP50 ")[2].split()[0]) > 0.7
     written = sorted(path.name for path in Path("eas-neuro-demo").iterdir())
-    assert written == ["clip.gif", "demo.eas.h5", "report.html"]
+    assert written == ["clip.gif", "demo.eas.h5", "report.html", "student.eas.h5"]
+    assert "The student fits Oheo Gulch" in result.out and "clearly worse" not in result.out
+    assert ("chip-sim" in result.out.partition("4. Running")[2]) == lava_installed()
 
 
 def test_without_a_bundle_the_demo_runs(cli):

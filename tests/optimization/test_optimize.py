@@ -42,7 +42,7 @@ def test_optimize_gives_a_bundle_for_one_chip_and_compares_it(cli, shapes, teach
     before = files("run")
     again = cli("optimize", teacher, shapes, *BRIEF)
     assert "already finished" in again.err and again.out.startswith("The student is clearly worse")
-    assert "teacher as an ANN" in again.out and "student as an ANN" in again.out
+    assert all(f"{name}'s ANN baseline  " in again.out for name in ("teacher", "student"))
     other = cli("optimize", teacher, shapes, "--energy-budget", 0.02, *BRIEF)
     assert other.code == 2 and "holds another run" in other.err
     checkpoints = [path for path in before if path.suffix == ".pth"]
