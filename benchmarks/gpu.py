@@ -17,10 +17,12 @@ from functools import cached_property, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
+from unittest.mock import patch
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from training_step import plain_step
 
 from eas_neuro import Bundle, Session, UserError, export
 from eas_neuro.backends.cuda.device import find_device
@@ -30,6 +32,12 @@ from eas_neuro.frontends.eas_snn.model import Network
 from eas_neuro.runtime.models import open_model
 from eas_neuro.runtime.verification import verify
 from eas_neuro.settings import Settings
+from eas_neuro.training.batches import Batch, Batches
+from eas_neuro.training.learner import Learner
+from eas_neuro.training.loop import train
+from eas_neuro.training.plan import Plan
+from eas_neuro.training.process_group import ProcessGroup
+from eas_neuro.training.recipe import Recipe
 
 SENSOR = Sensor(304, 240)
 LABEL_US = 250_000
@@ -55,11 +63,15 @@ class Size:
     recordings: int
     windows_a_recording: int
     events_a_second: int
+    training_batch: int
+    warm_steps: int
+    """Enough to use up the batches that were read while the first step compiled."""
+    timed_steps: int
 
 
-FULL = Size(Settings(use_spike="full_spike"), (32, 1), 8, 64, 120, 500_000)
+FULL = Size(Settings(use_spike="full_spike"), (32, 1), 8, 64, 120, 500_000, 64, 20, 60)
 TOY_SETTINGS = {"width": 1 / 32, "input_size": (32, 32), "T": 1, "Tm": 1, "embedding_ksize": 1}
-TOY = Size(Settings(use_spike="full_spike", **TOY_SETTINGS), (1,), 1, 1, 1, 200_000)
+TOY = Size(Settings(use_spike="full_spike", **TOY_SETTINGS), (1,), 1, 1, 1, 200_000, 4, 1, 1)
 
 
 @dataclass(frozen=True)
@@ -176,11 +188,69 @@ def evaluation(case: Case) -> Iterator[Row]:
     yield Row("evaluate: windows a second", result.windows / seconds, 540)
 
 
-# In this order, the first compiles the kernels that the last is timed with.
+def training_plan(case: Case, batch_size: int) -> Plan:
+    split, size = open_split(case.split), case.size
+    recipe = Recipe(batch_size=batch_size, steps=size.warm_steps + size.timed_steps, validations=1)
+    return Plan(split, split.subset([0]), size.settings, recipe, None)
+
+
+def step_rate(case: Case, plan: Plan, step: Callable[[Batch], object]) -> float:
+    """Samples a second, on one batch that is ready on the device."""
+    made = Batches(plan.train, plan.settings, plan.recipe).make(0)
+    batch, times = Batch(*(part.to(case.device) for part in made)), []
+    with ProcessGroup(case.device).tuned():
+        for count in (case.size.warm_steps, case.size.timed_steps):
+            for _ in range(count):
+                step(batch)
+            case.synchronize()
+            times.append(time.perf_counter())
+    return case.size.timed_steps * plan.recipe.batch_size / (times[1] - times[0])
+
+
+def our_step_rate(case: Case, plan: Plan) -> float:
+    learner = Learner(plan.network(), plan.recipe, ProcessGroup(case.device))
+    return step_rate(case, plan, partial(learner.step, progress=0.5))
+
+
+def training_step(case: Case) -> Iterator[Row]:
+    """At half the presets' batch, since SpikingJelly's torch backend needs far more memory."""
+    plan, theirs = training_plan(case, case.size.training_batch // 2), []
+    network = plan.network().to(case.device, memory_format=torch.channels_last)
+    for backend in ("torch", "cupy") if case.device.type == "cuda" else ("torch",):
+        # SpikingJelly's CuPy backend uses an alias that NumPy has since removed.
+        with patch.object(np, "int", int, create=True):
+            theirs.append(step_rate(case, plan, plain_step(network, plan.recipe.lr, backend)))
+        yield Row(f"step: SpikingJelly {backend}, samples a second", theirs[-1])
+    yield Row("step: ours, samples a second", ours := our_step_rate(case, plan))
+    yield Row("step: times as fast", ours / max(theirs), 2)
+
+
+def training(case: Case) -> Iterator[Row]:
+    """The loop of `train`, from files, between its first steps and its validation."""
+    plan, step, times = training_plan(case, case.size.training_batch), Learner.step, []
+
+    def timed(learner: Learner, *arguments: object) -> torch.Tensor:
+        loss = step(learner, *arguments)
+        if learner.steps in (case.size.warm_steps, plan.recipe.steps):
+            case.synchronize()
+            times.append(time.perf_counter())
+        return loss
+
+    bare = our_step_rate(case, plan)
+    with patch.object(Learner, "step", timed):
+        train(plan, case.scratch / "run", ProcessGroup(case.device))
+    rate = case.size.timed_steps * plan.recipe.batch_size / (times[1] - times[0])
+    yield Row("train: samples a second", rate)
+    yield Row("train: share of the bare step's", rate / bare, 0.85)
+
+
+# In this order, the first compiles the kernels that `evaluate` is timed with.
 PARTS: dict[str, Callable[[Case], Iterator[Row]]] = {
     "exactness": exactness,
     "forward": forward,
     "evaluate": evaluation,
+    "step": training_step,
+    "train": training,
 }
 
 

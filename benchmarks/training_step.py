@@ -54,9 +54,10 @@ class PlainSampler(nn.Module):
 
 
 class PlainNeurons(neuron.ParametricLIFNode):
-    def __init__(self, ours: PLIF) -> None:
+    def __init__(self, ours: PLIF, backend: str) -> None:
         atan = ours.surrogate_function
         super().__init__(decay_input=False, v_reset=None, surrogate_function=atan, step_mode="m")
+        self.backend = backend
         self.w, self.steps = ours.w, ours.steps
 
     def forward(self, current: Tensor) -> Tensor:
@@ -64,20 +65,26 @@ class PlainNeurons(neuron.ParametricLIFNode):
         return super().forward(current.expand(self.steps, *current.shape[1:]))
 
 
-def plain_step(ours: Network, lr: float) -> Callable[[Batch], float]:
+def plain_step(ours: Network, lr: float, backend: str = "torch") -> Callable[[Batch], Tensor]:
+    """On a GPU it has mixed precision, in float16: SpikingJelly's CuPy kernels have no bfloat16."""
     network = copy.deepcopy(ours).train()
     network.embedding = PlainSampler(network.embedding)
     for block in list(network.modules()):
         if isinstance(getattr(block, "act", None), PLIF):
-            block.act = PlainNeurons(block.act)
-    optimizer = torch.optim.Adam(network.parameters(), lr)
+            block.act = PlainNeurons(block.act, backend)
+    on_gpu = next(network.parameters()).is_cuda
+    optimizer = torch.optim.Adam(network.parameters(), lr, fused=on_gpu or None)
+    scaler = torch.amp.GradScaler(enabled=on_gpu)
 
-    def step(batch: Batch) -> float:
-        loss = detection_loss(*network.predictions(dict(network.run(batch.bins))), batch.labels)
+    def step(batch: Batch) -> Tensor:
+        with torch.autocast("cuda", torch.half, enabled=on_gpu):
+            outputs = dict(network.run(batch.bins.half() if on_gpu else batch.bins))
+        loss = detection_loss(*network.predictions(outputs), batch.labels)
         optimizer.zero_grad()
-        loss.backward()
-        optimizer.step()
-        return loss.item()
+        scaler.scale(loss).backward()
+        scaler.step(optimizer)
+        scaler.update()
+        return loss.detach()
 
     return step
 
@@ -94,10 +101,10 @@ def main() -> None:
         batch = Batches(plan.train, plan.settings, plan.recipe).make(0)
         network = plan.network()
 
-    def our_step(bfloat16: bool) -> Callable[[Batch], float]:
+    def our_step(bfloat16: bool) -> Callable[[Batch], Tensor]:
         recipe = plan.recipe.model_copy(update={"bfloat16": bfloat16})
         learner = Learner(copy.deepcopy(network), recipe, ProcessGroup(torch.device("cpu")))
-        return lambda batch: learner.step(batch, progress=0.5).item()
+        return lambda batch: learner.step(batch, progress=0.5)
 
     steps = {
         "plain SpikingJelly": plain_step(copy.deepcopy(network), plan.recipe.learning_rate(0.5)),

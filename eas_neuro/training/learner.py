@@ -39,6 +39,7 @@ class Learner:
         self._live, self._averaged = _reals(network), _reals(self._average)
         self._parameters = list(network.parameters())
         self._fitting: dict[bool, int] = {}
+        self._passes = 1
 
     def step(self, batch: Batch, progress: float, penalty_gain: float = 1) -> Tensor:
         """Learn from a batch and give its loss, without waiting for the device.
@@ -73,6 +74,10 @@ class Learner:
         """Add up the gradients and losses of micro-batches, each weighted by its samples."""
         bins, labels = (part.to(self.group.device, non_blocking=True) for part in batch)
         passes, total = math.ceil(len(bins) / self.micro_batch(bfloat16)), labels.new_zeros(())
+        if passes != self._passes and self.group.leads:
+            size = math.ceil(len(bins) / passes)
+            log.info(f"A step adds up the gradients of {passes} micro-batches of {size} samples.")
+        self._passes = passes
         parts = zip(bins.tensor_split(passes), labels.tensor_split(passes), strict=True)
         for number, part in enumerate(parts, 1):
             with self.group.accumulating(self._objective) if number < passes else nullcontext():
@@ -90,9 +95,6 @@ class Learner:
                 most = samples_that_fit(self.network, bfloat16, free)
             share = math.ceil(self.recipe.batch_size / self.group.size)
             self._fitting[bfloat16] = min(most or share, share)
-            if self._fitting[bfloat16] < share and self.group.leads:
-                precision = "bfloat16" if bfloat16 else "float32"
-                log.info(f"In {precision}, a batch runs in parts of up to {most} samples.")
         return self._fitting[bfloat16]
 
     def is_finite(self) -> bool:

@@ -47,7 +47,10 @@ class ProcessGroup:
 
     @contextmanager
     def tuned(self) -> Iterator[None]:
-        """Around a run, whose shapes are fixed: cuDNN times its algorithms and keeps the best."""
+        """Around a run, whose shapes are fixed: cuDNN times its algorithms and keeps the best.
+
+        Running out of the GPU's memory becomes a user error.
+        """
         try:
             with torch.backends.cudnn.flags(enabled=True, benchmark=True):
                 yield
@@ -56,7 +59,7 @@ class ProcessGroup:
                 raise
             raise UserError(
                 "The GPU ran out of memory. Add --set micro_batch=N to the same command, with "
-                "fewer samples than before, and it resumes with its batches in smaller parts."
+                "fewer samples for each pass, and the run resumes."
             ) from error
 
     def leaders(self, value: Any) -> Any:

@@ -165,7 +165,7 @@ def test_a_small_card_takes_a_batch_in_parts(shapes, quick, imagined, monkeypatc
     learner._objective.register_forward_pre_hook(lambda _, given: sizes.append(len(given[0])))
     with caplog.at_level(logging.INFO, "eas_neuro"):
         learner.step(batch_of(plan, packed=True), 0.5)
-    assert sizes == [2, 2, 2] and "up to 2 samples" in caplog.text
+    assert sizes == [2, 2, 2] and "3 micro-batches of 2" in caplog.text
 
 
 def test_a_run_out_of_memory_resumes_in_smaller_parts(shapes, quick, tmp_path, imagined):

@@ -11,6 +11,7 @@ import triton
 import triton.language as tl
 from torch import Tensor, nn
 
+from eas_neuro.backends.cuda.device import using
 from eas_neuro.frontends.eas_snn.model.neurons import PLIF
 
 
@@ -63,7 +64,7 @@ def _launch(kernel: Any, cells: PLIF, inputs: tuple[Tensor, ...], *others: Any) 
     summed = inputs[0]
     sizes = summed.numel() // len(summed), summed.shape[-1]
     constants = cells.steps, len(summed) == 1, cells.hard, _block(cells)
-    with torch.cuda.device_of(summed):
+    with using(summed.device):
         kernel[(_programs(summed, cells),)](inputs, *others, *sizes, *constants)
 
 
