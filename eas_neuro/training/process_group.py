@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch import distributed, nn
+from torch.backends import cudnn
 
 from eas_neuro.backends.cuda.device import out_of_memory, runs_triton
 from eas_neuro.errors import UserError
@@ -52,7 +53,7 @@ class ProcessGroup:
         Running out of the GPU's memory becomes a user error.
         """
         try:
-            with torch.backends.cudnn.flags(enabled=True, benchmark=True):
+            with cudnn.flags(enabled=True, benchmark=True, deterministic=cudnn.deterministic):
                 yield
         except RuntimeError as error:
             if not out_of_memory(error):

@@ -11,7 +11,11 @@ def test_the_benchmark_runs_to_its_end_at_a_toy_size(shared, capsys, monkeypatch
     rows = {line[:44].strip(): line[44:] for line in printed.splitlines()}
     for measure in ("every layer is exact", "evaluate: boxes a window"):
         assert rows[measure].endswith(": met")
-    for ratio in ("batch 1: times as fast", "step: times as fast", "train: share of the bare step's"):
+    for ratio in (
+        "batch 1: times as fast",
+        "step: times as fast",
+        "train: share of the bare step's",
+    ):
         assert "at least" in rows[ratio]
     assert "at least" in rows["evaluate: windows a second"]
     assert code == ("MISSED" in printed)

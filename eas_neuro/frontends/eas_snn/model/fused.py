@@ -94,7 +94,7 @@ def _charge(
             x = tl.load(summed + step * count + at, at < count, other=0).to(tl.float32)
             current = (x - mean) * scale + bias
         v = _reset(v, v >= 1, HARD) * decay + current
-        charged += (v,)
+        charged += (v,)  # type: ignore[assignment]
     return charged
 
 
