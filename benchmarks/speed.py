@@ -67,10 +67,11 @@ def some_bins(bundle: Bundle, recording: Path) -> list[NDArray]:
 
 def detecting(detector: Detector, recording: Path) -> Contender:
     def run() -> int:
-        results = detector.process(frames(detector.model, recording))
-        spiking = [all(value.any() for value in result.values.values()) for result in results]
-        assert any(spiking), "a silent network is no result"
-        return len(spiking)
+        windows, spiking = 0, False
+        for result in detector.process(frames(detector.model, recording)):
+            windows, spiking = windows + 1, spiking or all(map(np.any, result.values.values()))
+        assert spiking, "a silent network is no result"
+        return windows
 
     return run
 

@@ -1,5 +1,7 @@
 """Choosing boxes among the network's rows."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -13,37 +15,59 @@ _LONGEST_SIDE = 1e6
 
 def to_boxes(rows: NDArray, time: int, sensor: Sensor, settings: Settings) -> NDArray:
     """Rows of cx, cy, w, h, objectness and classes, as boxes on the sensor with the best first."""
-    rows = np.asarray(rows, np.float32)
-    # A score cannot exceed its objectness, and most rows fail on that alone.
-    rows = rows[rows[:, 4] >= settings.test_conf]
-    scores = rows[:, 4] * rows[:, 5:].max(axis=1)
-    order = np.argsort(-scores, kind="stable")[: np.count_nonzero(scores >= settings.test_conf)]
-    rows, scores = rows[order], scores[order]
-    classes = rows[:, 5:].argmax(axis=1)
-    sides = np.minimum(rows[:, 2:4], np.float32(_LONGEST_SIDE))
-    corners = rows[:, :2] - sides / 2
-    kept = _suppress(np.hstack([corners, corners + sides]), classes, settings.nmsthre)
-
-    scale = letterbox_scale(sensor, settings)
-    boxes = np.zeros(np.count_nonzero(kept), BOX)
-    boxes["t"], boxes["class_id"], boxes["class_confidence"] = time, classes[kept], scores[kept]
-    boxes["x"], boxes["y"] = corners[kept].T / scale
-    boxes["w"], boxes["h"] = sides[kept].T / scale
-    return boxes
+    rows = np.ascontiguousarray(rows, np.float32)
+    boxes = np.zeros(len(rows), BOX)
+    boxes = boxes[: _choose(rows, np.float32(settings.test_conf), time, boxes)]
+    order = np.argsort(-boxes["class_confidence"], kind="stable")
+    kept = np.zeros(len(boxes), BOX)
+    scale = np.float32(letterbox_scale(sensor, settings))
+    return kept[: _suppress(boxes, order, settings.nmsthre, scale, kept)].copy()
 
 
 @compiled
-def _suppress(edges: NDArray, classes: NDArray, overlap: float) -> NDArray:
-    """Keep each box unless an earlier kept one of its class overlaps it by more than `overlap`."""
-    kept = np.ones(len(edges), np.bool_)
-    areas = (edges[:, 2] - edges[:, 0]) * (edges[:, 3] - edges[:, 1])
-    for best in range(len(edges)):
-        if not kept[best]:
+def _choose(rows: NDArray, threshold: float, time: int, boxes: NDArray) -> int:
+    """Write the rows whose score reaches the threshold as boxes, and give their number."""
+    count, two, longest = 0, np.float32(2), np.float32(_LONGEST_SIDE)
+    for row in rows:
+        # A score cannot exceed its objectness, and most rows fail on that alone.
+        if row[4] < threshold:
             continue
-        for other in range(best + 1, len(edges)):
-            if kept[other] and classes[other] == classes[best]:
-                width = min(edges[best, 2], edges[other, 2]) - max(edges[best, 0], edges[other, 0])
-                height = min(edges[best, 3], edges[other, 3]) - max(edges[best, 1], edges[other, 1])
-                shared = max(width, 0) * max(height, 0)
-                kept[other] = shared <= overlap * (areas[best] + areas[other] - shared)
-    return kept
+        best = 0
+        for other in range(1, len(row) - 5):
+            best = other if row[5 + other] > row[5 + best] else best
+        score = row[4] * row[5 + best]
+        if score >= threshold:
+            box = boxes[count]
+            box.t, box.class_id, box.class_confidence = time, best, score
+            box.w, box.h = min(row[2], longest), min(row[3], longest)
+            box.x, box.y = row[0] - box.w / two, row[1] - box.h / two
+            count += 1
+    return count
+
+
+@compiled
+def _suppress(boxes: NDArray, order: NDArray, overlap: float, scale: float, kept: NDArray) -> int:
+    """Keep each box unless an earlier kept one of its class overlaps it by more than `overlap`.
+
+    The kept boxes are divided by `scale`. It gives their number.
+    """
+    count = 0
+    for index in order:
+        box = boxes[index]
+        for earlier in kept[:count]:
+            if earlier.class_id == box.class_id and _overlaps(earlier, box, overlap):
+                break
+        else:
+            kept[count] = box
+            count += 1
+    for box in kept[:count]:
+        box.x, box.y, box.w, box.h = box.x / scale, box.y / scale, box.w / scale, box.h / scale
+    return count
+
+
+@compiled
+def _overlaps(a: Any, b: Any, overlap: float) -> bool:
+    width = min(a.x + a.w, b.x + b.w) - max(a.x, b.x)
+    height = min(a.y + a.h, b.y + b.h) - max(a.y, b.y)
+    shared = max(width, 0) * max(height, 0)
+    return shared > overlap * (a.w * a.h + b.w * b.h - shared)

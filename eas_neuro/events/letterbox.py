@@ -57,6 +57,10 @@ class Letterbox:
 
     def __call__(self, bins: NDArray) -> NDArray:
         """Bins are float32 [Tm, C, H, W]."""
+        if bins.shape[2:] == self.scaled:  # Every method then gives each pixel its own value.
+            fitted = np.zeros((*bins.shape[:2], *self.padded), np.float32)
+            fitted[:, :, : self.scaled[0], : self.scaled[1]] = bins
+            return fitted
         fitted = np.empty((*bins.shape[:2], *self.padded), np.float32)
         planes = bins.reshape(-1, *bins.shape[2:])
         resize(planes, *self.taps(*bins.shape[2:]), fitted.reshape(-1, *self.padded))

@@ -20,11 +20,16 @@ def shape_of(node: Input) -> tuple[int, ...]:
 def read(node: Input, x: NDArray, y: Buffer) -> None:
     edge, padded = node.edge, y.data.reshape(y.layout.padded)
     if isinstance(node, Dequantize):
-        x = np.require(x, edge.dtype, ("C", "A", "W"))
+        x = _plain(x, edge.dtype)
         _dequantize(x, np.float32(1 / edge.unit), padded, *y.layout.margin)
     else:
         rule = (1, 0, edge.peak) if edge.spikes else (ONE, REAL_MIN, REAL_MAX)
-        _read_window(np.require(x, np.float32, ("C", "A", "W")), rule, padded, *y.layout.margin)
+        _read_window(_plain(x, np.float32), rule, padded, *y.layout.margin)
+
+
+def _plain(x: NDArray, dtype: type) -> NDArray:
+    """In the one form that the kernels are compiled for: contiguous, aligned and writeable."""
+    return x if x.flags.carray and x.dtype == dtype else np.array(x, dtype, order="C")
 
 
 @simd.kernel

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from eas_neuro.arithmetic import ONE, REAL_MAX, REAL_MIN, Activation, activation_table
 from eas_neuro.backends.cpu import events, simd, structure
 from eas_neuro.backends.cpu.dense import TILE, dense
-from eas_neuro.backends.cpu.neurons import fire
+from eas_neuro.backends.cpu.neurons import WIDTH, fire
 from eas_neuro.backends.cpu.patches import Grouped, Target, group_for, pick, repeat, target
 from eas_neuro.backends.cpu.plan import Buffer, Plan, packed
 from eas_neuro.backends.cpu.simd import LANES, get, load, round_up, store
@@ -21,6 +21,8 @@ from eas_neuro.graph import Neurons, QuantizedConv, Synapses
 _EVENT_WEIGHTS = 1 << 14 if simd.DOTS_BYTES else 1 << 11
 # Wider pixels count as this wide, so that many share each pass over the weights.
 _MOST_PIXEL_BYTES = 800
+# A wider group would repeat more of a fixed-point convolution's work, and be flat less often.
+_GROUP_LANES = 16
 _INT32 = np.iinfo(np.int32)
 
 
@@ -39,7 +41,7 @@ def add_synapses(
     plan: Plan, synapses: Sequence[Synapses], xs: Sequence[Buffer], peaks: Sequence[int],
     neurons: Neurons, y: Buffer,
 ) -> None:  # fmt: skip
-    group, steps = group_for(y.layout), max(x.layout.shape[0] for x in xs)
+    group, steps = group_for(y.layout, WIDTH), max(x.layout.shape[0] for x in xs)
     written, parts = target(plan, y, group), [Grouped(each, group) for each in synapses]
     by_events = [
         peak == 1 and each.weights.size >= _EVENT_WEIGHTS and events.rows(part) <= events.MAX_ROWS
@@ -70,7 +72,8 @@ def add_convolution(
     plan: Plan, conv: QuantizedConv, x: Buffer, after: Neurons | Activation, y: Buffer
 ) -> None:
     """Spikes in `x` are worth 1.0 each."""
-    group, steps, spikes = group_for(y.layout), x.layout.shape[0], x.layout.dtype == np.uint8
+    group = group_for(y.layout, _GROUP_LANES)
+    steps, spikes = x.layout.shape[0], x.layout.dtype == np.uint8
     written, grouped = target(plan, y, group), Grouped(conv, group)
     pitch = round_up(written.channels)
     span = span_for(plan, written, steps * pitch)

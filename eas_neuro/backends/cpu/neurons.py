@@ -15,7 +15,7 @@ from eas_neuro.graph import HardLIF, Neurons, SoftLIF
 
 _FRACTION = DECAY_ONE - 1
 # Two registers at a time, since each step waits for the one before.
-_WIDTH = 2 * LANES
+WIDTH = 2 * LANES
 
 
 class _Neurons(NamedTuple):
@@ -36,7 +36,7 @@ def fire(neurons: Neurons, y: Target, steps: int, pitch: int) -> Call:
     else:
         top = neurons.threshold << INPUT_SHIFT if isinstance(neurons, HardLIF) else POTENTIAL_MAX
         rest = np.zeros_like(neurons.bias), np.full_like(neurons.bias, top)
-    width, soft = round_up(y.channels, _WIDTH), isinstance(neurons, SoftLIF)
+    width, soft = round_up(y.channels, WIDTH), isinstance(neurons, SoftLIF)
     bias, reset, threshold = (packed(np.resize(x, width)) for x in (neurons.bias, *rest))
     return _fire, _Neurons(y, soft, neurons.decay, bias, reset, threshold, steps, pitch)
 
@@ -54,24 +54,26 @@ def _integrate(neurons: _Neurons, scratch: Scratch, soft: bool) -> None:
     y, step_apart = neurons.y, neurons.pitch if neurons.steps > 1 else 0
     for slot in range(scratch.counts[0]):
         pixel = get(y.pixels, get(scratch.picked, slot))
-        for channel in range(0, y.channels, _WIDTH):
-            bias, reset = load(neurons.bias, channel, _WIDTH), load(neurons.reset, channel, _WIDTH)
-            threshold = load(neurons.threshold, channel, _WIDTH)
+        for channel in range(0, y.channels, WIDTH):
+            bias, reset = load(neurons.bias, channel, WIDTH), load(neurons.reset, channel, WIDTH)
+            threshold = load(neurons.threshold, channel, WIDTH)
             first = slot * neurons.steps * neurons.pitch + channel
-            u = v = simd.zeros(np.int32, _WIDTH)
+            u = v = simd.zeros(np.int32, WIDTH)
             for step in range(y.steps):
-                u += (bias + load(scratch.sums, first + step * step_apart, _WIDTH)) << INPUT_SHIFT
+                u += (bias + load(scratch.sums, first + step * step_apart, WIDTH)) << INPUT_SHIFT
                 if not soft:
                     u = max(min(u, POTENTIAL_MAX), -POTENTIAL_MAX)
-                v = u + v - threshold if soft else u - threshold
-                spike, at = v > 0, pixel + step * y.step_apart + channel
+                v = u + v - threshold
+                spike = v > 0 if soft else u > threshold
+                at = pixel + step * y.step_apart + channel
                 if y.y.itemsize > 1:
                     simd.store_first(y.y, at, u, y.channels - channel)
                 else:
                     simd.store_first(y.y, at, spike, y.channels - channel)
                 if step == y.steps - 1:
                     break
-                u = _decay(u, neurons.decay)
+                if soft or neurons.decay < DECAY_ONE:
+                    u = _decay(u, neurons.decay)
                 u = simd.where(spike, u - reset, u) if soft else simd.where(spike, 0, u)
                 v = (min(v, 0) + _FRACTION) >> DECAY_BITS
 

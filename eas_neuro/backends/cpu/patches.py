@@ -19,7 +19,6 @@ from eas_neuro.graph import Connection, Geometry
 
 # The entries that one mask of bits describes.
 CHUNK = 64
-_GROUP_CHANNELS = 16
 _SEARCHED = 4 * BYTES
 # A smaller map lies so deep that each of its pixels sees some event, or an edge of the input.
 _FEWEST_SEARCHED = 400
@@ -78,11 +77,10 @@ class _Search(NamedTuple):
     span: int
 
 
-def group_for(y: Layout) -> int:
+def group_for(y: Layout, lanes: int) -> int:
+    """The most pixels whose channels fit in so many lanes, and that divide a row."""
     _, _, width, channels = y.shape
-    return max(
-        size for size in range(1, max(_GROUP_CHANNELS // channels, 1) + 1) if width % size == 0
-    )
+    return max(size for size in range(1, max(lanes // channels, 1) + 1) if width % size == 0)
 
 
 def patches(plan: Plan, x: Buffer, geometry: Geometry, steps: int, piece: int) -> Patches:

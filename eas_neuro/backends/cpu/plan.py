@@ -4,6 +4,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
@@ -29,7 +30,7 @@ class Layout:
     dtype: type
     margin: Pair = (0, 0)
 
-    @property
+    @cached_property
     def padded(self) -> tuple[int, int, int, int]:
         steps, height, width, channels = self.shape
         return steps, height + 2 * self.margin[0], width + 2 * self.margin[1], channels
@@ -51,7 +52,7 @@ class Buffer:
     layout: Layout
     data: NDArray
 
-    @property
+    @cached_property
     def array(self) -> NDArray:
         """The value, as a view."""
         (_, height, width, _), (top, left) = self.layout.shape, self.layout.margin

@@ -9,10 +9,13 @@ from numpy.typing import NDArray
 from eas_neuro.arithmetic import REAL_MAX, REAL_MIN
 from eas_neuro.backends.cpu import simd
 from eas_neuro.backends.cpu.plan import Buffer, Plan
-from eas_neuro.backends.cpu.simd import BYTES, get, load
+from eas_neuro.backends.cpu.simd import BYTES, Vector, get, load
 from eas_neuro.backends.cpu.tasks import Boxed
 from eas_neuro.graph import Pool
 from eas_neuro.graph.geometry import Pair
+
+# Runs this short, as in a block of an input's pixels, take a short vector.
+_SHORT = 8
 
 
 class _Places(NamedTuple):
@@ -107,18 +110,26 @@ def _add(plan: Plan, *parts: _Gather) -> None:
 
 
 def _gather(box: Boxed, _: Boxed, task: int) -> None:
-    x, y, run, taps, maximum, adds, span = box[0]
+    if box[0].run > _SHORT:
+        _gather_runs(box[0], task, simd.zeros(np.uint8, BYTES))
+    else:
+        _gather_runs(box[0], task, simd.zeros(np.uint8, _SHORT))
+
+
+@simd.inlined
+def _gather_runs(work: _Gather, task: int, kind: Vector) -> None:
+    x, y, run, taps, maximum, adds, span = work
     for row in range(task * span, min((task + 1) * span, len(y.rows))):
         for column in range(len(y.columns)):
             source = get(x.rows, row) + get(x.columns, column)
             target = get(y.rows, row) + get(y.columns, column)
-            for at in range(0, run, BYTES):
-                total = load(x.data, source + at, BYTES)
+            for at in range(0, run, kind.lanes):
+                total = load(x.data, source + at, kind.lanes)
                 for tap in range(1, len(taps)):
-                    more = load(x.data, source + at + get(taps, tap), BYTES)
+                    more = load(x.data, source + at + get(taps, tap), kind.lanes)
                     total = max(total, more) if maximum else total + more
                 if adds:
-                    total += load(y.data, target + at, BYTES)
+                    total += load(y.data, target + at, kind.lanes)
                 simd.store_first(y.data, target + at, total, run - at)
 
 
