@@ -54,12 +54,12 @@ def command(
     student, labelled = export_demo(DEMO_STUDENT), open_split(DEMO_FOLDER)
     write_bundle(student, optimized)
     board, prices = defaults.STUDENT_BOARD, defaults.STUDENT_ENERGY_MODEL
-    models = (
+    teacher, taught = (
         measure(name, each, labelled, board, prices)
         for name, each in (("teacher", bundle), ("student", student))
     )
     title = load_board(board)[0].title
-    print_result(Comparison(*models, [], "the simulated clip", len(labelled), title, prices))
+    print_result(Comparison(teacher, taught, [], "the clip", len(labelled), title, prices))
     sides = {"baseline": bundle, "names": (model, optimized), "board": board, "prices": prices}
     write_report(page, student, labelled, synthetic=True, **sides)
 

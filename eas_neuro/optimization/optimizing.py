@@ -84,8 +84,8 @@ def optimize(
         layers = {"--set": given, "the teacher": _inherited(teacher, splits), PRESET: preset}
         budgets = {prices: energy_budget} if energy_budget else _default_budgets(teacher, splits)
         probe = typical_windows(splits.train, resolve(layers)[0])
-        steering = Steering(budgets, probe, binding=bool(energy_budget))
-        design = Sizing(layers, board, recipe.bits, steering).choose(splits.train)
+        steering = Steering(budgets, probe, binding=bool(energy_budget), bits=recipe.bits)
+        design = Sizing(layers, board, steering).choose(splits.train)
         if group.leads:
             _announce(design)
             # Before training, so that data which cannot be scored is refused in time.

@@ -37,8 +37,9 @@ _NARROW = Width((16, 24, 32, 32), 12), Width((8, 16, 16, 16), 8)
 _AMPLE_OBJECT, _LEAST_OBJECT = 3 * STRIDES[0], STRIDES[0]
 _SMALL_QUANTILE, _SURVEYED = 0.1, 200
 _LEAST_SIDE = 2 * SIDE_MULTIPLE
-# Trained students do well while this share of their synapses carries a spike at each step.
-_WORKING_ACTIVITY, _EASED = 0.03, 1.25
+# Shares of its synapses that carry a spike at each step: a student does well, or barely works.
+_WORKING_ACTIVITY, _LEAST_ACTIVITY = 0.03, 0.01
+_EASED = 1.25
 
 
 class Design(NamedTuple):
@@ -53,7 +54,6 @@ class Sizing:
 
     layers: Mapping[str, Mapping[str, Any]]
     board: str
-    bits: int | None
     steering: Steering
 
     def choose(self, split: Split) -> Design:
@@ -72,11 +72,8 @@ class Sizing:
             if smaller := next(fitting, None):
                 chosen = smaller
             elif binding:
-                ((prices, budget),) = self.steering.budgets.items()
-                raise UserError(
-                    f"No student can meet {budget:g} mJ a window under {prices}. The smallest "
-                    f"needs about {self.needs(chosen)[prices]:.2g} mJ on this data."
-                )
+                self._check_reachable(chosen)
+                break
             else:
                 return Design(chosen, self._fit(chosen), self._eased(chosen))
         # The head is on the host, so it may be wider than the board lets the chain be.
@@ -85,15 +82,23 @@ class Sizing:
         chosen = next(filter(self._affordable, wider), chosen)
         return Design(chosen, self._fit(chosen), self.steering)
 
-    def needs(self, settings: Settings) -> dict[str, float]:
+    def needs(self, settings: Settings, activity: float = _WORKING_ACTIVITY) -> dict[str, float]:
         """The energy of a trained student of this size, by a rule of thumb, under each model."""
         resting = self.steering.profile(settings)
         later = [row for row in resting.layers if row.place == "chip"][1:]
         synapses = settings.T * sum(row.ann_counts["mac"] for row in later)
         # At rest only the events cause ACs, so they show what one costs.
-        more = _WORKING_ACTIVITY * synapses / max(resting.total.counts["ac"].mean, 1)
+        more = activity * synapses / max(resting.total.counts["ac"].mean, 1)
         estimates = ((name, resting.estimates[name]) for name in self.steering.budgets)
         return {k: x.energy_mj.mean + more * (x.energy_mj.mean - x.silent_mj) for k, x in estimates}
+
+    def _check_reachable(self, smallest: Settings) -> None:
+        for name, least in self.needs(smallest, _LEAST_ACTIVITY).items():
+            if (budget := self.steering.budgets[name]) < least:
+                raise UserError(
+                    f"No student can meet {budget:g} mJ a window under {name}. The smallest "
+                    f"needs about {least:.2g} mJ on this data."
+                )
 
     def _eased(self, settings: Settings) -> Steering:
         """Only the budgets that this student can meet, or else the first, raised until it can."""
@@ -131,7 +136,9 @@ class Sizing:
         return resolve({**self.layers, "sizing": {"input_size": size, **width._asdict()}})[0]
 
     def _fit(self, settings: Settings) -> Fit:
-        return fit(compile_graph(float_graph(settings), tuned_bits=self.bits).graph, self.board)
+        return fit(
+            compile_graph(float_graph(settings), tuned_bits=self.steering.bits).graph, self.board
+        )
 
 
 def rounded(mj: float) -> float:

@@ -103,7 +103,8 @@ class _Run:
         if history.progress == 1:
             return
         plan = self.plan
-        soft_classes = plan.teacher.soft_classes() if plan.teacher else None
+        teacher = plan.teacher if self.recipe.distillation else None
+        soft_classes = teacher.soft_classes() if teacher else None
         batches = Batches(plan.train, plan.settings, plan.recipe, soft_classes, self.group.on_gpu)
         self.started = time.monotonic() - history.seconds  # The teacher's time is not training.
         self.say(

@@ -34,10 +34,11 @@ class Steering:
     budgets: Mapping[str, float]
     probe: Sequence[Frame]
     binding: bool = True
+    bits: int | None = None
 
     def profile(self, settings: Settings, weights: Mapping[str, NDArray] | None = None) -> Profile:
         """Of the quantized network. Without weights, hardly a neuron fires."""
-        graph, host = compile_graph(float_graph(settings, weights))
+        graph, host = compile_graph(float_graph(settings, weights), tuned_bits=self.bits)
         sources = dict.fromkeys(Settings.model_fields, DEFAULT)
         bundle = Bundle(graph, host, settings, sources, "", "", RandomSample(graph.input.shape, 0))
         frames = (replace(frame, settings=settings) for frame in self.probe)

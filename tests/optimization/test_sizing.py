@@ -30,7 +30,7 @@ def choose(sensor, side=20, board="oheo-gulch", mj=100, binding=True, **given):
     scene = Scene(Sensor(*sensor), side)
     steering = Steering({"int8-memory": mj}, [scene.frame(0, Settings())], binding)
     layers = {"--set": given, "preset": {"architecture": "chain"}}
-    return Sizing(layers, board, 8, steering).choose(scene)
+    return Sizing(layers, board, steering).choose(scene)
 
 
 def test_gen1s_sensor_fits_one_chip_and_more_chips_buy_width():
