@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping
-from functools import wraps
+from functools import partial, wraps
 from pathlib import Path
 from types import MappingProxyType
 from typing import Annotated, Any
@@ -11,14 +11,22 @@ from typer import Argument, Option
 
 Events = Annotated[
     Path | None,
-    Argument(help="A recording or a data set's split. Default: the sample in the bundle."),
+    Argument(
+        metavar="[EVENTS]",
+        help="A recording or a data set's split. Default: the sample in the bundle.",
+    ),
 ]
 Model = Annotated[
     Path | None,
-    Option("--model", "-m", help="A bundle or a checkpoint. Default: this folder's bundle."),
+    Option(
+        "--model",
+        "-m",
+        metavar="MODEL",
+        help="A bundle or a checkpoint. Default: this folder's bundle.",
+    ),
 ]
 Checkpoint = Annotated[Path | None, Option(help="Also compare with the bundle's float checkpoint.")]
-Backend = Annotated[str, Option(help="cpu, cuda, sim, chip-sim or loihi.")]
+Backend = Annotated[str, Option(metavar="NAME", help="cpu, cuda, sim, chip-sim or loihi.")]
 Every = Annotated[float, Option(metavar="MS", help="Milliseconds between windows.")]
 Threads = Annotated[int | None, Option(help="CPU threads. Default: one a core, up to 8.")]
 Board = Annotated[
@@ -40,16 +48,20 @@ Assignments = Annotated[
     list[str] | None,
     Option("--set", metavar="KEY=VALUE", help="Change a setting. May be repeated."),
 ]
+_reading_option = partial(Option, rich_help_panel="Reading a recording")
 Sensor = Annotated[
-    str | None, Option(metavar="WIDTHxHEIGHT", help="The sensor's size, if the file has none.")
+    str | None,
+    _reading_option(metavar="WIDTHxHEIGHT", help="The sensor's size, if the file has none."),
 ]
 TimeUnit = Annotated[
-    str | None, Option(metavar="s|ms|us|ns", help="The unit of a file's times, if it is unclear.")
+    str | None,
+    _reading_option(metavar="s|ms|us|ns", help="The unit of its times, if that is unclear."),
 ]
 Camera = Annotated[
-    str | None, Option(metavar="NAME", help="Which camera of a stereo file. Default: left.")
+    str | None,
+    _reading_option(metavar="NAME", help="Which camera of a stereo file. Default: left."),
 ]
-SwapXy = Annotated[bool, Option("--swap-xy", help="For a file whose x is the row.")]
+SwapXy = Annotated[bool, _reading_option("--swap-xy", help="For a file whose x is the row.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object and nothing else.")]
 
 # Those of `open_recording`'s options that the user gave. A command that reads recordings has the

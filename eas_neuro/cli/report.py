@@ -16,7 +16,10 @@ def command(
     models: Annotated[
         list[Path] | None,
         Option(
-            "--model", "-m", help="A bundle or a checkpoint. With two, the first is the baseline."
+            "--model",
+            "-m",
+            metavar="MODEL",
+            help="A bundle or a checkpoint. With two, the first is the baseline.",
         ),
     ] = None,
     output: Annotated[Path, Option("--output", "-o", help="The page.")] = Path("report.html"),

@@ -19,6 +19,7 @@ from eas_neuro.optimization.data import Data, open_data
 from eas_neuro.optimization.sizing import Design, Sizing, rounded
 from eas_neuro.optimization.teacher import affordable_windows, open_teacher
 from eas_neuro.runtime.exporting import export
+from eas_neuro.runtime.models import Model
 from eas_neuro.runtime.profiling import profile
 from eas_neuro.settings import MODEL_PRESET, describe_architecture, resolve
 from eas_neuro.targets.loihi2.boards import load_board
@@ -43,7 +44,7 @@ _SWEEP_BUDGET, _SWEEP_LR = 0.25, 0.5
 
 
 def optimize(
-    checkpoint: str | PathLike[str],
+    checkpoint: Model | str | PathLike[str],
     data: str | PathLike[str],
     output: str | PathLike[str] = "run",
     *,

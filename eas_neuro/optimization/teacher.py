@@ -15,7 +15,7 @@ from eas_neuro.errors import UserError
 from eas_neuro.events import Split
 from eas_neuro.frontends.eas_snn.compiling import compile_checkpoint
 from eas_neuro.runtime.detector import Detector
-from eas_neuro.runtime.models import open_model, require_boxes
+from eas_neuro.runtime.models import Model, open_model, require_boxes
 from eas_neuro.settings import MODEL_PRESET, Settings
 from eas_neuro.training.process_group import ProcessGroup
 from eas_neuro.training.recipe import Recipe
@@ -30,7 +30,7 @@ _MACS_A_MINUTE = 3e12
 _SHARE_OF_TIME = 0.2
 
 
-def open_teacher(path: str | PathLike[str], given: Mapping[str, Any]) -> Bundle:
+def open_teacher(path: Model | str | PathLike[str], given: Mapping[str, Any]) -> Bundle:
     """The teacher as it would be deployed. Of the settings `given`, the rest are the student's."""
     own = {key: given[key] for key in (MODEL_PRESET, "class_names") if key in given}
     if MODEL_PRESET in own and (others := given.keys() - own.keys()):

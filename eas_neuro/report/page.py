@@ -1,6 +1,6 @@
 """The report: one HTML page that opens with the verdict, needs no script and makes no request."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
@@ -42,12 +42,11 @@ class Report(Displayed):
     def profile(self) -> Profile:
         return self.models[-1].profile
 
-    @property
-    def next_steps(self) -> list[verdict.Step]:
+    def next_steps(self, spell: Callable[[str], str] = quote) -> list[verdict.Step]:
         data = "DATA"
         if isinstance(self.source, Split) and (self.source.folder.parent / "train").is_dir():
-            data = quote(_shareable(self.source.folder.parent))
-        return verdict.next_steps(self.models[-1], data)
+            data = str(self.source.folder.parent)
+        return verdict.next_steps(self.models[-1], data, spell)
 
     def summary(self) -> str:
         clauses = "".join(words for words, _ in verdict.headline(self.models))
@@ -56,10 +55,13 @@ class Report(Displayed):
             figure = f"{card.figure} {card.unit}".strip()
             lines.append(f"{card.title}: {figure}. {card.answer}".strip())
         lines.append("Cores, latency and energy are estimates.")
-        return "\n".join([*lines, *(f"Next: {step.command}" for step in self.next_steps)])
+        for index, step in enumerate(self.next_steps()):
+            lines.append(f"{'Then' if index else 'Next'}: {step.command}")
+        return "\n".join(lines)
 
     def save(self, path: FilePath) -> None:
-        html = render(self.models, self.source, self.backend, self.next_steps)
+        steps = self.next_steps(lambda name: quote(_shareable(name)))
+        html = render(self.models, self.source, self.backend, steps)
         with replacing(Path(path)) as draft:
             # A file's name need not be valid text.
             draft.write_text(html, encoding="utf-8", errors="replace")
@@ -103,7 +105,7 @@ def make_report(
         check_output(output, *map(Path, filter(None, (*files, *names, checkpoint))), *data.files)
     count, fits = _shared_windows(models, data, every_ms), [fit(x.graph, board) for x in models]
     floats = _float_models(models, Path(checkpoint)) if checkpoint else [None] * len(models)
-    paths = [_shareable(Path(each)) for each in names] or list(map(_path, given))
+    paths = [str(x) if isinstance(x, str | PathLike) else "" for x in names or given]
     keep_boxes = isinstance(data, Split) or bool(checkpoint or baseline)
 
     def frames(each: Model) -> Iterable[Frame]:
@@ -125,7 +127,7 @@ def make_report(
         runs_on = backend if isinstance(each, Bundle) or len(models) == 1 else "cpu"
         seen = observe(each, frames(each), count, runs_on, prices, threads, every_ms, keep_boxes)
         seen = replace(seen, profile=replace(seen.profile, synthetic=synthetic))
-        origin = _shareable(reference.checkpoint.path) if reference else each.checkpoint_name
+        origin = str(reference.checkpoint.path) if reference else each.checkpoint_name
         scored = accuracy(each, data, seen.windows), reference and references[reference.fingerprint]
         found.append(Findings(name, path or "MODEL", origin, role, each, needs, seen, *scored))
     return Report(found, data, backend)
@@ -161,14 +163,10 @@ def _float_models(models: Sequence[Model], checkpoint: Path) -> list[FloatModel 
     return found
 
 
-def _path(model: Model | FilePath) -> str:
-    return _shareable(Path(model)) if isinstance(model, str | PathLike) else ""
-
-
-def _shareable(path: Path) -> str:
+def _shareable(name: str) -> str:
     """People pass pages on, so one names no folder above the one that it was made in."""
-    if not path.is_absolute():
-        return str(path)
+    if not (path := Path(name)).is_absolute():
+        return name
     return str(path.relative_to(Path.cwd())) if path.is_relative_to(Path.cwd()) else path.name
 
 
@@ -176,4 +174,8 @@ def _titles(paths: Sequence[str], models: Sequence[Model]) -> list[str]:
     """The shortest names that tell the models apart."""
     names = [Path(path).name or x.checkpoint_name for path, x in zip(paths, models, strict=True)]
     lettered = [f"{name} ({letter})" for name, letter in zip(names, "AB", strict=False)]
-    return next(x for x in (names, list(paths), lettered) if all(x) and len(set(x)) == len(x))
+    return next(
+        x
+        for x in (names, list(map(_shareable, paths)), lettered)
+        if all(x) and len(set(x)) == len(x)
+    )

@@ -3,8 +3,7 @@
 Each function takes the findings of one model or two. The last is the one reported on.
 """
 
-import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import PurePath
 from typing import Literal, NamedTuple
 
@@ -84,12 +83,12 @@ def caveats(models: Sequence[Findings]) -> Iterator[str]:
         yield SYNTHETIC
 
 
-def next_steps(found: Findings, data: str) -> list[Step]:
-    """`data` is the labelled data set, or a word that stands for one."""
-    fit, settings, model = found.fit, found.model.settings, shlex.quote(found.path)
-    board = f"--board {shlex.quote(fit.board_name)}"
+def next_steps(found: Findings, data: str, spell: Callable[[str], str]) -> list[Step]:
+    """`data` is the labelled data set, or a word for one. `spell` writes each path."""
+    fit, settings, model = found.fit, found.model.settings, spell(found.path)
+    checkpoint, data = spell(found.checkpoint), spell(data)
+    board = f"--board {spell(fit.board_name)}"
     if fit.overflows and fit.fits:
-        checkpoint = shlex.quote(found.checkpoint)
         return [Step("Scale its layers to fit", f"eas-neuro export {checkpoint}")]
     if not (fit.fits and fit.populations):
         if settings.detects:
@@ -100,12 +99,11 @@ def next_steps(found: Findings, data: str) -> list[Step]:
         return [Step("Quantize it", f"eas-neuro export {model}")]
     steps = [Step("Check the chip's graph", f"eas-neuro verify -m {model} --backend chip-sim")]
     if _loss(found.accuracy, found.in_float) > MAP_TOLERANCE:
-        checkpoint = shlex.quote(found.checkpoint)
         bits = min(cost.weight_bits for cost in found.model.graph.costs())
         command = f"eas-neuro train {data} -o tuned --init {checkpoint} --bits {bits}"
         steps.insert(0, Step("Recover its accuracy", command))
     if settings.is_chain:
-        netx = shlex.quote(PurePath(found.path).name.partition(".")[0] + ".net")
+        netx = spell(PurePath(found.path).name.partition(".")[0] + ".net")
         steps.append(Step("Write it as netx", f"eas-neuro export {model} -o {netx}"))
     return steps
 
