@@ -7,8 +7,9 @@ from typing import Literal, NamedTuple
 
 from matplotlib.ticker import MaxNLocator
 
-# The page's colours: the model reported on, the one beside it, and a float or ANN reference.
-Role = Literal["model", "baseline", "reference"]
+# Each has a colour: the model reported on, the one beside it, a float or ANN reference, and what
+# two of them have in common.
+Role = Literal["model", "baseline", "reference", "shared"]
 
 
 class Bar(NamedTuple):

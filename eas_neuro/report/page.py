@@ -9,7 +9,7 @@ from typing import Any
 
 from eas_neuro import defaults
 from eas_neuro.bundle import Bundle
-from eas_neuro.display import Displayed
+from eas_neuro.display import SYNTHETIC, Displayed
 from eas_neuro.energy.profile import Profile
 from eas_neuro.errors import UserError
 from eas_neuro.events import Frame, Split
@@ -53,8 +53,11 @@ class Report(Displayed):
         lines = [f"{self.models[-1].name} {clauses}."]
         for card in verdict.cards(self.models):
             figure = f"{card.figure} {card.unit}".strip()
-            lines.append(f"{card.title}: {figure}. {card.answer}".strip())
+            lines.append(f"  {card.title:<9} {figure:<17} {card.answer}".rstrip())
         lines.append("Cores, latency and energy are estimates.")
+        lines.append(f"The energy model is {self.profile.prices}. {self.profile.spread()}")
+        lines += [x for each in self.models for x in verdict.faults(each, self.models)]
+        lines += [SYNTHETIC] * self.profile.synthetic
         for index, step in enumerate(self.next_steps()):
             lines.append(f"{'Then' if index else 'Next'}: {step.command}")
         return "\n".join(lines)

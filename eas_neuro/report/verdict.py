@@ -72,15 +72,21 @@ def energy_chart(models: Sequence[Findings], energy_model: str) -> Chart:
         mj, ann = estimate.energy_mj.mean, estimate.ann_energy_mj
         bars.append(Bar(each.name, mj, number(mj), each.role))
         bars.append(Bar("its ANN baseline", ann, number(ann), "reference"))
-    return Chart(f"mJ a window, energy model “{energy_model}”", bars)
+    return Chart("mJ a window", bars)
 
 
 def caveats(models: Sequence[Findings]) -> Iterator[str]:
     for each in models:
-        whose = f"{each.name}: " * (len(models) > 1)
-        yield from (whose + sentence for sentence in _caveats(each) if sentence)
+        yield from faults(each, models)
+        if assumed := assumptions.describe(each.model):
+            yield f"{each.name}: " * (len(models) > 1) + assumed
     if models[-1].profile.synthetic:
         yield SYNTHETIC
+
+
+def faults(found: Findings, models: Sequence[Findings]) -> list[str]:
+    """What stops one of the models from running, or from running well."""
+    return [f"{found.name}: " * (len(models) > 1) + x for x in _faults(found) if x]
 
 
 def next_steps(found: Findings, data: str, spell: Callable[[str], str]) -> list[Step]:
@@ -108,13 +114,12 @@ def next_steps(found: Findings, data: str, spell: Callable[[str], str]) -> list[
     return steps
 
 
-def _caveats(found: Findings) -> Iterator[str | None]:
+def _faults(found: Findings) -> Iterator[str | None]:
     fit, scores = found.fit, found.accuracy.scores
     if found.refusals:
         first, *others = found.refusals
         more = f" `eas-neuro fit` lists {len(others):,} more." * bool(others and fit.problems)
         yield f"{first}{more}" if fit.problems else f"{first} {REEXPORT}"
-    yield assumptions.describe(found.model)
     yield scores and assumptions.explain_score(found.model, scores.map50)
     if found.dead_layers:
         first, *others = map(short_name, found.dead_layers)
@@ -133,7 +138,7 @@ def _references(models: Sequence[Findings]) -> list[tuple[str, Accuracy]]:
     """The baseline and the float checkpoint, where they give boxes."""
     *others, found = models
     references = [(each.name, each.accuracy) for each in others if each.model.settings.detects]
-    return [*references, ("float", found.in_float)] if found.in_float else references
+    return [*references, ("the float checkpoint", found.in_float)] if found.in_float else references
 
 
 def _worst_loss(models: Sequence[Findings]) -> float:
@@ -152,7 +157,7 @@ def _accuracy(models: Sequence[Findings]) -> Card:
         answer = f"{name} has no detection scoring {CONFIDENT} or more to compare with."
         return Card("Accuracy", "Not scored", "", answer, note=ours.unscored)
     kinds: dict[str, tuple[str, Role]] = {
-        "same": ("in both", "reference"),
+        "same": ("in both", "shared"),
         "lost": (f"only in {name}", "baseline" if len(models) > 1 else "reference"),
         "gained": (f"only in {found.name}", "model"),
     }
@@ -175,7 +180,7 @@ def _scored(models: Sequence[Findings], ours: Scores) -> Card:
     words = [
         f"{abs(loss):.3f} {'below' if loss > 0 else 'above'} {name}"
         if loss
-        else f"Level with {name}"
+        else f"level with {name}"
         for name, loss in losses
     ]
     note = f"mAP50 is {ours.map50:.3f}, on {counted(ours.scored_windows, 'window')}."
@@ -184,7 +189,7 @@ def _scored(models: Sequence[Findings], ours: Scores) -> Card:
         status = "good"
     if not (losses or found.is_checkpoint):
         note += " Give --checkpoint to compare it with float."
-    answer = " ".join(f"{each}." for each in words)
+    answer = f"It is {', and '.join(words)}." if words else ""
     return Card("Accuracy", f"{ours.map:.3f}", "mAP", answer, status, note, Chart("mAP", bars))
 
 
@@ -203,13 +208,15 @@ def _fit(models: Sequence[Findings]) -> Card:
     bars = [Bar(x.name, x.fit.cores, f"{x.fit.cores:,}", x.role) for x in models]
     chart = Chart("Cores", bars)
     if limit <= _DRAWN_LIMIT * max(bar.value for bar in bars):
-        chart = Chart("Cores. The dotted line is the board's limit.", bars, limit)
+        chart = Chart("Cores. The line is the board's limit.", bars, limit)
     answer = f"It needs {counted(fit.chips, 'chip')}, and the board has {fit.board.chips:,}."
     if models[-1].refusals and fit.chips <= fit.board.chips:
         answer = "The chip refuses it. The reason is below."
     note = f"{fit.board.title} has {counted(limit, 'core')}."
     if unproven := fit.without_precedent:
         note += f" It uses {counted(len(unproven), 'construct')} not found in any public run."
+    if fit.warnings:
+        note += f" See its {counted(len(fit.warnings), 'warning')} below."
     return Card("Fit", f"{fit.cores:,}", "cores", answer, _fits(models[-1])[1], note, chart)
 
 
@@ -231,14 +238,14 @@ def _energy(models: Sequence[Findings]) -> Card:
     stated = [ratio for _, ratio in against]
     status: Status = "bad" if min(stated) > 1 else "good" if max(stated + ratios) < 1 else ""
     note = (
-        f"Across {len(ratios)} energy models, it takes {multiple(min(ratios))} to "
-        f"{times(max(ratios))} as its ANN baseline."
+        f"That is the energy model “{profile.prices}”. All {len(ratios)} give "
+        f"{multiple(min(ratios))} to {multiple(max(ratios))} times the ANN baseline."
     )
     if chip := profile.chip:
         note += (
             f" Static power adds {number(chip.total_mj - chip.dynamic_mj)} mJ, at "
             f"{chip.rate_hz:.3g} windows a second."
         )
-    answer = " ".join(f"{times(ratio)} as {name}." for name, ratio in against)
+    answer = ", and ".join(f"{times(ratio)} as {name}" for name, ratio in against) + "."
     chart = energy_chart(models, profile.prices)
     return Card("Energy", number(profile.energy_mj), "mJ/window", answer, status, note, chart)

@@ -100,7 +100,7 @@ def test_an_imported_network_has_no_accuracy_and_no_boxes(cli):
 
 def test_labels_of_other_classes_leave_the_rest_standing(small, models):
     report = make_report(small / "model.eas.h5", models[2])
-    assert "Not scored. demo has 3 classes, and the model 2." in repr(report)
+    assert re.search("Not scored +demo has 3 classes, and the model 2", repr(report))
 
 
 def test_two_models_of_one_name_are_told_apart(small):
