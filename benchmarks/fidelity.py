@@ -1,4 +1,4 @@
-"""How far rounding moves a model: mAP, and the spikes that differ from the float network's."""
+"""How far quantization moves a model: mAP, and the spikes that differ from float."""
 
 import argparse
 from pathlib import Path

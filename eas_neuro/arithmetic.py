@@ -38,7 +38,7 @@ def membrane_bound(drive: ArrayLike, reset: ArrayLike, decay: int, steps: int) -
 
 @cache
 def activation_table(name: Activation) -> NDArray[np.int16]:
-    """The activation of every real number, indexed by `x - REAL_MIN`."""
+    """The activation of every Q8.8 value, indexed by `x - REAL_MIN`."""
     x = _every_real()
     slope = {"none": 1.0, "relu": x > 0, "lrelu": np.where(x > 0, 1, 0.1), "silu": _sigmoid(x)}
     return to_fixed(x * np.asarray(slope[name]))
@@ -46,7 +46,7 @@ def activation_table(name: Activation) -> NDArray[np.int16]:
 
 @cache
 def gate_table() -> NDArray[np.int16]:
-    """The sigmoid of every real number in 1/4096ths, indexed by `x - REAL_MIN`."""
+    """The sigmoid of every Q8.8 value in 1/4096ths, indexed by `x - REAL_MIN`."""
     return np.rint(_sigmoid(_every_real()) * DECAY_ONE).astype(np.int16)
 
 

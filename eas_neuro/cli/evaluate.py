@@ -17,7 +17,10 @@ def command(
     backend: options.Backend = "cpu",
     protocol: Annotated[
         str | None,
-        Option(metavar="coco|prophesee", help="Default: the paper's for its data sets, else coco."),
+        Option(
+            metavar="coco|prophesee",
+            help="How to score. Default: the paper's on its data, else coco.",
+        ),
     ] = None,
     output: Annotated[
         Path | None,

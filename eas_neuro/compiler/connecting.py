@@ -68,8 +68,10 @@ def _terms(graph: op.Graph, value: str, outer: op.FloatConv | None) -> list[_Ter
     if isinstance(node, op.Upsample):
         return _upsampled(graph, node, outer)
     if inner:
-        raise _NotLinear(f"a padded convolution reads the real numbers of {_described(node)}")
-    raise _NotLinear(f"its input passes through {_described(node)}, on real numbers")
+        raise _NotLinear(
+            f"a padded convolution reads the non-spiking activations of {_described(node)}"
+        )
+    raise _NotLinear(f"its input passes through {_described(node)}, on non-spiking activations")
 
 
 def _upsampled(graph: op.Graph, node: op.Upsample, outer: op.FloatConv | None) -> list[_Term]:
@@ -81,13 +83,15 @@ def _upsampled(graph: op.Graph, node: op.Upsample, outer: op.FloatConv | None) -
             outer = replace(outer, bias=outer.bias * 0)
         pointwise = conv.geometry == op.Geometry((1, 1)) and graph.edges[source].spikes
         if not (both := pointwise and (composed(outer, conv, x) if outer else conv)):
-            raise _NotLinear(f"its input passes through {_described(node)}, on real numbers")
+            raise _NotLinear(
+                f"its input passes through {_described(node)}, on non-spiking activations"
+            )
         terms.append(_Term(source, both, (rows * node.factor[0], columns * node.factor[1])))
     return terms
 
 
 def _merged(graph: op.Graph, terms: list[_Term]) -> list[_Term]:
-    """The first spiking layer reads one convolution, so those of the same real numbers add up."""
+    """The first spiking layer reads one convolution, so those of the same activations add up."""
     (source, conv, _), *others = terms
     if graph.edges[source].spikes or any(term.source != source for term in others):
         return terms

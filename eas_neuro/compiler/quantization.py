@@ -15,7 +15,7 @@ from eas_neuro.graph.graph import infer
 from eas_neuro.targets.loihi2.quantization import Quantized, quantize_synapses
 
 _SUPPORTED = (
-    "Before the first spiking layer, real numbers may pass through a sampler, a sum over time, "
+    "Before the first spiking layer, activations may pass through a sampler, a sum over time, "
     "convolutions, dense layers, batch norm, average pooling, unpadded max pooling, ReLU, "
     "leaky ReLU and SiLU."
 )
@@ -70,7 +70,7 @@ def _encoder(graph: op.Graph, node: op.Neuron) -> op.Layer:
     (source, conv), *others = connections(graph, node)
     if others:
         raise op.GraphError(
-            f"{node.name} cannot be converted: it adds a convolution of real numbers to another "
+            f"{node.name} cannot be converted: it adds a convolution of activations to another "
             "current. The first spiking layer may read one convolution, and later ones any number."
         )
     assert isinstance(node, op.LIF)

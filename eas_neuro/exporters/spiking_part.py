@@ -67,7 +67,7 @@ def spiking_part(bundle: Bundle, form: str, objection: Objection) -> SpikingPart
 def _objection(node: op.Node) -> str | None:
     match node:
         case op.Layer() if not node.synapses:
-            return "reads real numbers, not spikes or counts"
+            return "reads fixed-point activations, not spikes or counts"
         case op.Layer(neurons=op.SoftLIF()):
             return "has a soft reset"
         case op.Pool(mode="max"):

@@ -25,8 +25,8 @@ _STORED = "NTHWC"
 class Edge:
     """Describes an array of [steps, rows, columns, channels]. A single step is held at every step.
 
-    float       real numbers, in a float graph
-    fixed       real numbers as int16 in Q8.8
+    float       activations, in a float graph
+    fixed       fixed-point activations: int16 in Q8.8
     spikes      spikes, sums of them or event counts, from 0 to `peak`
     potential   an integrator's membrane potential, as int32
 
@@ -72,7 +72,7 @@ class Edge:
         return Edge(*self.shape, "fixed", unit=1 / ONE, axes=self.axes)
 
     def counting(self, peak: int, unit: float = 1.0) -> "Edge":
-        """Sums of spikes. Those too large for a byte are real numbers."""
+        """Sums of spikes. Those too large for a byte are activations."""
         if peak > SPIKE_SUM_MAX:
             return self.real()
         return Edge(*self.shape, "spikes", peak, unit, self.axes)

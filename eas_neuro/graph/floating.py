@@ -1,4 +1,4 @@
-"""The ops of a float graph that have weights, or that work on real numbers alone."""
+"""The ops of a float graph that have weights, or that work on activations alone."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace

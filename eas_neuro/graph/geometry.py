@@ -62,7 +62,7 @@ class Connection:
         return {"stride": self.stride, "padding": self.padding, "dense": self.dense}
 
     def infer(self, x: Edge) -> Edge:
-        """The currents, as real numbers."""
+        """The currents, in float."""
         if self.weights.ndim != 4 or not self.weights.size or self.weights.shape[3] != x.channels:
             raise GraphError(f"has weights of shape {self.weights.shape} for {x.channels} channels")
         y = replace(self.geometry.slide(x.real()), channels=len(self.weights))

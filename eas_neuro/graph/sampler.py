@@ -74,7 +74,7 @@ class Sampler(Node):
         y = replace(x, channels=drive // 2 if gated else drive)
         require(not self.spike_stack or through(self.spike_stack, y) == drive, "has odd stacks")
         require(self.slices <= (MAX_STEPS if self.adaptive else 1), "has too many slices")
-        require(not x.spikes, "must read real numbers")
+        require(not x.spikes, "must read activations, not spikes")
         return replace(y, steps=self.slices)
 
     def edges(self, inputs: Sequence[Edge], steps: int) -> dict[str, Edge]:

@@ -114,5 +114,5 @@ def test_a_padded_convolution_of_biased_currents_is_refused():
         op.Conv("outer", "", ("inner",), conv(rng, 2, 2, 3, padding=1)),
         op.LIF("neurons", "", ("outer",), 0.5),
     )
-    with pytest.raises(op.GraphError, match=r"neurons cannot be .* real numbers of inner"):
+    with pytest.raises(op.GraphError, match=r"neurons cannot be .* activations of inner"):
         prepare(op.Graph(nodes, ("neurons",), STEPS))

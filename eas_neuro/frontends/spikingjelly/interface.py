@@ -103,12 +103,12 @@ class Interface:
                 prepare(counting)
                 return counting
             except GraphError:
-                pass  # Such as a ReLU before the first neurons, which only real numbers can pass.
+                pass  # Such as a ReLU before the first neurons, which spikes cannot pass.
         if largest > REAL_MAX / ONE or np.linalg.norm(
             np.rint(x * ONE) / ONE - x
         ) > _COARSE * np.linalg.norm(x):
             raise UserError(
-                f"Real input is held within ±128, in steps of 1/256, and the example reaches "
+                f"Non-spiking input is held within ±128, in steps of 1/256, and the example reaches "
                 f"{largest:g}. Rescale the input, and the first layer's weights to match."
             )
         return graph

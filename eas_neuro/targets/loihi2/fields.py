@@ -104,7 +104,7 @@ def _layer_faults(graph: Graph, layer: Layer) -> Iterator[str]:
         }
         bound = neurons.membrane_bound(layer.bounds(graph.reads(layer)).max(0), graph.steps).max()
         if bound > formats.MEMBRANE_MAX:
-            yield f"a membrane that can reach {bound:,.0f}, over {formats.MEMBRANE_MAX:,}"
+            yield f"a membrane potential of up to {bound:,.0f}, over {formats.MEMBRANE_MAX:,}"
     for name, exponent in exponents.items():
         if (getattr(neurons, name) % np.left_shift(1, exponent)).any():
             yield f"a {name} that the chip's mantissa and exponent cannot hold"

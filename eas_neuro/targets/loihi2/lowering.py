@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from eas_neuro import graph as op
 from eas_neuro.arithmetic import INPUT_SHIFT
 from eas_neuro.targets.loihi2 import neurons
+from eas_neuro.targets.loihi2.devices import phases
 from eas_neuro.targets.loihi2.formats import DELAY_MAX
 from eas_neuro.targets.loihi2.parts import (
     POINTWISE,
@@ -30,7 +31,6 @@ from eas_neuro.targets.loihi2.parts import (
     Shape,
     Synapses,
 )
-from eas_neuro.targets.loihi2.places import phases
 from eas_neuro.targets.loihi2.schedule import schedule
 
 # A DelaySparse shares no weights between pixels. Past this many synapses for each source neuron,

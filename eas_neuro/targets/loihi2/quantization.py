@@ -44,7 +44,7 @@ class _Matrix:
     def unit(self) -> int:
         return 1 << rule.WEIGHT_BITS - self.bits
 
-    def rounded(self, scale: NDArray) -> NDArray:
+    def quantized(self, scale: NDArray) -> NDArray:
         exact = self.rows * (scale / self.unit)[:, None]
         return self.unit * round_mantissas(exact, self.bits, self.moments)
 
@@ -108,8 +108,8 @@ def _hard(matrix: _Matrix, node: op.Neuron, steps: int) -> tuple[NDArray, op.Neu
     )
     if isinstance(node, op.LIF) and _holds_integers(matrix, node, scale):
         integers, bias = (np.rint(x * node.threshold) for x in (matrix.rows, matrix.bias))
-        kept = op.HardLIF(decay, bias.astype(np.int32), round(node.threshold))
-        return integers, kept, node.threshold * ones
+        unscaled = op.HardLIF(decay, bias.astype(np.int32), round(node.threshold))
+        return integers, unscaled, node.threshold * ones
     if not node.fires:  # An integrator must not saturate.
         growth = ((decay / rule.DECAY_ONE) ** np.arange(formats.reset_interval(steps))).sum()
         scale = min(scale, _BACK_OFF * formats.VTH_MAX / growth / (drive + abs(matrix.bias)).max())
@@ -118,7 +118,7 @@ def _hard(matrix: _Matrix, node: op.Neuron, steps: int) -> tuple[NDArray, op.Neu
     while True:
         threshold = max(int(scale - margin), 0)
         exact = threshold + margin if node.fires else scale
-        integers = matrix.rounded(exact * ones)
+        integers = matrix.quantized(exact * ones)
         # Ahead of a soft reset, a clock delivers the bias, rounded up.
         sums = matrix.bound(integers) + formats.round_up(np.ceil(matrix.bias.clip(min=0) * exact))
         if sums.max() <= formats.INPUT_MAX or (node.fires and not threshold):
@@ -167,7 +167,7 @@ def _soft(matrix: _Matrix, node: op.Neuron, steps: int) -> tuple[NDArray, op.Neu
     tries = SCALES_TRIED if matrix.bits == rule.WEIGHT_BITS else 1
     while True:
         neurons, scale = _soft_neurons(scale, matrix.bias, decay, steps, tries)
-        integers = matrix.rounded(scale)
+        integers = matrix.quantized(scale)
         up, down = current = matrix.bounds(integers)
         bias, reset = neurons.bias, neurons.reset
         sums = np.maximum(up + bias.clip(min=0), down - bias.clip(max=0) + reset)

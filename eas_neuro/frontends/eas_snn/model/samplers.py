@@ -19,7 +19,7 @@ class Sampled(NamedTuple):
 class _Step(NamedTuple):
     charged: Tensor
     spikes: Tensor
-    kept: Tensor
+    after_reset: Tensor
 
 
 class Count(nn.Module):
@@ -85,7 +85,7 @@ class Spiking(nn.Module):
 
     def read_out(self, steps: list[_Step]) -> Tensor:
         if self.settings.readout == "last":
-            return steps[-1].kept[None]
+            return steps[-1].after_reset[None]
         return torch.stack([step.charged for step in steps]).sum(0, keepdim=True)
 
     def fire(self, charged: Tensor) -> _Step:
@@ -118,10 +118,10 @@ class SNN(Spiking):
         return self.embedding_conv
 
     def integrate(self, bins: Tensor) -> Iterator[_Step]:
-        decay, kept = self.cell["decay"].sigmoid(), bins.new_zeros(())
+        decay, after_reset = self.cell["decay"].sigmoid(), bins.new_zeros(())
         for current in convolve_patches(self.inputs, bins):
-            step = self.fire(decay * kept + current)
-            kept = step.kept
+            step = self.fire(decay * after_reset + current)
+            after_reset = step.after_reset
             yield step
 
 
@@ -137,11 +137,11 @@ class RSNN(Spiking):
 
     def integrate(self, bins: Tensor) -> Iterator[_Step]:
         # Before the first step all is silent, so one sample stands for the batch.
-        spikes, kept = torch.zeros_like(bins[0, :1]), bins.new_zeros(())
+        spikes, after_reset = torch.zeros_like(bins[0, :1]), bins.new_zeros(())
         for drive in convolve_patches(self.inputs, bins):
             gate, current = (drive + convolve_patches(self.gate_conv, spikes)).chunk(2, dim=-1)
-            step = self.fire(torch.addcmul(current, gate.contiguous().sigmoid(), kept))
-            _, spikes, kept = step
+            step = self.fire(torch.addcmul(current, gate.contiguous().sigmoid(), after_reset))
+            _, spikes, after_reset = step
             yield step
 
     def read_out(self, steps: list[_Step]) -> Tensor:
@@ -163,10 +163,10 @@ class ARSNN(RSNN):
         total = written = length = torch.zeros_like(steps[0].charged)
         slots = torch.arange(settings.Ts, device=total.device).to(total).view(-1, 1, 1, 1, 1)
         slices = total.expand(settings.Ts, *total.shape)
-        for index, (charged, spikes, kept) in enumerate(steps):
+        for index, (charged, spikes, after_reset) in enumerate(steps):
             fired = spikes.detach()
             total = total + charged
-            value = kept if settings.readout == "last" else total
+            value = after_reset if settings.readout == "last" else total
             if settings.readout == "avg":
                 length = length + 1
                 value, length = value / length, length * (1 - fired)

@@ -39,7 +39,7 @@ def settle(
     """
     if shown.get("architecture") == "chain" and "checkpoint" not in recorded:
         raise UserError(
-            "these are a chain's bare weights. Give the checkpoint that training wrote."
+            "these are a chain's weights alone. Give the checkpoint that training wrote."
         )
     given = canonical(overrides, [MODEL_PRESET])
     preset = given.pop(MODEL_PRESET, None)

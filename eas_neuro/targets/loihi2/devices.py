@@ -4,7 +4,7 @@ from typing import Literal
 
 from eas_neuro import graph as op
 
-Place = Literal["host", "chip"]
+Device = Literal["host", "chip"]
 Phase = Literal["before", "chip", "after"]
 
 
@@ -29,7 +29,7 @@ def phases(graph: op.Graph) -> dict[str, Phase]:
 _WHOLE_WINDOW = op.TimeSum, op.SpaceToDepth
 
 
-def placement(graph: op.Graph, node: op.Node) -> tuple[Place, str]:
+def placement(graph: op.Graph, node: op.Node) -> tuple[Device, str]:
     """Where an op runs, and the reason in words."""
     match phases(graph)[node.name], node:
         case "chip", op.Layer():
