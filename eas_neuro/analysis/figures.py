@@ -89,9 +89,10 @@ def _potentials(axes: Axes, trace: Trace, neurons: NDArray) -> None:
         axes.set_axis_off()
         return
     scaled = trace.potential / np.where(trace.threshold > 0, trace.threshold, 1)
-    for place in zip(*np.unravel_index(neurons, scaled.shape[1:]), strict=True):
-        values, fired = scaled[(slice(None), *place)], trace.spikes[(slice(None), *place)] > 0
-        (line,) = axes.plot(values, ".-", linewidth=1, label="{}, {}, {}".format(*place))
+    for neuron in zip(*np.unravel_index(neurons, scaled.shape[1:]), strict=True):
+        steps = (slice(None), *neuron)
+        values, fired = scaled[steps], trace.spikes[steps] > 0
+        (line,) = axes.plot(values, ".-", linewidth=1, label="{}, {}, {}".format(*neuron))
         axes.plot(np.flatnonzero(fired), values[fired], "^", color=line.get_color())
     axes.axhline(1, color="grey", linestyle=":")
     axes.legend(

@@ -44,7 +44,7 @@ def command(
 
     if output.suffix.lower() not in (".html", ".htm"):
         raise UserError(f"A report is a web page, so its name ends in .html, unlike {output.name}.")
-    *others, model = models or [None]
+    others, model = (models[:-1], models[-1]) if models else ([], None)
     if len(others) > 1:
         raise UserError(f"A report takes one model or two, not {len(others) + 1}.")
     inputs = choose(model, events, reading=reading, assignments=assignments, outputs=[output])
@@ -53,9 +53,7 @@ def command(
         inputs.source,
         baseline=choose_model(others[0], assignments)[0] if others else None,
         checkpoint=checkpoint,
-        names=()
-        if inputs.model_path == DEMO_CHECKPOINT
-        else [*filter(None, others), inputs.model_path],
+        names=() if inputs.model_path == DEMO_CHECKPOINT else [*others, inputs.model_path],
         synthetic=inputs.synthetic,
         every_ms=every,
         backend=backend,

@@ -42,7 +42,7 @@ class Box(NamedTuple):
 class Scene(NamedTuple):
     """A window's picture, and each model's boxes on it."""
 
-    index: int
+    window: int
     time: int
     picture: str
     boxes: list[list[Box]]

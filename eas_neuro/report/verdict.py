@@ -120,7 +120,8 @@ def _faults(found: Findings) -> Iterator[str | None]:
         first, *others = found.refusals
         more = f" `eas-neuro fit` lists {len(others):,} more." * bool(others and fit.problems)
         yield f"{first}{more}" if fit.problems else f"{first} {REEXPORT}"
-    yield scores and assumptions.explain_score(found.model, scores.map50)
+    if scores:
+        yield assumptions.explain_score(found.model, scores.map50)
     if found.dead_layers:
         first, *others = map(short_name, found.dead_layers)
         more = f" and {counted(len(others), 'other layer')}" * bool(others)

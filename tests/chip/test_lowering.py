@@ -93,7 +93,7 @@ def test_the_soft_reset_counts_towards_the_16_bits():
         ("bias", 129, "a bias that the chip's mantissa and exponent cannot hold"),
         ("reset", 257, "a reset that the chip's mantissa and exponent cannot hold"),
         ("threshold", 4097, "a threshold that the chip's mantissa and exponent cannot hold"),
-        ("reset", 32640, "a membrane that can reach"),
+        ("reset", 32640, "a membrane potential of up to"),
     ],
 )
 def test_a_layer_that_the_chip_cannot_hold_exactly_is_named(field, value, message):

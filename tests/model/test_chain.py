@@ -69,5 +69,5 @@ def test_settings_that_the_architecture_cannot_honour_are_refused(values, messag
 
 def test_a_chains_bare_weights_are_refused(tmp_path):
     torch.save(lively_chain().state_dict(), tmp_path / "bare.pth")
-    with pytest.raises(UserError, match="bare weights"):
+    with pytest.raises(UserError, match="weights alone"):
         load_checkpoint(tmp_path / "bare.pth")

@@ -43,7 +43,7 @@ def test_accuracy_is_evaluates_beside_float_and_the_baseline(models, tmp_path):
     report.save(path := tmp_path / "page.html")
     lost = round(before, 3) - round(after, 3)
     assert f"{lost:.3f} below 8.eas.h5" in words(path) and "but loses" in words(path)
-    assert "--init checkpoint.pth --bits 2" in words(path)
+    assert re.search(r"--init \S*checkpoint.pth --bits 2", words(path))
 
     page = path.read_text(encoding="utf-8")
     shown = [shot.frame for shot in report.models[1].seen.snapshots[::2]]

@@ -108,7 +108,7 @@ class Interface:
             np.rint(x * ONE) / ONE - x
         ) > _COARSE * np.linalg.norm(x):
             raise UserError(
-                f"Non-spiking input is held within ±128, in steps of 1/256, and the example reaches "
+                f"Fixed-point input lies within ±128, in steps of 1/256, and the example reaches "
                 f"{largest:g}. Rescale the input, and the first layer's weights to match."
             )
         return graph
