@@ -92,7 +92,7 @@ class Findings:
         costs = self.model.graph.costs()
         return {x.name: x.quantization_error for x in costs if x.quantization_error is not None}
 
-    @property
+    @cached_property
     def dead_layers(self) -> list[str]:
         """Those that could fire, and never did."""
         firing = {cost.name for cost in self.model.graph.costs() if cost.fires}

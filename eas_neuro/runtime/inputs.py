@@ -9,7 +9,6 @@ import numpy as np
 
 from eas_neuro.errors import UserError
 from eas_neuro.events import Recording, Split, open_source
-from eas_neuro.events.formats.reader import MemoryReader
 from eas_neuro.events.tensors import Tensors
 from eas_neuro.runtime.models import Model, running_graph
 from eas_neuro.runtime.windows import as_windows
@@ -26,12 +25,17 @@ def untracked(windows: Iterable[Any], total: int) -> Iterable[Any]:
 
 
 def open_data(model: Model, events: Events) -> Data:
-    """An array holds events if it has fields, and else a batch as `Session` takes it."""
+    """An array with fields holds events of the model's own sensor. Any other is a `Session`'s."""
     if events is None:
         return model.sample.recording()
     if isinstance(events, np.ndarray) and events.dtype.names:
         _require_events(model)
-        return Recording("an array", MemoryReader(events, None), settings=model.settings)
+        if not model.settings.sensor:
+            raise UserError(
+                "Neither an array of events nor this model records the sensor's size. Give "
+                "eas_neuro.events.Recording.from_events(name, events, (width, height))."
+            )
+        return Recording.from_events("an array", events, model.settings.sensor)
     if isinstance(events, np.ndarray):
         edge = running_graph(model).input.edge
         return Tensors("an array", as_windows(events, edge, model.settings.detects))

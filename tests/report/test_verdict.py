@@ -26,6 +26,13 @@ def models(tmp_path_factory):
     return folder / "8.eas.h5", folder / "2.eas.h5", split.subset(split.spread(6))
 
 
+@pytest.fixture(autouse=True)
+def no_sampler_plots(monkeypatch):
+    """They take most of a page's time, and test_page.py looks at them."""
+    for plot in ("pixel_map", "histogram"):
+        monkeypatch.setattr(f"eas_neuro.report.plots.{plot}", lambda *_, **__: b"")
+
+
 def words(path="report.html"):
     page = Path(path).read_text(encoding="utf-8")
     verdict = page[page.index("<header") : page.index("</header>")]

@@ -7,6 +7,7 @@ from small_networks import SENSOR, random_events
 import eas_neuro
 from eas_neuro.display import Table, multiple
 from eas_neuro.events import BOX, open_source, write_dat
+from eas_neuro.runtime.models import open_model
 
 
 def test_dir_lists_every_call():
@@ -21,8 +22,12 @@ def test_events_may_be_a_path_a_source_an_array_or_frames(small):
     expected = eas_neuro.profile(bundle, source.frames(bundle.settings))
     assert expected.total.counts["spikes"].mean > 0 and not expected.synthetic
     batch = np.stack([frame.bins() for frame in source.frames(bundle.settings)], 1)
-    for events in (clip, str(clip), source, random_events(), batch):
+    for events in (clip, str(clip), source, batch):
         assert eas_neuro.profile(path, events).total == expected.total
+    with pytest.raises(eas_neuro.UserError, match="sensor's size"):
+        eas_neuro.profile(path, random_events())
+    sized = open_model(path, {"sensor": tuple(SENSOR)})
+    assert eas_neuro.profile(sized, random_events()).total == expected.total
     assert "synthetic" in repr(eas_neuro.profile(path, every=500))
     with pytest.raises(eas_neuro.UserError, match="needs labels"):
         eas_neuro.evaluate(path, source)

@@ -96,7 +96,7 @@ class MemoryReader(Reader):
     format = "events in memory"
     seeks, worth_caching = True, False
 
-    def __init__(self, events: NDArray | Mapping[str, Any], sensor: Sensor | None) -> None:
+    def __init__(self, events: NDArray | Mapping[str, Any], sensor: Sensor) -> None:
         self._events, self.sensor = copy_events(events), sensor
         self.count = len(self._events)
 
