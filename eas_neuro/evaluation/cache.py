@@ -3,18 +3,23 @@
 import hashlib
 import logging
 import os
-import warnings
 from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
+
 import eas_neuro
+from eas_neuro.errors import UserError
 from eas_neuro.evaluation.windows import Detections
 from eas_neuro.events import LabelledRecording, Split
+from eas_neuro.events.formats.npy import load_array
+from eas_neuro.files import replacing
 from eas_neuro.runtime.models import Model
 
 log = logging.getLogger(__name__)
 
 MAX_BYTES = 2**30
+_ARRAYS = ("times", "labels", "boxes")
 
 
 def default_folder() -> Path:
@@ -28,11 +33,6 @@ def _code_hash() -> str:
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
 
 
-def _entry(key: str, detections: Detections | None = None) -> Detections | None:
-    """What joblib memoizes, by its key alone. The work is done elsewhere, in batches."""
-    return detections
-
-
 class ResultCache:
     """An entry for each recording, under all that its boxes and labels depend on.
 
@@ -40,48 +40,46 @@ class ResultCache:
     """
 
     def __init__(self, folder: Path, model: Model, backend: str, split: Split) -> None:
-        import joblib
-
         settings = model.settings.model_dump_json()
         data = (split.sensor, split.paper_set, split.class_names, split.options)
         run = (_code_hash(), model.fingerprint, settings, backend, *data)
-        # Made now, so that a file that changes during the run does not get its old boxes.
-        self._keys = {each.name: repr((run, _identity(each))) for each in split.recordings}
-        # A folder of its own, since joblib prunes it, and private, since its entries are pickles.
-        self._folder = folder / "eas-neuro-results"
-        try:
-            self._folder.mkdir(0o700, parents=True, exist_ok=True)
-            self._memory = joblib.Memory(self._folder, verbose=0)
-            self._entries = self._memory.cache(_entry, ignore=["detections"])
-        except OSError:
-            self._give_up()
+        # A folder of its own, since it is pruned.
+        self._folder, self._writable = folder / "eas-neuro-results", True
+        # Named now, so that a file that changes during the run does not get its old boxes.
+        keys = {each.name: repr((run, _identity(each))).encode() for each in split.recordings}
+        self._paths = {
+            name: self._folder / f"{hashlib.sha256(key).hexdigest()}.npz"
+            for name, key in keys.items()
+        }
 
     def load(self, recording: str) -> Detections | None:
-        key = self._keys[recording]
-        with suppress(Exception):  # Unpickling a damaged entry can raise anything.
-            if self._entries and self._entries.check_call_in_cache(key):
-                return self._entries.call_and_shelve(key).get()
-        return None
+        path, found = self._paths[recording], None
+        with suppress(UserError, OSError):
+            found = Detections(recording, *(load_array(path, name) for name in _ARRAYS))
+            os.utime(path)
+        return found
 
     def save(self, detections: Detections) -> None:
-        if not self._entries:
+        if not self._writable:
             return
-        key = self._keys[detections.recording]
-        with suppress(OSError), warnings.catch_warnings():
-            # joblib reports a failed write in its own words, once for every entry.
-            warnings.simplefilter("ignore")
-            self._entries.call(key, detections)
-            if self._entries.check_call_in_cache(key):
-                return
-        self._give_up()
+        try:
+            self._folder.mkdir(0o700, parents=True, exist_ok=True)
+            with replacing(self._paths[detections.recording]) as draft:
+                np.savez(draft, **{name: getattr(detections, name) for name in _ARRAYS})
+        except (UserError, OSError):
+            self._give_up()
 
     def prune(self) -> None:
         """Drop the least recently used entries, until the rest fit in MAX_BYTES."""
-        if self._entries:
-            self._memory.reduce_size(MAX_BYTES)
+        with suppress(OSError):  # Another run may be pruning too.
+            states = [(path.stat(), path) for path in self._folder.glob("*.npz")]
+            kept = 0
+            for state, path in sorted(states, key=lambda each: -each[0].st_mtime_ns):
+                if (kept := kept + state.st_size) > MAX_BYTES:
+                    path.unlink()
 
     def _give_up(self) -> None:
-        self._entries = None
+        self._writable = False
         log.warning(
             f"Cannot write to {self._folder}, so this run cannot be resumed. --keep chooses "
             "another folder."

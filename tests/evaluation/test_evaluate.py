@@ -106,7 +106,7 @@ def test_cached_boxes_serve_only_the_same_model_settings_and_files(bundle, scene
     assert evaluate(open_model(bundle, {"test_conf": 0.2}), split, keep=keep).reused == 0
     assert evaluate(replace(bundle, checkpoint_sha256="0" * 64), split, keep=keep).reused == 0
     assert evaluate(bundle, open_split(split, time_unit="us"), keep=keep).reused == 0
-    for path in keep.rglob("*.pkl"):
+    for path in keep.rglob("*.npz"):
         path.write_bytes(path.read_bytes()[:-100])
     assert evaluate(bundle, split, keep=keep).reused == 0
     assert evaluate(bundle, split, keep=keep).reused == 16
@@ -116,11 +116,24 @@ def test_the_cache_is_pruned_and_other_files_are_left(bundle, scenes, tmp_path, 
     (other := tmp_path / ("0" * 32) / "notes.txt").parent.mkdir()
     other.write_text("mine")
     evaluate(bundle, scenes, keep=tmp_path)
-    sizes = [path.stat().st_size for path in tmp_path.rglob("*.pkl")]
+    sizes = [path.stat().st_size for path in tmp_path.rglob("*.npz")]
     monkeypatch.setattr(cache, "MAX_BYTES", sum(sizes) // 2)
     assert evaluate(bundle, scenes, keep=tmp_path).reused == 48
-    assert 0 < len(list(tmp_path.rglob("*.pkl"))) < len(sizes) == 6
+    assert 0 < len(list(tmp_path.rglob("*.npz"))) < len(sizes) == 6
     assert other.exists()
+
+
+def test_nothing_in_the_cache_is_unpickled(bundle, scenes, tmp_path):
+    class Trace:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "unpickled"),)
+
+    expected = evaluate(bundle, scenes, keep=tmp_path)
+    for path in tmp_path.rglob("*.npz"):
+        np.savez(path, **dict.fromkeys(("times", "labels", "boxes"), np.array([Trace()])))
+    again = evaluate(bundle, scenes, keep=tmp_path)
+    assert (again.reused, again.scores) == (0, expected.scores)
+    assert not (tmp_path / "unpickled").exists()
 
 
 def test_scoring_goes_on_where_nothing_can_be_cached(run, scenes, tmp_path):
