@@ -16,6 +16,7 @@ from eas_neuro.backends import Backend, Values
 from eas_neuro.detection import BOX, to_boxes
 from eas_neuro.errors import UserError
 from eas_neuro.events import Dropped, Frame, Stream, open_source, parse_sensor
+from eas_neuro.events.arrays import trained_sensor
 from eas_neuro.events.columns import parse_unit
 from eas_neuro.runtime.models import Model, require_boxes
 from eas_neuro.runtime.session import Session
@@ -40,9 +41,10 @@ class Result:
 class Detector:
     """A model running on events. Close it, or use it in a `with` block.
 
-    `sensor` is the width and height of the camera, which `feed` needs. `time_unit`, `camera` and
-    `swap_xy` are `open_recording`'s, and hold for `run` and `feed`. `watch` chooses the layers
-    whose values each `Result` carries. The other arguments are a `Session`'s.
+    `sensor` is the width and height of the camera. `feed` needs it, unless it is the one that the
+    model was trained for. `time_unit`, `camera` and `swap_xy` are `open_recording`'s, and hold for
+    `run` and `feed`. `watch` chooses the layers whose values each `Result` carries. The other
+    arguments are a `Session`'s.
     """
 
     def __init__(
@@ -64,6 +66,7 @@ class Detector:
         self._camera = camera
         self._reading: dict[str, Any] = {"time_unit": parse_unit(time_unit), "swap_xy": swap_xy}
         self._stream: Stream | None = None
+        self._finished = False
         self._said: set[str] = set()
         self.session = Session(model, backend, watch=watch, threads=threads, settings=settings)
         self.model = self.session.model
@@ -74,7 +77,7 @@ class Detector:
 
     @property
     def dropped(self) -> Dropped:
-        """The events that `feed` has left out since the last `finish`."""
+        """The events that `feed` has left out of this recording, or of the one just finished."""
         return self._stream.dropped if self._stream else Dropped()
 
     def process(self, frames: Iterable[Frame]) -> Iterator[Result]:
@@ -101,7 +104,7 @@ class Detector:
 
     def finish(self) -> NDArray:
         """Give the boxes of the windows still open. The next `feed` starts a new recording."""
-        stream, self._stream = self._stream, None
+        stream, self._finished = None if self._finished else self._stream, True
         return self._boxes(stream.finish() if stream else ())
 
     def close(self) -> None:
@@ -114,11 +117,18 @@ class Detector:
         self.close()
 
     def _live(self) -> Stream:
-        if self.sensor is None:
+        if self._stream and not self._finished:
+            return self._stream
+        settings = self.model.settings
+        if not (sensor := self.sensor or trained_sensor(settings)):
             raise UserError("feed needs the camera's size: Detector(..., sensor=(width, height)).")
-        self._stream = self._stream or Stream(
-            self.sensor, self.model.settings, self.every_ms, **self._reading
-        )
+        if not self.sensor:
+            self._say_once(
+                f"feed takes the camera for the {sensor} one that the model was trained for. For "
+                "another, give Detector(..., sensor=(width, height))."
+            )
+        self._stream = Stream(sensor, settings, self.every_ms, **self._reading)
+        self._finished = False
         return self._stream
 
     def _boxes(self, frames: Iterable[Frame]) -> NDArray:

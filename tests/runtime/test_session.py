@@ -160,5 +160,18 @@ def test_a_live_stream_drops_bad_events_and_closes_windows_on_the_clock(small):
         found = [detector.feed(chunk) for chunk in (events, events[:1], off_sensor)]
         found.append(detector.advance(150_000))
         assert (detector.dropped.late, detector.dropped.off_sensor) == (1, 1)
+        assert not len(detector.finish()) and not len(detector.finish())
+        assert (detector.dropped.late, detector.dropped.off_sensor) == (1, 1)
+        detector.feed(events[:1])
+        assert not any(detector.dropped)
     assert expected["t"].max() == 150_000
     np.testing.assert_array_equal(np.concatenate(found), expected)
+
+
+def test_feed_takes_the_sensor_that_the_model_was_trained_for(small):
+    def boxes(**options):
+        with Detector(small / "model.eas.h5", **options) as detector:
+            return np.concatenate([detector.feed(random_events(seconds=0.12)), detector.finish()])
+
+    assert len(expected := boxes(sensor=SENSOR))
+    np.testing.assert_array_equal(boxes(settings={"sensor": str(SENSOR)}), expected)
