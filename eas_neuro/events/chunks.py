@@ -16,9 +16,9 @@ from eas_neuro.events.arrays import EVENT, swap_axes
 from eas_neuro.events.formats.reader import CHUNK_EVENTS, Reader
 from eas_neuro.events.tally import CLOCK_PERIOD, Clock, unwrap
 
-# What all of a process's recordings may take in the temporary folder. The oldest give way.
-_CACHE_BYTES = 4 << 30
-_CACHE_FILES = 200
+# What all of a process's recordings may take in the temporary folder. The oldest give way. That
+# folder is often in memory, and other programs need it too.
+_CACHE_BYTES, _CACHE_SHARE, _CACHE_FILES = 4 << 30, 0.25, 200
 _MIN_LANDMARK_STRIDE = 2048
 
 
@@ -45,7 +45,16 @@ class _Cache:
 
 # Apart from the recordings, so that those can be sent to other processes.
 _caches: WeakKeyDictionary["Chunks", _Cache] = WeakKeyDictionary()
-_caches_lock = threading.Lock()
+_caches_lock = threading.RLock()
+
+
+def _held() -> int:
+    with _caches_lock:
+        return sum(cache.ends[-1] for cache in _caches.values())
+
+
+def _room() -> float:
+    return min(_CACHE_BYTES, _CACHE_SHARE * (shutil.disk_usage(gettempdir()).free + _held()))
 
 
 class Chunks:
@@ -59,8 +68,8 @@ class Chunks:
         """Every chunk. They are cached if there is room, and else will be decoded again."""
         cache, room = None, 0
         with suppress(OSError):
-            room = min(_CACHE_BYTES, shutil.disk_usage(gettempdir()).free // 2)
-            cache = _Cache() if self._reader.worth_caching else None
+            if self._reader.worth_caching:
+                room, cache = _room(), _Cache()
         for events in self._decode():
             try:
                 if cache:
@@ -128,9 +137,7 @@ class Chunks:
 
     def _remember(self, cache: _Cache) -> None:
         with _caches_lock:
-            while _caches and (
-                len(_caches) >= _CACHE_FILES
-                or sum(each.ends[-1] for each in (cache, *_caches.values())) > _CACHE_BYTES
-            ):
-                del _caches[next(iter(_caches))]
             _caches[self] = cache
+            room = _room()
+            while len(_caches) > _CACHE_FILES or (len(_caches) > 1 and _held() > room):
+                del _caches[next(iter(_caches))]

@@ -1,5 +1,6 @@
 """Turning other programs' columns of t, x, y and p into events."""
 
+import math
 import re
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -47,8 +48,18 @@ def find_columns(names: Iterable[str]) -> dict[str, str]:
 
 
 def unit_in_name(name: str) -> str | None:
-    """The unit that a name such as "t_us" or "time [s]" states."""
-    return next((unit for unit, forms in _UNIT_SPELLINGS.items() if words(name) & set(forms)), None)
+    """The unit that a name such as "t_us", "time [s]" or "1e-6 s" states."""
+    text = re.sub(r"(milli|micro|nano)[\W_]+", r"\1", name.casefold())
+    unit = next((unit for unit, forms in _UNIT_SPELLINGS.items() if words(text) & set(forms)), None)
+    if not unit:
+        return None
+    forms = "|".join(_UNIT_SPELLINGS[unit])
+    if not (factor := re.search(rf"(?<!\w)(\d+(\.\d+)?(e-?\d+)?) +({forms})\b", text)):
+        return unit
+    for other, nanoseconds in NANOSECONDS.items():
+        if math.isclose(float(factor[1]) * NANOSECONDS[unit], nanoseconds):
+            return other
+    raise UserError(f"Its times count in '{name.strip():.40}'. Convert them to s, ms, us or ns.")
 
 
 def parse_unit(unit: str | None) -> str | None:

@@ -1,5 +1,6 @@
 """The first pass over a recording, which settles its sensor and finds its strays and faults."""
 
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from functools import reduce
 
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 from eas_neuro.errors import UserError
 from eas_neuro.events.arrays import Sensor
 from eas_neuro.events.chunks import Chunks
-from eas_neuro.events.strays import Dropped, check_few_off, edge, most_strays, on_sensor
+from eas_neuro.events.strays import Dropped, check_few_off, edge, most_strays, on_sensor, wrong_axes
 from eas_neuro.events.tally import Tally
 from eas_neuro.limits import MAX_SENSOR_SIDE
 
@@ -34,14 +35,17 @@ class Scan:
         self.parts: list[Tally] = []
         pixels = np.zeros((2, 1 << 16), np.int64)
         earliest = latest = recent = np.empty(0, np.int64)
-        whole, held = Tally(), 2 * _MOST_MISTIMED
+        whole, held, unstamped = Tally(), 2 * _MOST_MISTIMED, 0
         for events in chunks.first_pass():
             part, times = Tally.of(events), events["t"]
             if max(part.lateness, whole.last - part.first) > _RESET_US:
                 _check_no_reset(np.concatenate([recent, times]))
             recent = np.concatenate([recent, times[-2 * _RESET_EVENTS :]])[-2 * _RESET_EVENTS :]
             times = np.sort(times, kind="stable") if part.lateness else times
-            earliest = np.sort(np.concatenate([earliest, times[:held]]))[:held]
+            # However many are stamped 0, they take one place among the earliest.
+            zeros = bisect_right(times, 0) if part.first == 0 else 0
+            unstamped += zeros
+            earliest = np.sort(np.concatenate([earliest, times[max(zeros - 1, 0) :][:held]]))[:held]
             latest = np.sort(np.concatenate([latest, times[-held:]]))[-held:]
             for counts, axis in zip(pixels, "" if stated else "xy", strict=False):
                 found = np.bincount(events[axis])
@@ -60,6 +64,8 @@ class Scan:
         self.sensor = stated or trained or Sensor(*(_side(counts, strays) for counts in pixels))
         strays = min(strays, _MOST_MISTIMED)
         self._first = -edge(*np.unique(-earliest, return_counts=True), strays, _STRAY_GAP_US)
+        if unstamped > whole.events // 20 + strays:
+            self._first = whole.first
         self._last = edge(*np.unique(latest, return_counts=True), strays, _STRAY_GAP_US)
 
         self._unclean = {n for n, part in enumerate(self.parts) if not self._is_clean(part)}
@@ -70,6 +76,8 @@ class Scan:
             self.parts[number] = Tally.of(self._in_time(kept))
         self.tally = reduce(Tally.then, self.parts)
         check_few_off(off, whole.events, self.sensor, allowed=min(self.tally.events, 1))
+        if off > most_strays(whole.events) and whole.within(Sensor(*self.sensor[::-1])):
+            raise wrong_axes(off, whole.events, self.sensor)
         self.dropped = Dropped(off_sensor=off, mistimed=whole.events - off - self.tally.events)
 
     def load(self, numbers: Sequence[int], again: bool = False) -> Iterator[NDArray]:

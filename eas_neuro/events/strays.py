@@ -41,10 +41,14 @@ def edge(values: NDArray, counts: NDArray, strays: int, gap: int) -> int:
 def check_few_off(off: int, total: int, sensor: Sensor, allowed: int = 100) -> None:
     """Refuse more than one event in 20 off the sensor, once there are more than `allowed`."""
     if off > max(total // 20, allowed):
-        raise UserError(
-            f"{off:,} of {total:,} events are off the {sensor} sensor, so its size or the axes "
-            "must be wrong. Check the size, or give --swap-xy if x is the row."
-        )
+        raise wrong_axes(off, total, sensor)
+
+
+def wrong_axes(off: int, total: int, sensor: Sensor) -> UserError:
+    return UserError(
+        f"{off:,} of {total:,} events are off the {sensor} sensor, so its size or the axes must be "
+        "wrong. Check the size, or give --swap-xy if x is the row."
+    )
 
 
 def on_sensor(events: NDArray, sensor: Sensor) -> NDArray:

@@ -211,6 +211,8 @@ def test_the_recordings_that_the_paper_skips_are_left_out(tmp_path, notices):
         (lambda f: write_gen1(f, make_boxes((9, 5, 5, np.nan, 9))), "a_bbox.npy: A label's w"),
         (lambda f: write_gen1(f, LABELS, sensor=(64, 64), name="b"), "share one sensor"),
         (lambda f: (f / "classes.txt").write_text("ring\n"), "has class 1, but .* names 1"),
+        (lambda f: (f / "classes.txt").write_text("# Shapes\nring\n"), "but .* names 1"),
+        (lambda f: (f / "classes.txt").write_text("Class name\nring\nbar\n"), "like a header"),
     ],
 )
 def test_a_bad_split_names_the_file(spoil, cause, tmp_path):

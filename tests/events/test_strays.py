@@ -2,6 +2,7 @@
 
 import errno
 import tracemalloc
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -145,6 +146,33 @@ def test_without_room_for_the_cache_a_file_is_decoded_again(tmp_path, monkeypatc
     assert_array_equal(read(tmp_path / "a.npz"), LONG)
     with pytest.raises(UserError, match="temporary folder is full"):
         open_recording(tmp_path / "a.npz").between(0, 10**9)
+
+
+def test_caches_leave_most_of_the_temporary_folder_free(tmp_path, monkeypatch):
+    WRITERS["evt2.raw"](tmp_path / "a.raw", events := make_events())
+    size = 10 * events.nbytes
+    monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=size - chunks._held()))
+    recordings = [open_recording(tmp_path / "a.raw") for _ in range(5)]
+    for recording in recordings:
+        assert_array_equal(recording.between(0, 10**6), events)
+    assert chunks._held() == 2 * events.nbytes
+
+
+def test_events_that_fit_only_with_swapped_axes_are_refused(tmp_path):
+    events = make_events(3000, sensor=(60, 61))
+    np.save(tmp_path / "a.npy", events)
+    with pytest.raises(UserError, match="--swap-xy"):
+        read(tmp_path / "a.npy", sensor=(90, 60))
+    assert len(read(tmp_path / "a.npy", sensor=(90, 60), swap_xy=True)) == len(events)
+
+
+@pytest.mark.parametrize(
+    "fact", [{"geometry": [60, 90]}, {"sensor_size": [90, 60, 2]}, {"resolution": "90x60"}]
+)
+def test_a_size_is_read_however_it_is_stated(fact, tmp_path):
+    events = make_events(sensor=(80, 50))
+    np.savez(tmp_path / "a.npz", events=events, **fact)
+    assert open_recording(tmp_path / "a.npz").sensor == (90, 60)
 
 
 def test_old_caches_give_way_and_are_made_again(tmp_path, monkeypatch):

@@ -57,17 +57,46 @@ def test_nanoseconds_as_large_as_unix_milliseconds(tmp_path):
     assert_array_equal(read(save(tmp_path, events, events["t"] * 1000)), events)
 
 
-def test_two_possible_units_are_refused(tmp_path):
-    events = scene(0.003)
-    with pytest.raises(UserError, match=r"0\.003\d* in us, or 3[.\d]* in ns\. Give --time-unit"):
+@pytest.mark.parametrize("rate", [0.003, 0.03])
+def test_quiet_microseconds_or_busy_nanoseconds_are_refused(rate, tmp_path):
+    events = scene(rate, 80_000)
+    with pytest.raises(UserError, match=rf"{rate}\d* in us, or 3[.\d]* in ns\. Give --time-unit"):
         read(path := save(tmp_path, events, events["t"]))
     assert_array_equal(read(path, time_unit="us"), events)
+
+
+def test_quiet_events_in_a_cameras_bursts_are_microseconds(tmp_path):
+    events = scene(0.03, 80_000)
+    events["t"][1::4] = events["t"][::4]
+    assert_array_equal(read(save(tmp_path, events, events["t"])), events)
 
 
 def test_very_sparse_microseconds_are_not_taken_for_nanoseconds(tmp_path):
     events = scene(0.0003)
     with pytest.raises(UserError, match="unclear"):
         read(save(tmp_path, events, events["t"]))
+
+
+@pytest.mark.parametrize("count", [60, 900, 3000])
+@pytest.mark.parametrize("form", ["microseconds", "seconds"])
+def test_a_short_sparse_table_has_the_usual_unit(form, count, tmp_path):
+    events = make_events(count, span=2_000_000, sensor=(1280, 720))
+    assert_array_equal(read(save(tmp_path, events, FORMS[form](events["t"]))), events)
+
+
+@pytest.mark.parametrize("count", [100, 900])
+@pytest.mark.parametrize("form", [lambda t: t // 1000, lambda t: t * 1000, lambda t: t * 999])
+def test_a_small_table_in_an_unusual_unit_is_refused(form, count, tmp_path):
+    events = make_events(count)
+    with pytest.raises(UserError, match="unclear"):
+        read(save(tmp_path, events, form(events["t"])))
+
+
+def test_a_packet_stamped_zero_is_left_out(tmp_path):
+    events = scene(3)
+    events["t"] += 600_000_000
+    events["t"][:300] = 0
+    assert_array_equal(read(save(tmp_path, events, events["t"])), events[300:])
 
 
 def test_neither_a_stray_nor_a_silence_changes_the_unit(tmp_path):
@@ -77,13 +106,20 @@ def test_neither_a_stray_nor_a_silence_changes_the_unit(tmp_path):
     assert_array_equal(read(save(tmp_path, events, events["t"])), events[1:])
 
 
-@pytest.mark.parametrize(("owner", "value"), [("events/t", "ns"), ("events", b"nanoseconds")])
+@pytest.mark.parametrize("value", ["ns", b"nanoseconds", "nano-seconds", "1e-9 s", "0.001 us"])
+@pytest.mark.parametrize("owner", ["events/t", "events"])
 def test_an_hdf5_attribute_states_the_unit(owner, value, tmp_path):
     events = make_events(60)
     with h5py.File(tmp_path / "a.h5", "w") as file:
         file.create_group("events").update({n: events[n] for n in "xyp"}, t=events["t"] * 1000)
         file[owner].attrs["units"] = np.bytes_(value) if isinstance(value, bytes) else value
     assert_array_equal(read(tmp_path / "a.h5"), events)
+
+
+def test_a_multiple_of_a_unit_is_not_taken_for_that_unit(tmp_path):
+    (tmp_path / "a.csv").write_text(text(make_events(), header="time [10 us],x,y,p\n"))
+    with pytest.raises(UserError, match=r"count in 'time \[10 us\]'"):
+        read(tmp_path / "a.csv")
 
 
 @pytest.mark.parametrize("count", [17, 3000])

@@ -1,11 +1,13 @@
 """Class names: those of the paper's data sets, and a folder's own."""
 
+import re
 from pathlib import Path
 
 from eas_neuro.errors import UserError
 from eas_neuro.events.formats.reader import reading
 
 CLASSES_FILE = "classes.txt"
+_HEADER = re.compile(r"(class(es)?|class[ _]?names?|names|labels):?", re.IGNORECASE)
 
 # In the order of the authors' checkpoints.
 _CALTECH = """
@@ -34,9 +36,12 @@ def find_classes_file(split: Path) -> Path | None:
 
 
 def read_class_names(path: Path) -> tuple[str, ...]:
-    """One name a line, for class 0 onward."""
+    """One name a line, for class 0 onward. A comment or a header would shift them all."""
     with reading(path):
-        names = tuple(filter(None, map(str.strip, read_text(path).splitlines())))
+        lines = map(str.strip, read_text(path).splitlines())
+        names = tuple(line for line in lines if line and not line.startswith("# "))
+        if names[1:] and _HEADER.fullmatch(names[0]):
+            raise UserError(f"Its first line, '{names[0]}', looks like a header. Remove it.")
         if not names or len(set(names)) < len(names):
             raise UserError("It must hold one class name a line, with none repeated.")
     return names

@@ -15,6 +15,7 @@ log = logging.getLogger(__name__)
 
 # As the Event Camera Dataset, tonic and Metavision write them, then one that is rarer.
 _ORDERS = ("txyp", "xytp", "xypt", "tpxy")
+_SECONDS = {unit: nanoseconds / 1e9 for unit, nanoseconds in NANOSECONDS.items()}
 # The years 2001 to 2096 on the Unix clock.
 _EPOCH_SECONDS = (1e9, 4e9)
 # Events a pixel a second. Real recordings run from about 0.1, when still, to about 50.
@@ -23,8 +24,12 @@ _USUAL_RATES, _POSSIBLE_RATES = (0.01, 300), (0.001, 1000)
 _COARSE_S, _COARSEST_S, _LEAST_COARSE_RATE = 0.0005, 0.05, 0.1
 # Nor has a camera a clock finer than a microsecond, so that gets no benefit of the doubt.
 _MOST_FINE_RATE = 100
-# Fewer events than this say nothing about their rate.
-_ENOUGH_EVENTS = 1000
+# A quieter table may be a busy one in a finer unit, unless its events come in a camera's bursts.
+_QUIET_RATE, _BURST_STEP_S, _BURST_SHARE = 0.05, 1.5e-6, 0.1
+# Few recordings are shorter than the first, and none of use is shorter than the second.
+_SHORT_S, _SHORTEST_S = 0.02, 0.005
+# A few events can cast doubt on the usual unit, but it takes many to choose another.
+_FEW_EVENTS, _MANY_EVENTS, _SMALL_TABLE = 50, 1000, 5000
 
 
 def guess_order(rows: NDArray, known: Mapping[str, int]) -> list[int]:
@@ -48,8 +53,10 @@ def _could_be(rows: NDArray) -> bool:
     return pixels.mean() >= 0.9 and bool(np.isin(rows[:, 3], (-1, 0, 1)).all())
 
 
-def choose_unit(path: Path, stated: str | None, t: NDArray, x: NDArray, y: NDArray) -> str:
-    """The unit of a table's times, given its first events.
+def choose_unit(
+    path: Path, stated: str | None, t: NDArray, x: NDArray, y: NDArray, share: float
+) -> str:
+    """The unit of a table's times, given its first events, which are about this `share` of all.
 
     It is the stated one, else the usual one if the events are likely under it, else the only one
     under which they are possible.
@@ -63,7 +70,7 @@ def choose_unit(path: Path, stated: str | None, t: NDArray, x: NDArray, y: NDArr
         raise UserError("Its x and y run from 0 to 1. Multiply them by the sensor's size.")
     if not (unit := stated):
         area = np.prod(np.maximum(np.quantile(pixels, 0.99, axis=1), 32))
-        unit = _infer_unit(t, float(area))
+        unit = _infer_unit(t, float(area), share)
         log.info(f"{path.name}: times are read as {unit}. If that is wrong, give --time-unit.")
     if unit in ("us", "ns") and t.max() < 1000 and not _multiples(t, 1):
         raise UserError(
@@ -83,23 +90,23 @@ def _multiples(t: NDArray, step: float) -> bool:
     )
 
 
-def _infer_unit(t: NDArray, pixels: float) -> str:
-    times = np.sort(t.astype(np.float64))
-    seconds = {unit: nanoseconds / 1e9 for unit, nanoseconds in NANOSECONDS.items()}
+def _infer_unit(t: NDArray, pixels: float, share: float) -> str:
+    times, whole = np.sort(t.astype(np.float64)), _multiples(t, 1)
     middle, (low, high) = abs(times[len(times) // 2]), _EPOCH_SECONDS
-    unix = next((unit for unit in seconds if low <= middle * seconds[unit] < high), None)
-    if unix in ("us", "ns"):
-        return unix
+    unix = next((unit for unit in _SECONDS if low <= middle * _SECONDS[unit] < high), None)
     # Whole numbers of ten digits are more often half an hour of microseconds than Unix seconds.
-    whole = _multiples(t, 1)
-    usual = unix if unix and (unix != "s" or not whole or t.dtype == np.float32) else None
+    if unix == "s" and whole and t.dtype != np.float32:
+        unix = None
+    # Thirteen digits may also be half an hour of nanoseconds.
+    if unix and (unix != "ms" or len(times) < _MANY_EVENTS):
+        return unix
     # Cameras count microseconds, so only seconds have more than three decimals.
-    usual = usual or ("us" if whole else None if _multiples(t, 0.001) else "s")
+    usual = unix or ("us" if whole else None if _multiples(t, 0.001) else "s")
 
     # The median part's length, so that neither a stray time nor a silence counts.
     marks = times[np.linspace(0, len(times) - 1, 17).astype(int)]
     span = 16 * np.median(np.diff(marks)) or marks[-2] - marks[1]
-    if len(times) < _ENOUGH_EVENTS or not span:
+    if len(times) < (_FEW_EVENTS if usual else _MANY_EVENTS) or not span:
         if usual:
             return usual
         example = f"{times[np.argmax(times % 1)]:.12g}"
@@ -109,25 +116,42 @@ def _infer_unit(t: NDArray, pixels: float) -> str:
     steps = np.diff(times)
     # The clock's resolution shows only where events share a time.
     resolution = steps[steps > 0].min() if (steps == 0).mean() > 0.01 else 0
-    rates = {unit: len(times) / (span * seconds[unit] * pixels) for unit in seconds}
+    rates = {unit: len(times) / (span * _SECONDS[unit] * pixels) for unit in _SECONDS}
 
     def fits(unit: str, least: float, most: float) -> bool:
-        if unit != unix and resolution * seconds[unit] >= _COARSE_S:
-            least = _LEAST_COARSE_RATE if resolution * seconds[unit] <= _COARSEST_S else np.inf
+        if unit != unix and resolution * _SECONDS[unit] >= _COARSE_S:
+            least = _LEAST_COARSE_RATE if resolution * _SECONDS[unit] <= _COARSEST_S else np.inf
         if unit in ("us", "ns") and not whole:
             most = _MOST_FINE_RATE
         return least <= rates[unit] <= most
 
-    if usual and fits(usual, *_USUAL_RATES):
+    def is_brief(unit: str, ticks: float) -> bool:
+        return len(times) < _SMALL_TABLE and ticks * _SECONDS[unit] < _SHORTEST_S
+
+    least, most = _USUAL_RATES
+    if usual and usual != unix:
+        # Sparse events are believed where a finer unit would leave them no length. But steps of a
+        # millisecond are how a camera's clock looks when it is read a thousand times too slow.
+        short = span / share * _SECONDS[usual] / 1000 < _SHORT_S
+        slowed = round(resolution * _SECONDS[usual] * 1000) == 1
+        if short and rates[usual] < _QUIET_RATE and not slowed:
+            return usual
+        if (steps * _SECONDS[usual] < _BURST_STEP_S).mean() < _BURST_SHARE:
+            least = _QUIET_RATE
+    possible = [unit for unit in _SECONDS if fits(unit, *_POSSIBLE_RATES)]
+    # Milliseconds from zero would be over in a moment as microseconds. Even steps are made up.
+    hasty = usual == "us" and is_brief("us", times[-1]) and np.ptp(steps)
+    if hasty and rates["ms"] >= _USUAL_RATES[0]:
+        possible = sorted({"ms", *possible})
+    elif usual and (fits(usual, least, most) or possible == [usual]):
         return usual
-    possible = [unit for unit in seconds if fits(unit, *_POSSIBLE_RATES)]
-    if possible == [usual]:
-        return possible[0]
-    # Whole numbers that no camera's clock would give in ns may be a few events in microseconds.
-    doubtful = possible == ["ns"] and (steps % 1000).any()
-    if len(possible) == 1 and fits(possible[0], *_USUAL_RATES) and not doubtful:
-        return possible[0]
-    readings = (f"{rates[unit]:.2g} in {unit}" for unit in (possible if possible[1:] else seconds))
+    if len(possible) == 1 and len(times) >= _MANY_EVENTS:
+        (unit,) = possible
+        # Whole numbers that no camera's clock would give in ns may be a few events in microseconds.
+        stepped = unit != "ns" or not (steps % 1000).any()
+        if stepped and fits(unit, *_USUAL_RATES) and not is_brief(unit, span):
+            return unit
+    readings = (f"{rates[unit]:.2g} in {unit}" for unit in (possible if possible[1:] else _SECONDS))
     raise _unclear(f"a pixel's events a second would be {', or '.join(readings)}")
 
 

@@ -1,5 +1,6 @@
 """Finding the events among the named arrays of an HDF5 or NumPy file."""
 
+import re
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager
@@ -17,11 +18,10 @@ from eas_neuro.events.formats.reader import CHUNK_EVENTS, FileReader, Spans, dec
 
 # By their paths. Each has a shape and a dtype, and is read when it is sliced.
 Arrays = Mapping[str, Any]
-# Producers disagree on the order of these pairs.
-_SIZE_PAIRS = ("sensor_resolution", "calib/resolution", "resolution")
+_SIZES = ("geometry", "sensor_resolution", "sensor_size", "calib/resolution", "resolution")
 _UNITS = ("units", "unit", "time_unit")
 # What an array or an attribute may say about the events.
-FACTS = {"width", "height", "geometry", "t_offset", *_SIZE_PAIRS, *_UNITS}
+FACTS = {"width", "height", "t_offset", *_SIZES, *_UNITS}
 
 
 class TableReader(FileReader):
@@ -49,7 +49,7 @@ class TableReader(FileReader):
             implied = "us" if self._origin or (prophesee and t.dtype.kind != "f") else None
             units = " ".join(_text(_fact(arrays, first, name)) for name in _UNITS)
             stated = self.given_unit or unit_in_name(units) or unit_in_name(column) or implied
-            self.time_unit: str = choose_unit(self.path, stated, t, x, y)
+            self.time_unit: str = choose_unit(self.path, stated, t, x, y, len(t) / self.count)
             self.sensor = _sensor(arrays, first, x, y)
 
     @abstractmethod
@@ -103,7 +103,7 @@ def _fact(arrays: Arrays, path: str, name: str) -> list[Any]:
     """The few values stored under `name` on an array, beside it or in any group above."""
     while (array := arrays.get(join(path, name))) is None and path:
         path = dirname(path)
-    if array is None or array.shape not in ((), (1,), (2,)):
+    if array is None or array.shape not in ((), (1,), (2,), (3,)):
         return []
     return np.asarray(array[...]).reshape(-1).tolist()
 
@@ -127,9 +127,12 @@ def _sensor(arrays: Arrays, path: str, x: NDArray, y: NDArray) -> Sensor | None:
     width, height = (_number(arrays, path, name) for name in ("width", "height"))
     if width is not None and height is not None:
         return parse_sensor((width, height))
-    if geometry := _fact(arrays, path, "geometry"):
-        return parse_sensor(_text(geometry))
-    for name in _SIZE_PAIRS:
-        if len(pair := _fact(arrays, path, name)) == 2:
-            return orient(parse_sensor((_whole(name, pair[0]), _whole(name, pair[1]))), x, y)
+    for name in _SIZES:
+        values = _fact(arrays, path, name)
+        if len(values) > 1:
+            # Producers disagree on the order of the sides. tonic adds the number of polarities.
+            *_, short, long = sorted(_whole(name, value) for value in values)
+            return orient(parse_sensor((long, short)), x, y)
+        if (values and name == "geometry") or re.fullmatch(r"\d+x\d+", _text(values)):
+            return parse_sensor(_text(values))
     return None

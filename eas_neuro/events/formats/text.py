@@ -45,14 +45,15 @@ class TextReader(FileReader):
             )
         # Until the order is guessed, the columns come as they stand.
         self._columns = list(named.values()) if len(named) == 4 else [0, 1, 2, 3]
-        rows = next(self._blocks())[2]
+        _, text, rows = next(self._blocks())
         if len(named) < 4:
             self._columns = guess_order(rows, named)
             rows = rows[:, self._columns]
         column = names[self._columns[0]] if names else ""
         t, x, y, _ = rows.T
         stated = self.given_unit or unit_in_name(column)
-        self.time_unit: str = choose_unit(self.path, stated, t, x, y)
+        share = len(text) / self.path.stat().st_size
+        self.time_unit: str = choose_unit(self.path, stated, t, x, y, share)
 
     def chunks(self) -> Iterator[NDArray]:
         for number, text, rows in self._blocks():
