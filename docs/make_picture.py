@@ -9,15 +9,11 @@ from PIL import Image
 from playwright.sync_api import sync_playwright
 
 EXCERPT = """
-body { max-width: none; padding: 0 16px 16px; }
-body > :not(#detections, #sampler, #energy), section > p, figure:nth-child(n + 4),
-#detections figcaption, #energy > :not(h2, .cards),
-article > :not(h3, .ratio, .pair) { display: none; }
-#energy > p:nth-of-type(2) { display: block; }
-h2 { margin: 0; padding-top: 12px; border: 0; font-size: 1.1rem; }
-.panels, .cards { margin-top: 8px; gap: 8px 16px; }
-article { padding: 8px 16px; }
-.ratio { margin-bottom: 4px; font-size: 1rem; }
+body { max-width: none; padding: 16px 20px 0; }
+#next, .caveat, main > details, footer, .scenes > :nth-child(n + 4), .paired figure:first-child {
+  display: none;
+}
+#detections { margin: 16px 0; }
 """
 
 

@@ -31,7 +31,7 @@ class Table(NamedTuple):
         if folded or len(self.rows) > _UNFOLDED_ROWS:
             title = self.title or counted(len(self.rows), self.headers[0].lower())
             return f"<details><summary>{escape(title)}</summary>{table}</details>"
-        return f"<p><b>{escape(self.title)}</b></p>{table}" if self.title else table
+        return f"<p>{escape(self.title)}:</p>{table}" if self.title else table
 
     def _repr_html_(self) -> str:
         return self.html()
@@ -55,7 +55,8 @@ class Displayed:
         return self.summary()
 
     def _repr_html_(self) -> str:
-        lines = "<br>".join(map(escape, self.summary().splitlines()))
+        answer, *rest = map(escape, self.summary().splitlines())
+        lines = "<br>".join([f"<b>{answer}</b>", *rest])
         tables = [table.html() for table in self.tables() if table.rows]
         tables += [table.html(folded=True) for table in self.details() if table.rows]
         # The classes stop Jupyter from reading a name between dollar signs as mathematics.

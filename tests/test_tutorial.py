@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 import h5py
@@ -9,7 +10,8 @@ from eas_neuro.backends import lava_installed
 
 ROOT = Path(__file__).parents[1]
 SMALL_BUDGET = """
-RECORDINGS, MINUTES = {"train": 1, "val": 1}, 0.02
+RECORDINGS = {"train": 2, "val": 1}
+BUDGET = {"steps": 60, "settings": {"validations": 1, "bfloat16": False}}
 """
 
 
@@ -36,7 +38,7 @@ def test_it_goes_from_a_checkpoint_to_a_netx_file(notebook, tmp_path):
     assert len(with_tables) == 8 and max(map(len, with_tables)) < 800
     assert any("image/png" in each for each in shown)
     assert "The student fits Oheo Gulch" in with_tables[-2]
-    assert with_tables[-1].startswith("chip-sim matches cpu: 0 differences")
+    assert re.match(r"chip-sim matches cpu: 0 differences in [\d,]{3,} spikes", with_tables[-1])
     with h5py.File(tmp_path / "tutorial" / "student.net") as netx:
         assert len(netx["layer"]) > 2 and netx["test/input"][()].any()
     assert "student.eas.h5" in (tmp_path / "tutorial" / "report.html").read_text(encoding="utf-8")

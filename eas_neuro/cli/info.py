@@ -42,8 +42,8 @@ def _describe_model(file: Path, assignments: list[str], details: bool, as_json: 
         print_json({"kind": kind, **summary.as_json(model)})
         return
     bundle = model if isinstance(model, Bundle) else model.exported
-    say(f"{file} is a bundle." if model is bundle else f"{file} is a checkpoint. Export gives:")
-    say(bundle.summary())
+    opening = f"{file} is a " + "checkpoint, which exports as a " * (model is not bundle)
+    say(opening + bundle.summary().removeprefix("A "))
     say(f"Its sample is {bundle.sample}.")
     say(f"The checkpoint's SHA-256 is {bundle.checkpoint_sha256}.")
     summary.print_stages(bundle)

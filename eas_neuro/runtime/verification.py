@@ -118,7 +118,7 @@ class Verification(Displayed):
 
     def _sentences(self) -> Iterator[str]:
         counts = (
-            f"{self.mismatches:,} differences in {self.spikes:,} spikes, "
+            f"{counted(self.mismatches, 'difference')} in {counted(self.spikes, 'spike')}, "
             f"over {counted(len(self.layers), 'spiking layer')} and "
             f"{counted(self.windows, 'window')}."
         )
