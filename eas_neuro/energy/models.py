@@ -1,5 +1,7 @@
 """Energy models, from hardware/prices/ or from the user's own file."""
 
+from pathlib import PurePath
+
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from eas_neuro import defaults, presets
@@ -63,6 +65,11 @@ class EnergyModel(_Strict):
         """Every energy per operation, under its name in the file."""
         chip = {f"chip.{name}": energy for name, energy in self.chip or ()}
         return {name: energy for name, energy in self if isinstance(energy, OperationEnergy)} | chip
+
+
+def short_title(name: str) -> str:
+    """A packaged model's name, or that of the user's file without its folders."""
+    return PurePath(name).name
 
 
 def names() -> list[str]:

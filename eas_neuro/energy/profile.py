@@ -7,6 +7,7 @@ from typing import Any
 from eas_neuro.display import SYNTHETIC, Displayed, Table, counted, multiple, number, percent, times
 from eas_neuro.energy import tables
 from eas_neuro.energy.ledger import Estimate, Row
+from eas_neuro.energy.models import short_title
 from eas_neuro.targets.loihi2.timing import Timing
 
 
@@ -30,6 +31,10 @@ class Profile(Displayed):
     measured: Any = None
     synthetic: bool = False
     worst_recording: str | None = None
+
+    @property
+    def energy_model(self) -> str:
+        return short_title(self.prices)
 
     @property
     def estimate(self) -> Estimate:
@@ -70,7 +75,7 @@ class Profile(Displayed):
 
     def _sentences(self) -> Iterator[str]:
         energy, ann, chosen = number(self.energy_mj), number(self.ann_energy_mj), self.estimate
-        model = f"The energy model is {self.prices}. {chosen.prices.assumes}".strip()
+        model = f"The energy model is {self.energy_model}. {chosen.prices.assumes}".strip()
         if not self.windows:
             yield f"Before any spike, a window takes an estimated {energy} mJ."
             yield f"The ANN baseline takes {ann} mJ."

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from eas_neuro.display import Table, counted, multiple, number, numbers, percent, short_name
 from eas_neuro.energy.ledger import Estimate, Row
+from eas_neuro.energy.models import short_title
 from eas_neuro.targets.loihi2.timing import Timing
 
 if TYPE_CHECKING:
@@ -16,7 +17,7 @@ def estimates_table(profile: "Profile") -> Table:
     estimates = profile.estimates.values()
     energies = [number(each.energy_mj.mean) for each in estimates]
     columns = {
-        "Energy model": list(profile.estimates),
+        "Energy model": list(map(short_title, profile.estimates)),
         "SNN mJ" if profile.windows else "SNN mJ, before any spike": energies,
         "ANN mJ": [number(each.ann_energy_mj) for each in estimates],
     }
@@ -37,7 +38,7 @@ def operations_table(profile: "Profile") -> Table:
     }
     spiking = _operations(rows, profile, unit, size)
     columns |= {f"SNN {header}": cells for header, cells in spiking.items()}
-    return _table(f"Operations and energy by stage, under {profile.prices}", columns)
+    return _table(f"Operations and energy by stage, under {profile.energy_model}", columns)
 
 
 def activity_table(profile: "Profile") -> Table:
@@ -53,7 +54,7 @@ def layer_table(profile: "Profile") -> Table:
         "Device": [row.place for row in rows],
     }
     columns |= _operations(rows, profile, "M", 1e6) | _activity(rows, profile)
-    return _table(f"Operations and energy by layer, under {profile.prices}", columns, 2)
+    return _table(f"Operations and energy by layer, under {profile.energy_model}", columns, 2)
 
 
 def neurobench_table(profile: "Profile") -> Table:

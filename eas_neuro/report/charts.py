@@ -21,7 +21,7 @@ class Bar(NamedTuple):
 
 @dataclass(frozen=True)
 class Chart:
-    """Bars on one axis, from 0. A dashed line marks the `limit`, which the `unit` explains."""
+    """Bars on one axis, from 0. A line marks the `limit`, which the `unit` explains."""
 
     unit: str
     bars: Sequence[Bar]

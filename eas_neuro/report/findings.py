@@ -57,7 +57,7 @@ def accuracy(
         pairs = ((renumbered(x, class_ids), found) for x, found in windows if x is not None)
         return Accuracy(boxes, matched, score(pairs, matched, choose_protocol(None, split)))
     except UserError as error:
-        return Accuracy(boxes, names, unscored=str(error))
+        return Accuracy(boxes, names, unscored=str(error).replace(str(split.folder), split.name))
 
 
 @dataclass(frozen=True)

@@ -55,7 +55,7 @@ class Report(Displayed):
             figure = f"{card.figure} {card.unit}".strip()
             lines.append(f"  {card.title:<9} {figure:<17} {card.answer}".rstrip())
         lines.append("Cores, latency and energy are estimates.")
-        lines.append(f"The energy model is {self.profile.prices}. {self.profile.spread()}")
+        lines.append(f"The energy model is {self.profile.energy_model}. {self.profile.spread()}")
         lines += [x for each in self.models for x in verdict.faults(each, self.models)]
         lines += [SYNTHETIC] * self.profile.synthetic
         for index, step in enumerate(self.next_steps()):

@@ -13,9 +13,8 @@ from numpy.typing import NDArray
 
 from eas_neuro import assumptions, display
 from eas_neuro.defaults import CONFIDENT
-from eas_neuro.detection.matching import MATCH_IOU
-from eas_neuro.detection.precision import iou
 from eas_neuro.energy import tables
+from eas_neuro.energy.models import short_title
 from eas_neuro.energy.stages import stage_tables
 from eas_neuro.events import Frame, Sensor, Split
 from eas_neuro.events.tensors import Tensors
@@ -27,8 +26,8 @@ from eas_neuro.report.picture import confident, events_picture, paletted
 from eas_neuro.runtime.inputs import Data
 
 _MOST_BOXES = 100
-# As a share of a picture. With less room than this, a tag goes inside its box.
-_TAG_HEIGHT = 0.07
+# About, as shares of a picture.
+_TAG_WIDTH, _TAG_HEIGHT = 0.15, 0.06
 
 
 class Box(NamedTuple):
@@ -62,6 +61,7 @@ def render(
         "counted": display.counted,
         "number": display.number,
         "percent": display.percent,
+        "short_title": short_title,
         "times": display.times,
         "thousands": "{:,}".format,
         "tick": "{:,g}".format,
@@ -113,9 +113,11 @@ def _scenes(models: Sequence[Findings], source: Data) -> list[Scene]:
 
 
 def _detections(boxes: NDArray, sensor: Sensor, names: Sequence[str]) -> Iterator[Box]:
-    """The best comes last, so that it lies on top. Of an object's boxes, only it has a tag."""
+    """The best comes last, so that it lies on top. A tag that a better one covers is left out."""
     boxes = confident(boxes)[:_MOST_BOXES]
-    covered = (np.triu(iou(boxes, boxes, any_class=True), 1) >= MATCH_IOU).any(0)
+    corners = np.stack([boxes["x"], boxes["y"]], 1) / sensor
+    near = (abs(corners[:, None] - corners) < (_TAG_WIDTH, _TAG_HEIGHT)).all(2)
+    covered = np.triu(near, 1).any(0)
     for box, hidden in zip(boxes[::-1], covered[::-1], strict=True):
         text = f"{names[box['class_id']]} · {box['class_confidence']:.0%}"
         yield _box("detection", box, sensor, "" if hidden else text)
@@ -161,6 +163,7 @@ def _sampler_panels(found: Findings) -> dict[str, Any]:
         "counts": plots.pixel_map(shown.counts, "Binned input (events)"),
         "sampled": plots.pixel_map(shown.sampled, "Sampled input (potential)"),
         "firings": plots.pixel_map(shown.firings, "Firing count (spikes)", whole=True),
+        "short_title": short_title,
         "times": plots.histogram(seen.sampler.times, "Firing time (bin, 1 is the newest)", colour),
         "intervals": plots.histogram(seen.sampler.intervals, "Interval (bins)", colour),
     }

@@ -239,13 +239,13 @@ def _energy(models: Sequence[Findings]) -> Card:
     stated = [ratio for _, ratio in against]
     status: Status = "bad" if min(stated) > 1 else "good" if max(stated + ratios) < 1 else ""
     note = (
-        f"That is the energy model “{profile.prices}”. All {len(ratios)} give "
+        f"That is the energy model “{profile.energy_model}”. All {len(ratios)} give "
         f"{multiple(min(ratios))} to {multiple(max(ratios))} times the ANN baseline."
     )
     if chip := profile.chip:
         note += (
             f" Static power adds {number(chip.total_mj - chip.dynamic_mj)} mJ, at "
-            f"{chip.rate_hz:.3g} windows a second."
+            f"{chip.rate_hz:,.4g} Hz."
         )
     answer = ", and ".join(f"{times(ratio)} as {name}" for name, ratio in against) + "."
     chart = energy_chart(models, profile.prices)

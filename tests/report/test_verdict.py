@@ -41,7 +41,8 @@ def words(path="report.html"):
 
 def test_accuracy_is_evaluates_beside_float_and_the_baseline(models, tmp_path):
     fine, coarse, split = models
-    report = make_report(coarse, split, baseline=fine, checkpoint=DEMO_CHECKPOINT)
+    (own := fine.with_name("own.toml")).write_text('title = "Own"\nextends = "int8"')
+    report = make_report(coarse, split, baseline=fine, checkpoint=DEMO_CHECKPOINT, prices=str(own))
     before, after, in_float = (
         eas_neuro.evaluate(each, split).map for each in (fine, coarse, DEMO_CHECKPOINT)
     )
