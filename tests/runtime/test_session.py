@@ -173,5 +173,6 @@ def test_feed_takes_the_sensor_that_the_model_was_trained_for(small):
         with Detector(small / "model.eas.h5", **options) as detector:
             return np.concatenate([detector.feed(random_events(seconds=0.12)), detector.finish()])
 
-    assert len(expected := boxes(sensor=SENSOR))
+    expected = boxes(sensor=SENSOR)
+    assert len(expected)
     np.testing.assert_array_equal(boxes(settings={"sensor": str(SENSOR)}), expected)
