@@ -97,7 +97,7 @@ def test_info_tells_files_apart(cli, small, name, kind):
 
 def test_running_a_bundle_needs_no_torch(small):
     modules = imported_by("run", small / "clip_td.dat", "-m", small / "model.eas.h5")
-    assert "onnxruntime" in modules and not modules & {"torch", "lava", "matplotlib"}
+    assert "numba" in modules and not modules & {"torch", "lava", "matplotlib"}
 
 
 def test_onnx_runtime_is_told_to_send_no_reports(monkeypatch):

@@ -151,7 +151,7 @@ def test_effective_operations_are_macs_where_spikes_were_summed(seed):
 def test_the_chips_graph_synapse_by_synapse(seed):
     graph, values, ledger = run(seed)
     lowered = chip.lower(graph)
-    assert {p.role for p in lowered.on_chip} >= {"layer", "pool", "upsample", "clock"}
+    assert {p.role for p in lowered.on_chip} >= {"layer", "pool", "upsample", "clock", "readout"}
 
     def fired(population):
         """Each of the clock's neurons fires once in a window."""
@@ -163,18 +163,22 @@ def test_the_chips_graph_synapse_by_synapse(seed):
     for link in lowered.connections:
         x, target = fired(lowered.populations[link.source]), lowered.populations[link.target]
         if isinstance(link, chip.Convolution):
-            weight_ops += brute_force(x, link.weights, link.stride, link.weights.shape[1] // 2)[1]
+            stride, padding = link.geometry.stride[0], link.geometry.padding[0]
+            weight_ops += brute_force(x, link.weights, stride, padding)[1]
         elif link.purpose == "weights":
             weight_ops += x.sum() * len(link.weights)
         else:
             (_, height, width, _), (columns, rows, _) = x.shape, target.shape
             synapses = (np.diag(link.weights) if link.weights.ndim == 1 else link.weights) != 0
+            reach = link.geometry.kernel[0] // 2
             for row, column, r, c in product(*map(range, (rows, columns, height, width))):
                 apart = abs(row * height // rows - r), abs(column * width // columns - c)
-                if max(apart) <= link.reach:
+                if max(apart) <= reach:
                     support_ops += (synapses @ x[:, r, c].T).sum()
     total = means(ledger)["total"]
     assert total["chip_weight_ops"] == weight_ops > 0
     assert total["chip_support_ops"] == support_ops > 0
     assert total["chip_updates"] == lowered.neurons * lowered.period
-    assert total["chip_spikes"] == sum(fired(p).sum() for p in lowered.on_chip)
+    # A readout counts its layer's spikes in its voltage, and sends none.
+    senders = [p for p in lowered.on_chip if p.role != "readout"]
+    assert total["chip_spikes"] == sum(fired(p).sum() for p in senders)

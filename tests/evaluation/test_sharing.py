@@ -48,7 +48,7 @@ def long_run(small, scenes, tmp_path):
     command = [sys.executable, "-c", "from eas_neuro.cli import main; main()", "evaluate", split]
     options = ["-m", small / "model.eas.h5", "--workers", "2", "--keep", tmp_path / "keep"]
     with psutil.Popen([*command, *options], stderr=subprocess.PIPE, text=True) as process:
-        while not any(tmp_path.glob("keep/**/*.pkl")):
+        while not any(tmp_path.glob("keep/**/[!.]*.npz")):
             assert process.poll() is None
             time.sleep(0.05)
         children = process.children(recursive=True)
