@@ -7,6 +7,7 @@ import numpy as np
 from eas_neuro import arithmetic as rule
 from eas_neuro import graph as op
 from eas_neuro.compiler.linear import scaled
+from eas_neuro.compiler.ties import denominator
 from eas_neuro.targets.loihi2.mantissas import relative_error
 from eas_neuro.targets.loihi2.quantization import quantize_decay
 
@@ -46,12 +47,17 @@ def quantize_encoder(
     def each(value: int) -> np.ndarray:
         return np.full(len(conv.bias), value, np.int32)
 
-    neurons: op.SoftLIF | op.HardLIF = op.HardLIF(decay, each(0), ENCODER_THRESHOLD)
+    # The integers fire above the threshold. Where a potential can equal it, it is one unit lower.
+    ties = not node.strict and denominator(
+        conv.weights / node.threshold, conv.bias / node.threshold
+    )
+    margin = 1 if ties else 0
+    neurons: op.SoftLIF | op.HardLIF = op.HardLIF(decay, each(0), ENCODER_THRESHOLD - margin)
     if node.reset == "soft":
         # The threshold is lowered until the reset, which acts a step late, is a whole number.
         reset = ENCODER_THRESHOLD * decay // rule.DECAY_ONE
         threshold = reset * rule.DECAY_ONE / decay if reset else threshold
-        shifted = round(threshold * (1 << rule.INPUT_SHIFT))
+        shifted = round((threshold - margin) * (1 << rule.INPUT_SHIFT))
         neurons = op.SoftLIF(decay, each(0), each(reset), each(shifted))
     return quantize_conv(scaled(conv, threshold / rule.ONE / node.threshold)), neurons
 

@@ -10,6 +10,7 @@ from eas_neuro import graph as op
 from eas_neuro.arithmetic import Activation
 from eas_neuro.compiler import fixed_point
 from eas_neuro.compiler.linear import as_conv, identity, linear_conv
+from eas_neuro.compiler.ties import exact_layer
 from eas_neuro.graph.edge import SPIKE_SUM_MAX
 from eas_neuro.graph.graph import infer
 from eas_neuro.targets.loihi2.quantization import Quantized, quantize_synapses
@@ -61,19 +62,23 @@ def quantize_layer(
 ) -> Quantized:
     sources, convs = zip(*connections(graph, node), strict=True)
     inputs = [graph.edges[source] for source in sources]
-    return quantize_synapses(
-        replace(node, sources=sources), convs, inputs, graph.steps, bits, moments
-    )
+    node = replace(node, sources=sources)
+    rounded = quantize_synapses(node, convs, inputs, graph.steps, bits, moments)
+    # A layer that was in the chip's integers already keeps them.
+    if not isinstance(node, op.LIF) or (node.strict and (rounded.scale == 1).all()):
+        return rounded
+    return exact_layer(node, convs, inputs, graph.steps, bits) or rounded
 
 
 def _encoder(graph: op.Graph, node: op.Neuron) -> op.Layer:
+    if not isinstance(node, op.LIF):
+        raise _refusal(node)
     (source, conv), *others = connections(graph, node)
     if others:
         raise op.GraphError(
             f"{node.name} cannot be converted: it adds a convolution of activations to another "
             "current. The first spiking layer may read one convolution, and later ones any number."
         )
-    assert isinstance(node, op.LIF)
     connection, neurons = fixed_point.quantize_encoder(conv, node)
     return op.Layer(node.name, node.stage, (source,), (connection,), neurons)
 
