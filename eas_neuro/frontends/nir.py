@@ -1,5 +1,6 @@
 """A NIR file as a float graph."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -13,8 +14,9 @@ from numpy.typing import NDArray
 
 from eas_neuro import graph as op
 from eas_neuro.compiler import compile_graph
+from eas_neuro.compiler.fidelity import WINDOWS, warn_of_poor_layers
 from eas_neuro.errors import UserError
-from eas_neuro.frontends.imported import HOST, SPIKING
+from eas_neuro.frontends.imported import HOST, SAMPLE_RATE, SPIKING
 from eas_neuro.frontends.network_file import NetworkFile, pair, read_network, reading, whole
 from eas_neuro.frontends.nir_neurons import NEURONS, TimeStep, discretized, time_step
 from eas_neuro.graph.graph import ancestors, infer
@@ -59,6 +61,8 @@ def read_nir(path: Path, settings: Mapping[str, Any] | None = None) -> tuple[op.
     graph = _graph(nodes, sources, chosen.T, chosen.max_count, _Neurons(step, reset))  # type: ignore[arg-type]
     if "max_count" not in file.given | stated:
         graph = _with_headroom(graph)
+    chances = np.random.default_rng(0).random((WINDOWS, *graph.input.shape), np.float32)
+    warn_of_poor_layers(graph, chances < SAMPLE_RATE, "random spikes")
     return graph, file
 
 
@@ -204,6 +208,7 @@ def _neurons(name: str, node: Any, x: str, edge: op.Edge, neurons: _Neurons) -> 
     for key in ("v_leak", "v_reset"):
         if np.any(getattr(node, key, 0)):
             raise _Unsupported(f"its {key} is not 0")
+    _check_shape(np.shape(node.r), edge)
     decays, gains = discretized(node, neurons.step)
     if not ((decays >= 0) & (decays <= 1)).all():
         raise _Unsupported(f"its tau is under one step, at {neurons.step}. Check --set dt")
@@ -225,6 +230,14 @@ def _neurons(name: str, node: Any, x: str, edge: op.Edge, neurons: _Neurons) -> 
         yield op.LIF(name, SPIKING, (x,), decay, 1.0, threshold, neurons.reset, strict=True)
     else:
         yield op.Integrator(name, SPIKING, (x,), decay)
+
+
+def _check_shape(shape: tuple[int, ...], edge: op.Edge) -> None:
+    """Parameters are for a layer, a channel or a neuron. Any other shape is another network's."""
+    given = (edge.channels, edge.height, edge.width)
+    sizes = {math.prod(shape[-axes:]) for axes in (1, 3, len(shape))}
+    if math.prod(shape) not in (1, edge.channels) and edge.size not in sizes:
+        raise _Unsupported(f"it has {list(shape)} neurons, and its input is {list(given)}")
 
 
 def _each_channel(values: Any, edge: op.Edge, key: str) -> NDArray:

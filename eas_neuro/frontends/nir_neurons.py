@@ -39,6 +39,7 @@ LIBRARIES = {
     "norse": TimeStep(1e-3 * 1e-3),
     "sinabs": TimeStep(1, exact=True),
 }
+_SUBTRACTING = ("snntorch", "sinabs")
 
 
 def time_step(file: NetworkFile, nodes: Iterable[Any], stated: Any) -> TimeStep | None:
@@ -50,15 +51,17 @@ def time_step(file: NetworkFile, nodes: Iterable[Any], stated: Any) -> TimeStep 
         return None
     elif all(map(_from_snntorch, timed)):
         step, reason = LIBRARIES["snntorch"], "since its tau / r is snnTorch's step"
-        if "reset" not in file.given:
-            reason += (
-                ". It resets to zero, as it says even where snnTorch subtracted (--set reset=soft)"
-            )
     else:
         advice = f" Give that as dt, or name the library that wrote it: {', '.join(LIBRARIES)}."
         raise file.missing("the time step of its neurons", "dt=SECONDS", advice)
     if timed:
         log.info(f"Reading {file.path.name} at {step}, {reason}.")
+    if "reset" not in file.given and any(step is LIBRARIES[name] for name in _SUBTRACTING):
+        log.warning(
+            f"{file.path.name} resets to zero, as a NIR file says even where its library "
+            "subtracted the threshold, which is that library's default. State which with "
+            "--set reset=soft or --set reset=hard."
+        )
     return step
 
 

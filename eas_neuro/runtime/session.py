@@ -67,6 +67,8 @@ class Session:
         def finish(_: NDArray, values: Values, outputs: list[NDArray]) -> list[NDArray]:
             return [*outputs, *(values[name] for name in self.watch)]
 
+        if (torch := sys.modules.get("torch")) and isinstance(x, torch.Tensor):
+            x = x.detach().cpu().float()  # NumPy takes no gradient, GPU memory or bfloat16.
         edges = [*self.outputs, *(self._graph.edges[name] for name in self.watch)]
         windows = as_windows(x, self._graph.input.edge, self.model.settings.detects)
         batches: list[NDArray] = []

@@ -83,6 +83,23 @@ def test_snntorchs_file_shows_its_time_step(write, caplog, beta):
     assert "dt=0.0001" in caplog.text and "reset=soft" in caplog.text
 
 
+@pytest.mark.parametrize(
+    ("settings", "warns"),
+    [({}, True), ({"dt": "sinabs"}, True), ({"reset": "hard"}, False), ({"dt": 1e-4}, False)],
+)
+def test_a_library_that_subtracts_by_default_gets_a_warning(write, caplog, settings, warns):
+    path = write(neurons=nir.LIF(ONES * 4e-4, ONES * 4, ONES * 0, ONES))
+    with caplog.at_level(logging.WARNING):
+        export(path, settings={"T": STEPS, **settings})
+    assert ("reset=soft" in caplog.text) == warns
+
+
+def test_a_layer_that_8_bits_ruin_is_named(write, caplog):
+    path = write(loud=nir.Scale(np.array([-1e3, 2, 2, 2, 2])), neurons=nir.IF(ONES, ONES))
+    export(path, settings={"T": STEPS})
+    assert "At 8 bits, neurons gets" in caplog.text
+
+
 def test_norses_file_needs_its_library_named(write):
     norse = pytest.importorskip("norse.torch")
     constants = {"tau_mem_inv": 400.0, "v_th": 0.8, "v_leak": 0.0, "v_reset": 0.0}
@@ -162,6 +179,7 @@ def test_the_command_to_paste_gives_the_missing_steps(write, cli):
         (nir.Delay(ONES), r"odd \(Delay\) cannot be converted.*Conv2d"),
         (nir.CubaLIF(ONES, ONES, ONES, ONES, ONES), r"odd \(CubaLIF\) cannot be converted"),
         (nir.IF(ONES, ONES, ONES / 2), r"odd \(IF\).*v_reset is not 0"),
+        (nir.IF(np.ones(4), np.ones(4)), r"odd \(IF\).* \[4\] neurons, and its input is \[5, "),
         (nir.IF(ONES, -ONES), "v_threshold is not positive"),
         (nir.IF(ONES, ONES * np.nan), "NaN"),
         (nir.LIF(ONES, ONES, ONES, ONES), "v_leak is not 0"),

@@ -403,6 +403,7 @@ REFUSED = [
         lambda: between_spikes(layer.BatchNorm2d(4, track_running_stats=False)),
     ),
     (r"2\.n .* 2\.ops\.1 \(max pooling\)", lambda: between_spikes(conv(4), layer.MaxPool2d(2))),
+    (r"2 .* x @ weights", lambda: after_spikes(lambda m, x: torch.eye(8) @ x[0, 0, 0])),
     (r"Recurrence", lambda: looped(recurrent)),
     (r"no spiking neurons", conv),
     (r"No neuron fires", lambda: multi_step(conv(), lif(v_threshold=99.0))),
@@ -466,6 +467,61 @@ def test_the_check_tells_a_tie_from_another_threshold():
     export(firing_above(0.5, 0), example=X)  # Every first input spike ties with the threshold.
     with pytest.raises(UserError, match="the spikes of 0"):
         export(firing_above(0.49, 0.02), example=X)
+
+
+def test_an_integrator_before_the_first_spike_is_refused_by_name():
+    module = Net(
+        lambda m, x: m.out((m.n(x), m.n.v_seq)[1]),
+        n=lif(v_threshold=np.inf, store_v_seq=True),
+        out=lif(),
+    )
+    with pytest.raises(UserError, match=r"^n \(Integrator\) cannot be converted"):
+        export(module, example=X / 2)
+
+
+def test_a_session_takes_any_tensor():
+    with Session(export(multi_step(conv(), lif()), example=X)) as session:
+        for x in (X.clone().requires_grad_(), X.bfloat16()):
+            np.testing.assert_array_equal(session(x), session(X.numpy()))
+
+
+def amplified(module, gain, channels=slice(None)):
+    module.weight.data[channels] *= gain
+    return module
+
+
+def wide(threshold):
+    return multi_step(layer.Flatten(), layer.Linear(2048, 30), lif(v_threshold=threshold))
+
+
+@pytest.mark.parametrize(
+    ("make", "x", "message"),
+    [
+        (lambda: wide(20.0), spikes(T, N, 2, 32, 32) * 100, r"2 gets .* a lower max_count"),
+        (
+            lambda: between_spikes(amplified(conv(4, 16), 300, 0)),
+            X,
+            r"2\.n gets .* few large weights",
+        ),
+        (
+            lambda: multi_step(amplified(conv(), 1e3), nn.ReLU(), amplified(conv(4), 2e-3), lif()),
+            X * 1.5,
+            r"3 gets .* within ±128",
+        ),
+    ],
+)
+def test_a_layer_that_8_bits_ruin_is_named(make, x, message, caplog):
+    export(make(), example=x)
+    assert re.search(f"At 8 bits, {message}", caplog.text)
+
+
+def test_the_warnings_advice_works_and_a_sound_network_gets_none(caplog):
+    module, x = wide(20.0), spikes(T, N, 2, 32, 32) * 100
+    with Session(export(module, example=x, settings={"max_count": None})) as session:
+        y = run(module, x)[0].numpy()
+        assert (session(x) != y).sum() < 0.05 * y.sum()
+    export(between_spikes(conv(4)), example=X)
+    assert "At 8 bits" not in caplog.text
 
 
 def test_the_example_program(tmp_path, monkeypatch, capsys):

@@ -17,6 +17,7 @@ from torch.overrides import TorchFunctionMode
 from eas_neuro import graph as op
 from eas_neuro.bundle import RandomSample
 from eas_neuro.bundle.samples import Sample
+from eas_neuro.compiler.fidelity import WINDOWS, warn_of_poor_layers
 from eas_neuro.errors import GraphError, UserError
 from eas_neuro.frontends.spikingjelly.checking import check
 from eas_neuro.frontends.spikingjelly.interface import Interface
@@ -51,7 +52,8 @@ def import_module(
         module = _at_rest(module)
         kind = EasSnn if is_eas_snn(module) else Interface
         interface = kind(module, None if example is None else _as_array(example), overrides or {})
-        batch = _busiest(interface.windows)
+        busiest = _busiest(interface.windows)
+        batch = np.resize(busiest, (BATCH, *busiest.shape[1:]))
         steps, silent = _survey(_at_rest(module), interface, batch)
         tracer = Tracer(module, steps, interface.label, silent)
         try:
@@ -62,6 +64,7 @@ def import_module(
     if quiet := [name for name in silent if interface.label(name)[0] in layers]:
         log.warning(f"These layers never fire on the example: {', '.join(quiet)}.")
     graph, settings, sources, sample = interface.finish(graph)
+    warn_of_poor_layers(graph, busiest, "the example")
     return Imported(graph, settings, sources, type(module).__name__, digest(graph.nodes), sample)
 
 
@@ -133,9 +136,9 @@ def _survey(module: nn.Module, interface: Interface, batch: NDArray) -> tuple[in
 
 
 def _busiest(windows: NDArray) -> NDArray:
-    """A batch of the windows that hold most, since they test most."""
+    """The windows that hold most, since they test most."""
     order = np.argsort(-np.abs(windows).reshape(len(windows), -1).sum(1), kind="stable")
-    return windows[np.resize(order, BATCH)]
+    return windows[order[:WINDOWS]]
 
 
 def _as_array(example: Any) -> NDArray:

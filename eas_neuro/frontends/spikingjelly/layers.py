@@ -51,6 +51,8 @@ def linear(tape: Recording, input: Tensor, weight: Tensor, bias: Tensor | None =
 
 
 def matmul(tape: Recording, input: Tensor, other: Tensor) -> Tensor:
+    if not tape.follows_input(input):
+        raise Unsupported("has its weights on the left of a matrix product. Write x @ weights")
     if other.ndim != 2:
         raise Unsupported("multiplies by a tensor that is not a matrix of weights")
     return linear(tape, input, other.T)
