@@ -82,6 +82,26 @@ def test_a_layer_of_integers_keeps_them():
     assert layer.neurons.bias.tolist() == [0, 1, 2, 3]
 
 
+@pytest.mark.parametrize(("size", "bits"), [(0.009, 8), (0.1, 4)])
+def test_tiny_weights_are_not_taken_for_integers(size, bits):
+    weights = np.random.default_rng(0).uniform(-size, size, (4, 3, 3, 2))
+    graph = one_layer(weights, np.zeros(4), 2, decay=1.0, reset="hard", strict=True)
+    (synapses,) = compile_graph(graph, Recipe(bits=bits)).graph["layer"].synapses
+    assert synapses.quantization_error < 0.1
+
+
+@pytest.mark.parametrize("reset", ["soft", "hard"])
+def test_a_dense_layers_bias_makes_up_for_rounding_at_the_mean_input(reset):
+    rng = np.random.default_rng(0)
+    weights = rng.normal(0, 0.1, (200, 1, 1, 4))
+    conv = op.FloatConv(weights, 0.5 - 40 * weights.sum((1, 2, 3)), dense=True)
+    neuron = op.LIF("layer", "", ("input",), decay=0.5, reset=reset)
+    layer, scale = quantize_synapses(neuron, [conv], [op.Edge(1, 1, 1, 4).counting(100)], 1, 8)
+    current = 40 * layer.synapses[0].weights.sum((1, 2, 3), int) + layer.neurons.bias
+    threshold = layer.neurons.threshold / (64 if reset == "soft" else 1)
+    assert np.abs((threshold - current) / scale - 0.5).max() < 0.01
+
+
 def test_an_integrator_cannot_saturate():
     graph = one_layer(np.ones((2, 3, 3, 8)), np.ones(2), 64, op.Integrator, decay=1.0)
     integer = compile_graph(graph).graph

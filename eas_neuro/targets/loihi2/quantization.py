@@ -20,6 +20,8 @@ _LEAST_KEPT_THRESHOLD = 16
 _BACK_OFF = 0.95
 # A neuron of fewer synapses often gets no input at all, in every pixel of an empty region at once.
 _FEW_SYNAPSES = 32
+# A dense layer's biases show its inputs' rate only with this many channels, and this correlation.
+_LEAST_CHANNELS, _LEAST_CORRELATION = 8, 0.7
 _NUDGES = np.array([0, 1, -1, 2, -2, 4, -4])[:, None]
 
 
@@ -39,6 +41,7 @@ class _Matrix:
     peaks: NDArray
     bits: int
     moments: NDArray | None
+    rate: float = 0.0
 
     @property
     def unit(self) -> int:
@@ -47,6 +50,10 @@ class _Matrix:
     def quantized(self, scale: NDArray) -> NDArray:
         exact = self.rows * (scale / self.unit)[:, None]
         return self.unit * round_mantissas(exact, self.bits, self.moments)
+
+    def corrected_bias(self, integers: NDArray, scale: NDArray) -> NDArray:
+        """The bias, less what rounding the weights adds on inputs at their mean `rate`."""
+        return self.bias - self.rate * ((integers / scale[:, None] - self.rows) @ self.peaks)
 
     def bounds(self, rows: NDArray) -> NDArray:
         """For each channel, the most that any input can add, and the most that it can subtract."""
@@ -84,6 +91,9 @@ def quantize_synapses(
     matrix = _Matrix(np.hstack(parts, dtype=np.float64), bias, peaks, bits, moments)
     if not (np.isfinite(matrix.rows).all() and np.isfinite(bias).all()):
         raise op.GraphError(f"{node.name} has weights that are NaN or infinite.")
+    # With few inputs of a high mean, as after global pooling, rounding errors cannot cancel.
+    if all(conv.dense for conv in convs):
+        matrix = replace(matrix, rate=_input_rate(matrix))
     method = _soft if isinstance(node, op.LIF) and node.reset == "soft" else _hard
     integers, neurons, scale = method(matrix, node, steps)
     error = relative_error(integers / scale[:, None], matrix.rows)
@@ -94,6 +104,19 @@ def quantize_synapses(
     return Quantized(
         op.Layer(node.name, node.stage, node.sources, synapses, neurons), scale / threshold
     )
+
+
+def _input_rate(matrix: _Matrix) -> float:
+    """The inputs' mean, as a share of their peak, or 0 where the biases do not show it.
+
+    Batch norm subtracts a channel's mean current, so its bias falls as its summed weights rise.
+    """
+    sums, bias = matrix.rows @ matrix.peaks, matrix.bias
+    sums, bias = sums - sums.mean(), bias - bias.mean()
+    covariance, spread = sums @ bias, np.linalg.norm(sums) * np.linalg.norm(bias)
+    shown = len(bias) >= _LEAST_CHANNELS and -covariance > _LEAST_CORRELATION * spread
+    rate = float(-covariance / (sums @ sums)) if shown else 0.0
+    return rate if rate <= 1 else 0.0
 
 
 def _hard(matrix: _Matrix, node: op.Neuron, steps: int) -> tuple[NDArray, op.Neurons, NDArray]:
@@ -119,16 +142,17 @@ def _hard(matrix: _Matrix, node: op.Neuron, steps: int) -> tuple[NDArray, op.Neu
         threshold = max(int(scale - margin), 0)
         exact = threshold + margin if node.fires else scale
         integers = matrix.quantized(exact * ones)
+        wanted = matrix.corrected_bias(integers, exact * ones)
         # Ahead of a soft reset, a clock delivers the bias, rounded up.
-        sums = matrix.bound(integers) + formats.round_up(np.ceil(matrix.bias.clip(min=0) * exact))
+        sums = matrix.bound(integers) + formats.round_up(np.ceil(wanted.clip(min=0) * exact))
         if sums.max() <= formats.INPUT_MAX or (node.fires and not threshold):
             break
         scale *= _BACK_OFF
     limit = formats.BIAS_MANTISSA_MAX
-    bias = np.rint(matrix.bias * exact).clip(-limit, limit).astype(np.int32)
+    bias = np.rint(wanted * exact).clip(-limit, limit).astype(np.int32)
     if node.fires:
         # Rounding the bias the other way costs little, where it keeps the spikes at rest.
-        both = np.stack([bias, bias + np.sign(matrix.bias * exact - bias)]).clip(-limit, limit)
+        both = np.stack([bias, bias + np.sign(wanted * exact - bias)]).clip(-limit, limit)
         found = _at_rest(both, decay / rule.DECAY_ONE, threshold, None, steps)
         bias = _first_alike(both, found, _at_rest(matrix.bias, node.decay, 1, None, steps))
         return integers, op.HardLIF(decay, bias, threshold), exact * ones
@@ -150,6 +174,8 @@ def _holds_integers(matrix: _Matrix, node: op.LIF, scale: float) -> bool:
         node.strict
         and (node.decay == 1 or node.threshold >= min(_LEAST_KEPT_THRESHOLD, scale / 2 - 1))
         and all(np.abs(x - np.rint(x)).max() < 0.01 for x in (node.threshold, bias, weights))
+        # Weights that are merely tiny are near zero, which is whole too.
+        and (np.abs(weights).max() > 0.5 or not weights.any())
         and -top - 0.5 < weights.min() <= weights.max() < top - 0.5
         and np.abs(bias).max() <= formats.BIAS_MANTISSA_MAX
         and node.threshold < formats.VTH_MAX
@@ -168,6 +194,11 @@ def _soft(matrix: _Matrix, node: op.Neuron, steps: int) -> tuple[NDArray, op.Neu
     while True:
         neurons, scale = _soft_neurons(scale, matrix.bias, decay, steps, tries)
         integers = matrix.quantized(scale)
+        if matrix.rate:
+            limit = formats.SIGNED_MANTISSA_MAX << formats.EXPONENT_MAX
+            exact = (matrix.corrected_bias(integers, scale) * scale).clip(-limit, limit)
+            whole, threshold = _soft_bias(scale, exact, np.abs(exact).max(), decay, steps)
+            neurons = replace(neurons, bias=whole, threshold=threshold)
         up, down = current = matrix.bounds(integers)
         bias, reset = neurons.bias, neurons.reset
         sums = np.maximum(up + bias.clip(min=0), down - bias.clip(max=0) + reset)
@@ -237,14 +268,21 @@ def _soft_neurons(
     # A reset of a few units is rounded instead: making it exact would cost the weights a bit.
     scale = np.where(resets[0] >= 8, best, scale)
     reset = np.rint(share * scale / unit) * unit
+    whole, threshold = _soft_bias(scale, bias * scale, largest_bias, decay, steps)
+    return op.SoftLIF(decay, whole, reset.astype(np.int32), threshold), scale
 
-    whole_bias = bias_field(bias * scale)
+
+def _soft_bias(
+    scale: NDArray, exact: NDArray, largest: NDArray, decay: int, steps: int
+) -> tuple[NDArray, NDArray]:
+    """The bias that its field holds, and the threshold that goes with it."""
+    whole = _to_field(exact, largest, formats.SIGNED_MANTISSA_MAX)
     # What rounding adds to the bias builds up in the membrane, so the threshold follows it.
-    build_up = np.cumsum(share ** np.arange(steps)).mean()
-    threshold = (scale + build_up * (whole_bias - bias * scale)) * (1 << rule.INPUT_SHIFT)
+    build_up = np.cumsum((decay / rule.DECAY_ONE) ** np.arange(steps)).mean()
+    threshold = (scale + build_up * (whole - exact)) * (1 << rule.INPUT_SHIFT)
     threshold = threshold.clip(0, formats.BIAS_MAX)
     threshold = _to_field(threshold, threshold, formats.BIAS_MANTISSA_MAX)
-    return op.SoftLIF(decay, *(a.astype(np.int32) for a in (whole_bias, reset, threshold))), scale
+    return whole.astype(np.int32), threshold.astype(np.int32)
 
 
 def _to_field(values: NDArray, magnitude: NDArray, mantissa_max: int) -> NDArray:
