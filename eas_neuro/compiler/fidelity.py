@@ -1,8 +1,10 @@
 """Measuring what the integers cost an imported network, so that a large loss is never silent."""
 
 import logging
+import math
 from collections import Counter
 from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,10 +17,34 @@ log = logging.getLogger(__name__)
 WINDOWS = 4
 # Plain rounding to 8 bits stays well under this share. A few spikes more allow for chance.
 _POOR, _CHANCE = 0.1, 5
+_RUINED = 0.5
 
 
-def warn_of_poor_layers(graph: op.Graph, windows: Iterable[NDArray], what: str) -> None:
-    """Run each layer of neurons at 8 bits on the float network's spikes. `what` names the input."""
+class PoorLayer(NamedTuple):
+    """`share` is the sum of its errors over that of its float values."""
+
+    name: str
+    kind: str
+    share: float
+    cause: str
+
+    def describe(self, where: str) -> str:
+        share = f"{self.share:.0%}" if self.share < 1 else "all"
+        return (
+            f"At 8 bits, {self.name} gets {share} of its {self.kind} wrong on {where}. {self.cause}"
+        )
+
+
+def check_on_example(graph: op.Graph, windows: Iterable[NDArray]) -> None:
+    """Refuse a network that is no longer the user's, and warn of a smaller loss."""
+    for layer in sorted(poor_layers(graph, windows), key=lambda layer: -layer.share):
+        if layer.share > _RUINED:
+            raise op.GraphError(layer.describe("the example"))
+        log.warning(layer.describe("the example"))
+
+
+def poor_layers(graph: op.Graph, windows: Iterable[NDArray]) -> list[PoorLayer]:
+    """Run each layer of neurons at 8 bits on the float network's spikes."""
     from eas_neuro.backends.cpu import Program  # Numba and ONNX are slow to import.
     from eas_neuro.graph.interpreter import Interpreter
 
@@ -32,7 +58,7 @@ def warn_of_poor_layers(graph: op.Graph, windows: Iterable[NDArray], what: str) 
         if integer.sampler not in integer.between(spiking, node.sources)
     }
     if not programs:
-        return
+        return []
     floats, wrong, total = Interpreter(graph, {*spiking, *programs}), Counter[str](), Counter[str]()
     for window in windows:
         given = {graph.input.name: np.ascontiguousarray(window, np.float32)}
@@ -41,16 +67,16 @@ def warn_of_poor_layers(graph: op.Graph, windows: Iterable[NDArray], what: str) 
             found = program(given)[name] * np.float32(integer.edges[name].unit)
             wrong[name] += np.abs(found - given[name]).sum()
             total[name] += np.abs(given[name]).sum()
-    poor = [
-        name for name in wrong if wrong[name] > _POOR * total[name] + _CHANCE * (name in spiking)
-    ]
-    for name in poor:
-        kind = "spikes" if name in spiking else "potentials"
-        share = f"{wrong[name] / total[name]:.0%}" if total[name] else "all"
-        log.warning(
-            f"At 8 bits, {name} gets {share} of its {kind} wrong on {what}. "
-            + _likely_cause(integer, integer[name])
+    return [
+        PoorLayer(
+            name,
+            "spikes" if name in spiking else "potentials",
+            wrong[name] / total[name] if total[name] else math.inf,
+            _likely_cause(integer, integer[name]),
         )
+        for name in wrong
+        if wrong[name] > _POOR * total[name] + _CHANCE * (name in spiking)
+    ]
 
 
 def _likely_cause(integer: op.Graph, layer: op.Node) -> str:

@@ -66,7 +66,7 @@ class Chunks:
 
     def first_pass(self) -> Iterator[NDArray]:
         """Every chunk. They are cached if there is room, and else will be decoded again."""
-        cache, room = None, 0
+        cache, room = None, 0.0
         with suppress(OSError):
             if self._reader.worth_caching:
                 room, cache = _room(), _Cache()

@@ -1,5 +1,6 @@
 """A NIR file as a float graph."""
 
+import logging
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -14,12 +15,14 @@ from numpy.typing import NDArray
 
 from eas_neuro import graph as op
 from eas_neuro.compiler import compile_graph
-from eas_neuro.compiler.fidelity import WINDOWS, warn_of_poor_layers
+from eas_neuro.compiler.fidelity import WINDOWS, poor_layers
 from eas_neuro.errors import UserError
 from eas_neuro.frontends.imported import HOST, SAMPLE_RATE, SPIKING
 from eas_neuro.frontends.network_file import NetworkFile, pair, read_network, reading, whole
 from eas_neuro.frontends.nir_neurons import NEURONS, TimeStep, discretized, time_step
 from eas_neuro.graph.graph import ancestors, infer
+
+log = logging.getLogger(__name__)
 
 _TYPES = (
     "Input", "Output", "Conv2d", "Affine", "Linear", "Scale", "SumPool2d", "AvgPool2d", "Flatten",
@@ -62,7 +65,9 @@ def read_nir(path: Path, settings: Mapping[str, Any] | None = None) -> tuple[op.
     if "max_count" not in file.given | stated:
         graph = _with_headroom(graph)
     chances = np.random.default_rng(0).random((WINDOWS, *graph.input.shape), np.float32)
-    warn_of_poor_layers(graph, chances < SAMPLE_RATE, "random spikes")
+    # Random spikes may be unlike the network's data, so they are no ground for a refusal.
+    for layer in poor_layers(graph, chances < SAMPLE_RATE):
+        log.warning(layer.describe("random spikes"))
     return graph, file
 
 

@@ -11,6 +11,7 @@ from eas_neuro.bundle import Bundle, is_bundle, read_bundle
 from eas_neuro.errors import UserError
 from eas_neuro.graph import Graph, Input, Sampler, TimeSum
 from eas_neuro.runtime.floating import FloatModel
+from eas_neuro.runtime.outputs import NETWORK_SUFFIXES
 from eas_neuro.settings import canonical, resolve
 
 Model = Bundle | FloatModel
@@ -39,6 +40,8 @@ def _opened(model: Model | str | PathLike[str], overrides: Mapping[str, Any] | N
         raise UserError(f"There is no file {path}. A model is a bundle or a checkpoint.")
     if is_bundle(path):
         return _opened(read_bundle(path), overrides)
+    if path.suffix.lower() in NETWORK_SUFFIXES:
+        raise UserError(f"{path} is not a bundle or a checkpoint. `eas-neuro export` converts it.")
     from eas_neuro.frontends.eas_snn.model import (
         load_checkpoint,  # Running a bundle must not import torch.
     )

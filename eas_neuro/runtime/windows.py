@@ -15,7 +15,10 @@ def as_windows(x: ArrayLike, edge: Edge, saturates: bool = False) -> NDArray:
 
     What would be clipped is refused, unless the network `saturates` by design, as detectors do.
     """
-    x, axes = np.asarray(x), edge.source_axes
+    try:
+        x, axes = np.asarray(x), edge.source_axes
+    except ValueError as error:
+        raise UserError(f"The input is not an array: {error}") from None
     sides = dict(zip("THWC", edge.shape, strict=True))
     fits = x.ndim == len(axes) and all(
         n == sides.get(a, n) for a, n in zip(axes, x.shape, strict=True)

@@ -193,3 +193,8 @@ def test_the_command_to_paste_gives_the_missing_steps(write, cli):
 def test_what_cannot_be_converted_is_refused_by_name(write, node, message):
     with pytest.raises(UserError, match=message):
         export(write(odd=node), settings={"T": STEPS, "dt": 1})
+
+
+def test_a_file_given_as_a_model_is_sent_to_export(write, cli):
+    result = cli("fit", "-m", write(neurons=nir.IF(ONES, ONES)))
+    assert result.code == 2 and "eas-neuro export" in " ".join(result.err.split())

@@ -497,7 +497,7 @@ def wide(threshold):
 @pytest.mark.parametrize(
     ("make", "x", "message"),
     [
-        (lambda: wide(20.0), spikes(T, N, 2, 32, 32) * 100, r"2 gets .* a lower max_count"),
+        (lambda: wide(40.0), spikes(T, N, 2, 32, 32) * 200, r"2 gets .* a lower max_count"),
         (
             lambda: between_spikes(amplified(conv(4, 16), 300, 0)),
             X,
@@ -510,18 +510,24 @@ def wide(threshold):
         ),
     ],
 )
-def test_a_layer_that_8_bits_ruin_is_named(make, x, message, caplog):
-    export(make(), example=x)
-    assert re.search(f"At 8 bits, {message}", caplog.text)
+def test_a_layer_that_8_bits_ruin_is_refused(make, x, message):
+    with pytest.raises(UserError, match=f"At 8 bits, {message}"):
+        export(make(), example=x)
 
 
-def test_the_warnings_advice_works_and_a_sound_network_gets_none(caplog):
+def test_a_smaller_loss_gets_a_warning_and_a_sound_network_none(caplog):
+    export(between_spikes(conv(4)), example=X)
+    assert not caplog.text
+    export(wide(2.0), example=spikes(T, N, 2, 32, 32) * 10, settings={"max_count": 63})
+    assert re.search(r"At 8 bits, 2 gets \d\d% of its spikes wrong", caplog.text)
+
+
+def test_a_first_layer_too_wide_for_the_chip_runs_on_the_host(caplog):
     module, x = wide(20.0), spikes(T, N, 2, 32, 32) * 100
-    with Session(export(module, example=x, settings={"max_count": None})) as session:
+    with Session(export(module, example=x)) as session:
         y = run(module, x)[0].numpy()
         assert (session(x) != y).sum() < 0.05 * y.sum()
-    export(between_spikes(conv(4)), example=X)
-    assert "At 8 bits" not in caplog.text
+    assert "2 runs on the host" in caplog.text and "At 8 bits" not in caplog.text
 
 
 def test_the_example_program(tmp_path, monkeypatch, capsys):

@@ -17,7 +17,7 @@ from torch.overrides import TorchFunctionMode
 from eas_neuro import graph as op
 from eas_neuro.bundle import RandomSample
 from eas_neuro.bundle.samples import Sample
-from eas_neuro.compiler.fidelity import WINDOWS, warn_of_poor_layers
+from eas_neuro.compiler.fidelity import check_on_example
 from eas_neuro.errors import GraphError, UserError
 from eas_neuro.frontends.spikingjelly.checking import check
 from eas_neuro.frontends.spikingjelly.interface import Interface
@@ -52,7 +52,7 @@ def import_module(
         module = _at_rest(module)
         kind = EasSnn if is_eas_snn(module) else Interface
         interface = kind(module, None if example is None else _as_array(example), overrides or {})
-        busiest = _busiest(interface.windows)
+        busiest = interface.busiest()
         batch = np.resize(busiest, (BATCH, *busiest.shape[1:]))
         steps, silent = _survey(_at_rest(module), interface, batch)
         tracer = Tracer(module, steps, interface.label, silent)
@@ -64,7 +64,7 @@ def import_module(
     if quiet := [name for name in silent if interface.label(name)[0] in layers]:
         log.warning(f"These layers never fire on the example: {', '.join(quiet)}.")
     graph, settings, sources, sample = interface.finish(graph)
-    warn_of_poor_layers(graph, busiest, "the example")
+    check_on_example(graph, busiest)
     return Imported(graph, settings, sources, type(module).__name__, digest(graph.nodes), sample)
 
 
@@ -133,12 +133,6 @@ def _survey(module: nn.Module, interface: Interface, batch: NDArray) -> tuple[in
     if length > MAX_STEPS:
         raise UserError(f"A network runs from 1 to {MAX_STEPS} steps, not {length}.")
     return length, [name for name in steps if name not in active]
-
-
-def _busiest(windows: NDArray) -> NDArray:
-    """The windows that hold most, since they test most."""
-    order = np.argsort(-np.abs(windows).reshape(len(windows), -1).sum(1), kind="stable")
-    return windows[order[:WINDOWS]]
 
 
 def _as_array(example: Any) -> NDArray:

@@ -1,5 +1,6 @@
 """How a module's input and outputs become those of its graph."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -13,7 +14,7 @@ from eas_neuro import graph as op
 from eas_neuro.arithmetic import ONE, REAL_MAX
 from eas_neuro.bundle import RandomSample
 from eas_neuro.bundle.samples import Sample
-from eas_neuro.compiler import prepare
+from eas_neuro.compiler.fidelity import WINDOWS, PoorLayer, poor_layers
 from eas_neuro.errors import GraphError, UserError
 from eas_neuro.frontends.imported import HOST, SPIKING, imported_settings
 from eas_neuro.frontends.spikingjelly.neurons import is_neuron
@@ -21,6 +22,8 @@ from eas_neuro.frontends.spikingjelly.recording import BATCH, Recording, Unsuppo
 from eas_neuro.frontends.spikingjelly.tracing import Tracer
 from eas_neuro.graph.edge import SPIKE_SUM_MAX, Axes
 from eas_neuro.settings import Settings, canonical, resolve
+
+log = logging.getLogger(__name__)
 
 _AXES: dict[int, Axes] = {5: "TCHW", 4: "CHW", 3: "TC", 2: "C"}
 _LEAST_MAX_COUNT = 15
@@ -50,6 +53,11 @@ class Interface:
         self.windows = windows if "H" in axes else windows[..., None, None]
         _, steps, channels, height, width = self.windows.shape
         self.edge = op.Edge(steps, height, width, channels, axes=axes)
+
+    def busiest(self) -> NDArray:
+        """The windows that hold most, since they test most."""
+        sums = np.abs(self.windows).reshape(len(self.windows), -1).sum(1)
+        return self.windows[np.argsort(-sums, kind="stable")[:WINDOWS]]
 
     def label(self, module: str) -> tuple[str, str]:
         return module, SPIKING
@@ -87,6 +95,7 @@ class Interface:
     def _formatted(self, graph: op.Graph) -> op.Graph:
         x, largest = self.windows, float(np.abs(self.windows).max())
         whole = x.min() >= 0 and largest <= SPIKE_SUM_MAX and (x == np.rint(x)).all()
+        in_range = largest <= REAL_MAX / ONE
         if "max_count" in self.overrides:
             stated = {"architecture": "imported", "max_count": self.overrides["max_count"]}
             if peak := resolve({"--set": stated})[0].max_count:
@@ -100,18 +109,32 @@ class Interface:
             roomy = max((2 << int(largest).bit_length()) - 1, _LEAST_MAX_COUNT)
             counting = _counting(graph, 1 if largest == 1 else min(roomy, SPIKE_SUM_MAX))
             try:
-                prepare(counting)
-                return counting
+                poor = poor_layers(counting, self.busiest())
             except GraphError:
                 pass  # Such as a ReLU before the first neurons, which spikes cannot pass.
-        if largest > REAL_MAX / ONE or np.linalg.norm(
-            np.rint(x * ONE) / ONE - x
-        ) > _COARSE * np.linalg.norm(x):
+            else:
+                if not (poor and in_range and self._better_on_host(graph, poor)):
+                    return counting
+        if not in_range or np.linalg.norm(np.rint(x * ONE) / ONE - x) > _COARSE * np.linalg.norm(x):
             raise UserError(
                 f"Fixed-point input lies within ±128, in steps of 1/256, and the example reaches "
                 f"{largest:g}. Rescale the input, and the first layer's weights to match."
             )
         return graph
+
+    def _better_on_host(self, graph: op.Graph, poor: list[PoorLayer]) -> bool:
+        """Whether fixed-point input saves a layer that the chip's 16-bit sum leaves few levels."""
+        try:
+            left = {layer.name for layer in poor_layers(graph, self.busiest())}
+        except GraphError:
+            return False
+        if better := left < {layer.name for layer in poor}:
+            saved = ", ".join(layer.name for layer in poor if layer.name not in left)
+            log.warning(
+                f"{saved} runs on the host, since the chip's 16-bit sum would cost it too much "
+                "precision. Set max_count=N to put it on the chip."
+            )
+        return better
 
 
 def _counting(graph: op.Graph, peak: int) -> op.Graph:
