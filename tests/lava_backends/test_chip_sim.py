@@ -36,6 +36,13 @@ def test_every_kind_of_node_with_skips_through_delayed_synapses():
     assert {p.role for p in lowered.on_chip} == {"layer", "pool", "upsample", "clock", "readout"}
 
 
+def test_a_watched_integrator_gives_its_voltage_though_it_is_no_output():
+    graph, integrator = chain_graph(), op.Accumulator(4000, np.arange(-2, 2, dtype=np.int32))
+    synapses = random_synapses(np.random.default_rng(0), 4, 4)
+    probe = op.Layer("probe", "head", ("layer0",), (synapses,), integrator)
+    run_and_check(replace(graph, nodes=(*graph.nodes, probe)))
+
+
 def test_every_kind_of_node_with_skips_through_chains_of_relays(monkeypatch):
     monkeypatch.setattr("eas_neuro.targets.loihi2.lowering.DIRECT_SYNAPSES", 0)
     monkeypatch.setattr("eas_neuro.targets.loihi2.lowering.DELAY_MAX", 3)

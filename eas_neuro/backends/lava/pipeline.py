@@ -42,7 +42,9 @@ class PipelineBackend(SharedBackend):
         """Refuse a graph that this backend cannot run, before any of it is built."""
 
     def _open(self, wanted: Sequence[str]) -> None:
-        self.chip = chip.lower(self.graph, () if self.sees_spikes else wanted)
+        # An integrator has no spikes to see.
+        voltages = [name for name in wanted if self.graph.edges[name].format == "potential"]
+        self.chip = chip.lower(self.graph, voltages if self.sees_spikes else wanted)
         self._accept(self.chip)
         phases = chip.phases(self.graph)
         known = {name for name, phase in phases.items() if phase == "before"}
