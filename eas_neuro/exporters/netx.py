@@ -3,7 +3,7 @@
 import io
 import logging
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from dataclasses import astuple, replace
 from typing import Any
 
 import h5py
@@ -62,11 +62,26 @@ def _objection(graph: op.Graph, node: op.Node) -> str | None:
         weights = _weights(node.synapses[0])
         if weights.min() < _WEIGHT_MIN or weights.max() > _WEIGHT_MAX:
             return f"has weights outside {_WEIGHT_MIN} to {_WEIGHT_MAX}"
+        synapses, low = node.synapses[0], -int(weights.min())
+        if synapses.dense or "H" not in x.axes:
+            # netx scales such weights to reach -256, which Lava clips, or fails if all are zero.
+            if weights.max() <= 0 and not low & low - 1:
+                return f"has dense weights from {-low} to {weights.max()}, which lava-dl misreads"
+        elif _widest(graph, node) > formats.CONV_SIZE_MAX:
+            return f"has a kernel, stride or padding over {formats.CONV_SIZE_MAX}, with its pooling"
         if np.abs(node.neurons.bias).max() > formats.BIAS_MANTISSA_MAX:
             return f"has a bias over {formats.BIAS_MANTISSA_MAX}"
         if node.bounds([x]).max() > formats.INPUT_MAX:
             return "has an input that can add up to over 16 bits"
     return None
+
+
+def _widest(graph: op.Graph, layer: op.Layer) -> int:
+    """The greatest of a convolution's sizes, once the pooling before it is folded in."""
+    sizes, source = np.array(astuple(layer.synapses[0].geometry)), graph[layer.sources[0]]
+    while isinstance(source, op.Pool):
+        sizes, source = sizes * source.geometry.kernel, graph[source.sources[0]]
+    return int(sizes.max())
 
 
 def _layers(part: SpikingPart) -> Iterator[tuple[str | None, dict[str, Any]]]:

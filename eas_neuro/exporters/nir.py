@@ -2,6 +2,8 @@
 
 import io
 import json
+import logging
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,6 +15,8 @@ from eas_neuro import graph as op
 from eas_neuro.arithmetic import DECAY_ONE, INPUT_SHIFT
 from eas_neuro.bundle import Bundle
 from eas_neuro.exporters.spiking_part import spiking_part
+
+log = logging.getLogger(__name__)
 
 # In seconds. snnTorch can read no other.
 DT = 1e-4
@@ -55,9 +59,31 @@ def nir_file(bundle: Bundle, head: str | None = None) -> bytes:
         name = end if len(leaves) == 1 else f"{leaf}.output"
         add(name, nir.Output(_shape(graph.edges[leaf])), [leaf])
     metadata = part.host_entries(head) | {"T": graph.steps, "dt": DT, "taps": json.dumps(part.taps)}
+    for caveat in _caveats(nodes, edges):
+        log.warning(caveat)
     image = io.BytesIO()
     nir.write(image, nir.NIRGraph(nodes, edges, metadata, type_check=False))
     return image.getvalue()
+
+
+def _caveats(nodes: dict[str, Any], edges: list[tuple[str, str]]) -> Iterator[str]:
+    """Where a right file meets a fault in a reader."""
+    entered = Counter(target for _, target in edges)
+    for name, node in nodes.items():
+        if isinstance(node, nir.Conv2d) and node.weight.shape[2] != node.weight.shape[3]:
+            yield (
+                f"{name} has a kernel that is not square, whose output nir 1.0 sizes wrongly. "
+                "Read the file with nir.read(path, type_check=False)."
+            )
+            break
+    for name, node in nodes.items():
+        padded = isinstance(node, nir.SumPool2d) and node.padding.any()
+        if padded or entered[name] > 1 or isinstance(node, nir.AvgPool2d | nir.LI | nir.I):
+            yield (
+                f"Norse 1.1 loads this file and runs {name} wrongly. It lacks integrators, "
+                "average pooling, padded pooling and branches that join."
+            )
+            break
 
 
 def _objection(graph: op.Graph, node: op.Node) -> str | None:

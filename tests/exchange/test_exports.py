@@ -87,6 +87,26 @@ def test_nir_holds_branches_low_thresholds_and_any_names(tmp_path):
     assert_same_spikes(bundle, export(tmp_path / "out.nir"))
 
 
+def test_faults_that_nirs_readers_would_meet_are_warned_of(student, tmp_path, caplog):
+    path, rng = tmp_path / "out.nir", np.random.default_rng(0)
+    x = op.Input("x", "backbone", (), op.Edge(2, 6, 6, 3).counting(1))
+    for bundle, words in [
+        (classifier(mode="avg"), "runs pool wrongly"),
+        (classifier(mode="sum"), "runs d wrongly"),
+        (branching(), "runs b wrongly"),
+        (bundle_of([x, layer(rng, "a", ("x",), 3, 3, 300, kernel=(1, 3))], 2), "type_check=False"),
+    ]:
+        caplog.clear()
+        export(bundle, path)
+        assert words in caplog.text
+    with pytest.raises(ValueError, match="type mismatch"):
+        nir.read(path)
+    assert nir.read(path, type_check=False).nodes["a.conv"].weight.shape == (3, 3, 1, 3)
+    caplog.clear()
+    export(student / "student.eas.h5", path)
+    assert "Norse" not in caplog.text and "type_check" not in caplog.text
+
+
 @pytest.mark.parametrize("library", ["snntorch", "norse"])
 def test_other_libraries_run_the_nir_file(student, tmp_path, library):
     bundle = export(student / "student.eas.h5", tmp_path / "out.nir")
@@ -157,12 +177,24 @@ def test_netx_refuses_what_is_no_chain_or_does_not_fit(tmp_path):
     loud = replace(a, neurons=replace(a.neurons, bias=a.neurons.bias + 5000))
     overlapping = replace(pool, geometry=op.Geometry((3, 3), (2, 2), (1, 1)))
     many = replace(x, edge=x.edge.counting(255))
+    (dense,) = rest[1].synapses
+    negative, zero = (
+        replace(rest[1], connections=(replace(dense, weights=weights),))
+        for weights in (dense.weights.clip(-64, 0), dense.weights * 0)
+    )
+    long = replace(x, edge=op.Edge(3, 2, 200, 2).counting(1))
+    row = replace(pool, sources=("x",), geometry=op.Geometry((1, 200), (1, 200)))
+    ones = op.Synapses(np.ones((4, 1, 1, 2), np.int8))
+    after = replace(rest[0], connections=(ones,))
     for bundle, reason in [
         (branching(), "input is on a branch"),
         (classifier(mode="max"), "pool is max pooling"),
         (bundle_of([x, loud], 3), "a has a bias over 4095"),
         (bundle_of([x, a, overlapping, *rest], 3), "pool pools patches that do not tile"),
         (bundle_of([many, a], 3), "a has an input that can add up to over 16 bits"),
+        (bundle_of([x, a, pool, rest[0], negative], 3), "c has dense weights from -64 to 0"),
+        (bundle_of([x, a, pool, rest[0], zero], 3), "c has dense weights from 0 to 0"),
+        (bundle_of([long, row, after], 3), "b has a kernel, stride or padding over 127"),
     ]:
         with pytest.raises(UserError, match=reason):
             export(bundle, tmp_path / "out.net")
