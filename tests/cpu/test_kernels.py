@@ -71,6 +71,18 @@ def test_synapses_of_any_width_at_any_activity(
     assert_follows_the_rules(layer([synapses], neurons), x)
 
 
+@pytest.mark.parametrize("steps", [1, 17, 64])
+@pytest.mark.parametrize(
+    ("size", "kernel", "stride", "padding"),
+    [((1, 1), (7, 5), 1, None), ((2, 1), (2, 3), 3, (2, 3)), ((1, 8), (3, 7), (1, 3), None)],
+)
+def test_kernels_wider_than_their_map(steps, size, kernel, stride, padding, either_kernel):
+    rng = np.random.default_rng(steps)
+    x = rng.binomial(1, 0.6, (steps, *size, 5)).astype(np.uint8)
+    synapses = random_synapses(rng, 5, 17, kernel, stride, padding)
+    assert_follows_the_rules(layer([synapses], random_neurons(rng, 17, 100)), x)
+
+
 def test_connections_add_up_at_their_exponents_and_a_single_step_is_held(either_kernel):
     rng = np.random.default_rng(0)
     xs = [rng.integers(0, top, (n, 3, 5, 6), np.uint8) for top, n in ((2, 3), (256, 3), (2, 1))]
