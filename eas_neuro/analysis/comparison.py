@@ -153,6 +153,8 @@ def compare(
     if not 0 <= min_score <= 1:
         raise UserError(f"The lowest score must be from 0 to 1, not {min_score}.")
     first, second = models = open_model(a), open_model(b)
+    if backend == "loihi" and all(isinstance(model, Bundle) for model in models):
+        raise UserError("A board runs one model at a time. --backend cpu gives the same spikes.")
     result = Comparison(display_names(a, b), shared_classes(first, second), min_score)
     data, shared = open_data(first, events), _shared_layers(first, second)
     class_ids = match_classes(first.settings, data)[1] if isinstance(data, Split) else None

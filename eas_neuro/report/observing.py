@@ -1,7 +1,9 @@
 """The one pass over the windows that gathers everything in the page."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from itertools import tee
 
 import numpy as np
 from numpy.typing import NDArray
@@ -65,8 +67,20 @@ def observe(
             yield result
 
     seen = 0
-    with Detector(model, backend, threads=threads, watch=watch) as detector:
-        for result, alike in distinct(recorded(detector.process(frames))):
+    with ExitStack() as stack:
+
+        def run(name: str, frames: Iterable[Frame], watch: Iterable[str] = ()) -> Iterator[Result]:
+            detector = stack.enter_context(Detector(model, name, threads=threads, watch=watch))
+            return detector.process(frames)
+
+        if backend == "loihi":
+            # A readout for every layer may not fit, so the board gives boxes and cpu counts spikes.
+            frames, again = tee(frames)
+            pairs = zip(run(backend, frames), run("cpu", again, watch), strict=True)
+            results: Iterable[Result] = (replace(x, values=y.values) for x, y in pairs)
+        else:
+            results = run(backend, frames, watch)
+        for result, alike in distinct(recorded(results)):
             profiler.add(result, alike)
             if sampler:
                 tally.add(result.values[sampler.spikes_name], alike)

@@ -20,7 +20,7 @@ from tiny_graphs import (
 
 from eas_neuro import graph as op
 from eas_neuro.backends import open_backend
-from eas_neuro.errors import BackendError
+from eas_neuro.errors import BackendError, UserError
 
 need_lava()
 
@@ -172,3 +172,48 @@ def test_verify_reads_the_layers_and_then_the_whole_graph(compiled):
     result = verify(graph, windows_for(graph, 2), "loihi")
     assert result.passed and (result.layers, result.unread) == (["layer0", "layer1"], [])
     assert {"layer0.count", "layer1.count"} < result.values.keys() and len(compiled) == 2
+
+
+def test_watched_layers_that_take_another_chip_are_warned_of(extension, caplog):
+    graph = chain_graph(resets=["hard"] * 4, size=(256, 256))
+    for watch in ([], ["layer0", "layer1"]):
+        assert not caplog.text
+        with pytest.raises(BackendError, match="Name one way to the board"):
+            open_backend("loihi", graph, watch)
+    assert "an estimated 2 chips, where the model takes 1" in caplog.text
+
+
+@pytest.fixture
+def opened(monkeypatch):
+    """What each `loihi` backend is asked for. It computes as `cpu` does."""
+    from eas_neuro.backends.cpu import CpuBackend
+
+    wanted = []
+
+    class Board(CpuBackend):
+        def run(self, windows):
+            wanted.append(self.wanted)
+            return super().run(windows)
+
+    monkeypatch.setattr("eas_neuro.backends.lava.loihi.LoihiBackend", Board)
+    return wanted
+
+
+def test_a_report_reads_only_the_outputs_from_the_board(small, opened):
+    from eas_neuro.report.page import make_report
+
+    inputs = small / "model.eas.h5", small / "clip_td.dat"
+    found, expected = (make_report(*inputs, backend=name).models[0] for name in ("loihi", "cpu"))
+    assert set(opened) == {found.model.graph.outputs}
+    assert found.profile.windows == expected.profile.windows
+    assert found.profile.total.counts["ac"].mean == expected.profile.total.counts["ac"].mean > 0
+    for ours, theirs in zip(found.seen.snapshots, expected.seen.snapshots, strict=True):
+        assert len(ours.boxes) and np.array_equal(ours.boxes, theirs.boxes)
+
+
+def test_two_models_do_not_share_a_board(small, opened):
+    from eas_neuro import compare
+
+    with pytest.raises(UserError, match="one model at a time"):
+        compare(small / "model.eas.h5", small / "model.eas.h5", small / "clip_td.dat", "loihi")
+    assert not opened

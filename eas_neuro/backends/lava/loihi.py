@@ -4,6 +4,7 @@ It has never run on silicon. It uses the extension as lava-dl's public tutorials
 """
 
 import importlib
+import logging
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -29,8 +30,10 @@ from eas_neuro.defaults import REPLAYED_WINDOWS
 from eas_neuro.errors import BackendError
 from eas_neuro.graph import Graph
 from eas_neuro.targets.loihi2 import ChipGraph, formats, overflows
-from eas_neuro.targets.loihi2.fit import fit_lowered
+from eas_neuro.targets.loihi2.fit import fit, fit_lowered
 from eas_neuro.workers import Workers
+
+log = logging.getLogger(__name__)
 
 _ADAPTERS = "lava.proc.embedded_io.spike"
 _READERS = "lava.proc.embedded_io.state"
@@ -131,8 +134,14 @@ class LoihiBackend(PipelineBackend):
     def _accept(self, lowered: ChipGraph) -> None:
         for overflow in overflows(lowered):
             raise BackendError(f"{overflow} {formats.REEXPORT}")
-        for problem in fit_lowered(self.graph, lowered).problems:
+        needs = fit_lowered(self.graph, lowered)
+        for problem in needs.problems:
             raise BackendError(problem)
+        if needs.chips > 1 and (alone := fit(self.graph).chips) < needs.chips:
+            log.warning(
+                f"With a readout for each watched layer, this takes an estimated {needs.chips} "
+                f"chips, where the model takes {alone}. --backend cpu gives the same spikes."
+            )
 
     def _start(self, wiring: Wiring, outlet: HostProcess) -> Supervisor:
         _choose_board()
