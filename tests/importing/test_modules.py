@@ -491,6 +491,7 @@ def amplified(module, gain, channels=slice(None)):
 
 
 def wide(threshold):
+    torch.manual_seed(0)
     return multi_step(layer.Flatten(), layer.Linear(2048, 30), lif(v_threshold=threshold))
 
 
