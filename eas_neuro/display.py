@@ -21,7 +21,8 @@ class Table(NamedTuple):
         def row(cells: Sequence[str], tag: str) -> str:
             sides = ["left"] * self.text_columns + ["right"] * len(cells)
             pairs = zip(sides, map(escape, cells), strict=False)
-            return "".join(f'<{tag} style="text-align:{side}">{x}</{tag}>' for side, x in pairs)
+            style = "padding:.3em .6em;text-align"
+            return "".join(f'<{tag} style="{style}:{side}">{x}</{tag}>' for side, x in pairs)
 
         body = "".join(f"<tr>{row(cells, 'td')}</tr>" for cells in self.rows)
         table = (

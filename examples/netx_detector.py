@@ -7,6 +7,7 @@ counts.npy holds [windows, bins, 2, height, width] at the network's input size, 
 pixels. Without it the file's test vectors run, and the exit status is 1 if any spike differs.
 """
 
+import argparse
 import json
 import sys
 from contextlib import redirect_stdout
@@ -104,20 +105,24 @@ def main(path: str, counts_path: str | None = None) -> int:
         settings, expected = json.loads(file["host/settings"][()]), file["test/spikes"][()]
         x = first_layer_input(file, np.load(counts_path)) if counts_path else file["test/input"][()]
         head = onnxruntime.InferenceSession(Path(path).with_name(file["host/head"].asstr()[()]))
+        print(f"Running {len(x)} windows on Lava's CPU models, which are slow.", file=sys.stderr)
         counts, spikes = run_chain(file, x)
 
+    if not counts_path:
+        wrong = np.count_nonzero(spikes != expected)
+        print(f"{wrong} of the test vectors' {expected.sum()} spikes differ.")
+        return int(wrong > 0)
     for window in range(len(x)):
         taps = zip(head.get_inputs(), counts, strict=True)
         (rows,) = head.run(None, {i.name: tap[window, None].astype(np.uint8) for i, tap in taps})
         for *box, score, label in choose_boxes(rows, settings["test_conf"], settings["nmsthre"]):
             name = settings["class_names"][int(label)]
             print(json.dumps({"window": window, "xywh": box, "score": score, "class": name}))
-    if counts_path:
-        return 0
-    wrong = np.count_nonzero(spikes != expected)
-    print(f"{wrong} of the test vectors' {expected.sum()} spikes differ.", file=sys.stderr)
-    return int(wrong > 0)
+    return 0
 
 
 if __name__ == "__main__":
-    sys.exit(main(*sys.argv[1:]))
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("path", metavar="F.net")
+    parser.add_argument("counts_path", metavar="counts.npy", nargs="?")
+    sys.exit(main(**vars(parser.parse_args())))

@@ -94,7 +94,7 @@ class Comparison(Displayed):
             if (correct := self.correct) is not None:
                 lines.append(
                     f"Of the {correct['lost'] + correct['same']:,} labels that {a} finds, {b} "
-                    f"misses {correct['lost']:,}. It finds {correct['gained']:,} others."
+                    f"misses {correct['lost']:,}. It finds {counted(correct['gained'], 'other')}."
                 )
         return "\n".join([*lines, self._parting()])
 

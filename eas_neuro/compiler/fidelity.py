@@ -30,9 +30,8 @@ class PoorLayer(NamedTuple):
 
     def describe(self, where: str) -> str:
         share = f"{self.share:.0%}" if self.share < 1 else "all"
-        return (
-            f"At 8 bits, {self.name} gets {share} of its {self.kind} wrong on {where}. {self.cause}"
-        )
+        loss = f"gets {share} of its {self.kind} wrong on {where}"
+        return f"At 8 bits, layer {self.name} {loss}. {self.cause}"
 
 
 def check_on_example(graph: op.Graph, windows: Iterable[NDArray]) -> None:

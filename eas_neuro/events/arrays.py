@@ -51,6 +51,8 @@ def trained_sensor(model: Settings) -> Sensor | None:
     """The sensor that a model was trained for, if its settings record or imply it."""
     if model.sensor:
         return Sensor(*model.sensor)
+    if not model.detects:  # Its data_name and classes are only defaults.
+        return Sensor(*model.input_size[::-1])
     return _PUBLISHED.get((model.data_name, model.num_classes))
 
 

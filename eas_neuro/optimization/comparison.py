@@ -130,7 +130,7 @@ class Comparison(Displayed):
 
     def shortfalls(self) -> Iterator[str]:
         score, teacher = self.student.score or 0, self.teacher.score
-        remedy = "Train for longer, or raise --energy-budget."
+        remedy = "Train for longer in a new folder, or give a larger energy budget."
         if teacher is None and score < _POOR_AGREEMENT:
             yield f"The student agrees poorly with the teacher. {remedy}"
         elif teacher is not None and score < teacher - _NOISE:
@@ -181,4 +181,4 @@ class Optimization(Comparison):
         yield from super().shortfalls()
         for prices, budget in self.budgets_mj.items():
             if (energy := self.student.energy_mj[prices]) > budget:
-                yield f"The student takes {energy:.4g} mJ under {prices}, over its {budget:g}."
+                yield f"The student takes {energy:.4g} mJ under {prices}, and aimed at {budget:g}."

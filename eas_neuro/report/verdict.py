@@ -215,7 +215,7 @@ def _fit(models: Sequence[Findings]) -> Card:
         answer = "The chip refuses it. The reason is below."
     note = f"{fit.board.title} has {counted(limit, 'core')}."
     if unproven := fit.without_precedent:
-        note += f" It uses {counted(len(unproven), 'construct')} not found in any public run."
+        note += f" The model has {counted(len(unproven), 'construct')} that no public run has."
     if fit.warnings:
         note += f" See its {counted(len(fit.warnings), 'warning')} below."
     return Card("Fit", f"{fit.cores:,}", "cores", answer, _fits(models[-1])[1], note, chart)

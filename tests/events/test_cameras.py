@@ -146,6 +146,8 @@ def test_fractional_pixels_are_rounded(tmp_path):
         (Settings(sensor="100x64"), (100, 64), "the model"),
         (Settings(sensor="64x64"), (90, 60), "the events"),
         (Settings(num_classes=10), (90, 60), "the events"),
+        (Settings(architecture="imported", input_size=(64, 96)), (96, 64), "the model"),
+        (Settings(architecture="imported", input_size=(34, 34)), (90, 60), "the events"),
         (None, (90, 60), "the events"),
     ],
 )

@@ -97,7 +97,7 @@ def test_a_library_that_subtracts_by_default_gets_a_warning(write, caplog, setti
 def test_a_layer_that_8_bits_ruin_is_named(write, caplog):
     path = write(loud=nir.Scale(np.array([-1e3, 2, 2, 2, 2])), neurons=nir.IF(ONES, ONES))
     export(path, settings={"T": STEPS})
-    assert "At 8 bits, neurons gets" in caplog.text
+    assert "At 8 bits, layer neurons gets" in caplog.text
 
 
 def test_norses_file_needs_its_library_named(write):

@@ -512,7 +512,7 @@ def wide(threshold):
     ],
 )
 def test_a_layer_that_8_bits_ruin_is_refused(make, x, message):
-    with pytest.raises(UserError, match=f"At 8 bits, {message}"):
+    with pytest.raises(UserError, match=f"At 8 bits, layer {message}"):
         export(make(), example=x)
 
 
@@ -520,7 +520,7 @@ def test_a_smaller_loss_gets_a_warning_and_a_sound_network_none(caplog):
     export(between_spikes(conv(4)), example=X)
     assert not caplog.text
     export(wide(2.0), example=spikes(T, N, 2, 32, 32) * 10, settings={"max_count": 31})
-    assert re.search(r"At 8 bits, 2 gets \d\d% of its spikes wrong", caplog.text)
+    assert re.search(r"At 8 bits, layer 2 gets \d\d% of its spikes wrong", caplog.text)
 
 
 def test_a_first_layer_too_wide_for_the_chip_runs_on_the_host(caplog):

@@ -6,12 +6,14 @@ import pytest
 from playwright.sync_api import sync_playwright
 from small_networks import SENSOR, compiled, random_events
 
+from eas_neuro import export
 from eas_neuro.display import number
 from eas_neuro.events import Recording
 from eas_neuro.report.diagram import modules
 from eas_neuro.report.observing import observe
 from eas_neuro.report.page import write_report
 from eas_neuro.report.sampling import SamplerTally
+from eas_neuro.runtime.demo import DEMO_STUDENT
 from eas_neuro.runtime.models import open_model
 from eas_neuro.settings import Settings
 from eas_neuro.targets.loihi2.fit import fit
@@ -97,6 +99,12 @@ def test_the_diagram_marks_devices_and_skips():
     assert {column[row].name for row in by_name["C3_p4"].sources} == {"lateral_conv0", "dark4.1"}
     assert [column[row].name for row in by_name["head 0"].sources] == ["C3_p3"]
     assert by_name["predictors 2"].shape == (2, 3, 7)
+
+
+def test_no_two_modules_of_a_chain_share_a_name():
+    student = export(DEMO_STUDENT)
+    names = [module.name for module in modules(student.graph, student.host)]
+    assert "lateral 0" in names and len(set(names)) == len(names)
 
 
 def test_snapshots_are_spread_out_and_pass_over_silence(small):

@@ -131,8 +131,8 @@ class Interface:
         if better := left < {layer.name for layer in poor}:
             saved = ", ".join(layer.name for layer in poor if layer.name not in left)
             log.warning(
-                f"{saved} runs on the host, since the chip's 16-bit sum would cost it too much "
-                "precision. Set max_count=N to put it on the chip."
+                f"Layer {saved} runs on the host, since the chip's 16-bit sum would cost it too "
+                "much precision. Set max_count=N to put it on the chip."
             )
         return better
 
