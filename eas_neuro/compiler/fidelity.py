@@ -21,7 +21,7 @@ _RUINED = 0.5
 
 
 class PoorLayer(NamedTuple):
-    """`share` is the sum of its errors over that of its float values."""
+    """`share` is the error in its neurons' sums over a window, relative to its float values."""
 
     name: str
     kind: str
@@ -64,7 +64,8 @@ def poor_layers(graph: op.Graph, windows: Iterable[NDArray]) -> list[PoorLayer]:
         given |= floats(given)
         for name, program in programs.items():
             found = program(given)[name] * np.float32(integer.edges[name].unit)
-            wrong[name] += np.abs(found - given[name]).sum()
+            # Over many steps, the least rounding moves a spike by a step, which costs little.
+            wrong[name] += np.abs((found - given[name]).sum(0)).sum()
             total[name] += np.abs(given[name]).sum()
     return [
         PoorLayer(

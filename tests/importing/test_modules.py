@@ -523,6 +523,19 @@ def test_a_smaller_loss_gets_a_warning_and_a_sound_network_none(caplog):
     assert re.search(r"At 8 bits, layer 2 gets \d\d% of its spikes wrong", caplog.text)
 
 
+def test_spikes_that_only_move_by_a_step_are_no_loss(caplog):
+    torch.manual_seed(0)
+    fc = layer.Linear(200, 50, bias=False)
+    fc.weight.data = fc.weight.data.abs() / 10
+    module = multi_step(fc, neuron.IFNode(v_reset=None))
+    fc.weight.data[:, 0] = 1  # It sets the scale, which leaves the other weights one level.
+    x = (torch.rand(64, N, 200) < 0.2).float()
+    with Session(export(module, example=x)) as session:
+        y = run(module, x)[0].numpy()
+        assert (session(x) != y).sum() > 0.1 * y.sum() > 0
+    assert not caplog.text
+
+
 def test_a_first_layer_too_wide_for_the_chip_runs_on_the_host(caplog):
     module, x = wide(20.0), spikes(T, N, 2, 32, 32) * 100
     with Session(export(module, example=x)) as session:
