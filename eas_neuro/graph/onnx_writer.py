@@ -76,7 +76,8 @@ class Writer:
         names = [x if isinstance(x, str) else self.constant(x) for x in inputs]
         if (key := repr((count, kind, names, attributes))) not in self._nodes:
             results = [f"/{kind}{len(self._nodes)}.{index}" for index in range(count)]
-            self._nodes[key] = helper.make_node(kind, names, results, **attributes)
+            # ONNX Runtime 1.20 names a fused node after its parts, and refuses two of one name.
+            self._nodes[key] = helper.make_node(kind, names, results, results[0], **attributes)
         return list(self._nodes[key].output)
 
     def to_float(self, x: str) -> str:
