@@ -47,7 +47,7 @@ def test_a_browser_shows_it_with_no_error_and_no_request(browser, report, width)
     requests, errors = [], []
     page.on("request", lambda request: requests.append(request.url))
     page.on("console", lambda message: errors.append(message.text))
-    page.on("pageerror", errors.append)
+    page.on("pageerror", lambda error: errors.append(error.message))
     page.goto(path.as_uri())
 
     assert [url for url in requests if not url.startswith("data:")] == [path.as_uri()]
