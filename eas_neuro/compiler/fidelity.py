@@ -14,7 +14,6 @@ from eas_neuro.compiler.pipeline import compile_graph
 
 log = logging.getLogger(__name__)
 
-WINDOWS = 4
 # Plain rounding to 8 bits stays well under this share. A few spikes more allow for chance.
 _POOR, _CHANCE = 0.1, 5
 _RUINED = 0.5
@@ -34,9 +33,9 @@ class PoorLayer(NamedTuple):
         return f"At 8 bits, layer {self.name} {loss}. {self.cause}"
 
 
-def check_on_example(graph: op.Graph, windows: Iterable[NDArray]) -> None:
+def check_on_example(poor: Iterable[PoorLayer]) -> None:
     """Refuse a network that is no longer the user's, and warn of a smaller loss."""
-    for layer in sorted(poor_layers(graph, windows), key=lambda layer: -layer.share):
+    for layer in sorted(poor, key=lambda layer: -layer.share):
         if layer.share > _RUINED:
             raise op.GraphError(layer.describe("the example"))
         log.warning(layer.describe("the example"))

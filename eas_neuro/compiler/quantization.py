@@ -10,10 +10,10 @@ from eas_neuro import graph as op
 from eas_neuro.arithmetic import Activation
 from eas_neuro.compiler import fixed_point
 from eas_neuro.compiler.linear import as_conv, identity, linear_conv
-from eas_neuro.compiler.ties import exact_layer
 from eas_neuro.graph.edge import SPIKE_SUM_MAX
 from eas_neuro.graph.graph import infer
 from eas_neuro.targets.loihi2.quantization import Quantized, quantize_synapses
+from eas_neuro.targets.loihi2.ties import exact_layer
 
 _SUPPORTED = (
     "Before the first spiking layer, activations may pass through a sampler, a sum over time, "

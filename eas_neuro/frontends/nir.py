@@ -14,8 +14,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from eas_neuro import graph as op
+from eas_neuro.bundle import RandomSample
 from eas_neuro.compiler import compile_graph
-from eas_neuro.compiler.fidelity import WINDOWS, poor_layers
+from eas_neuro.compiler.fidelity import poor_layers
 from eas_neuro.errors import UserError
 from eas_neuro.frontends.imported import HOST, SAMPLE_RATE, SPIKING
 from eas_neuro.frontends.network_file import NetworkFile, pair, read_network, reading, whole
@@ -64,10 +65,10 @@ def read_nir(path: Path, settings: Mapping[str, Any] | None = None) -> tuple[op.
     graph = _graph(nodes, sources, chosen.T, chosen.max_count, _Neurons(step, reset))  # type: ignore[arg-type]
     if "max_count" not in file.given | stated:
         graph = _with_headroom(graph)
-    chances = np.random.default_rng(0).random((WINDOWS, *graph.input.shape), np.float32)
+    sample = RandomSample(graph.input.shape, SAMPLE_RATE)
     # Random spikes may be unlike the network's data, so they are no ground for a refusal.
-    for layer in poor_layers(graph, chances < SAMPLE_RATE):
-        log.warning(layer.describe("random spikes"))
+    for layer in poor_layers(graph, sample.recording().windows):
+        log.warning(layer.describe(sample.name))
     return graph, file
 
 

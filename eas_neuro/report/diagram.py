@@ -28,10 +28,8 @@ def modules(graph: op.Graph, host: op.Graph) -> list[Module]:
             read = set().union(*(rows[source] for source in node.sources))
             if node.name in weighted:
                 device = placement(graph, node)[0] if part is graph else "host"
-                if (column[-1].name, column[-1].device) != (
-                    name := _module_name(node, summed),
-                    device,
-                ):
+                name = _module_name(node, summed)
+                if (column[-1].name, column[-1].device) != (name, device):
                     column.append(Module(name, device, ()))
                 *sides, channels = part.edges[node.name].shape[1:]
                 if name.startswith("predictors") and column[-1].shape:

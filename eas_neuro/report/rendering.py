@@ -163,7 +163,6 @@ def _sampler_panels(found: Findings) -> dict[str, Any]:
         "counts": plots.pixel_map(shown.counts, "Binned input (events)"),
         "sampled": plots.pixel_map(shown.sampled, "Sampled input (potential)"),
         "firings": plots.pixel_map(shown.firings, "Firing count (spikes)", whole=True),
-        "short_title": short_title,
         "times": plots.histogram(seen.sampler.times, "Firing time (bin, 1 is the newest)", colour),
         "intervals": plots.histogram(seen.sampler.intervals, "Interval (bins)", colour),
     }

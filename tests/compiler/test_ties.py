@@ -9,9 +9,9 @@ from eas_neuro import graph as op
 from eas_neuro.backends.cpu import Program
 from eas_neuro.compiler import compile_graph
 from eas_neuro.compiler.recipe import Recipe
-from eas_neuro.compiler.ties import denominator
 from eas_neuro.graph.interpreter import Interpreter
 from eas_neuro.targets import loihi2
+from eas_neuro.targets.loihi2.ties import denominator
 
 STEPS = 5
 SPIKES = op.Edge(STEPS, 8, 8, 4).counting(1)

@@ -52,8 +52,7 @@ def import_module(
         module = _at_rest(module)
         kind = EasSnn if is_eas_snn(module) else Interface
         interface = kind(module, None if example is None else _as_array(example), overrides or {})
-        busiest = interface.busiest()
-        batch = np.resize(busiest, (BATCH, *busiest.shape[1:]))
+        batch = np.resize(interface.busiest, (BATCH, *interface.windows.shape[1:]))
         steps, silent = _survey(_at_rest(module), interface, batch)
         tracer = Tracer(module, steps, interface.label, silent)
         try:
@@ -64,7 +63,7 @@ def import_module(
     if quiet := [name for name in silent if interface.label(name)[0] in layers]:
         log.warning(f"These layers never fire on the example: {', '.join(quiet)}.")
     graph, settings, sources, sample = interface.finish(graph)
-    check_on_example(graph, busiest)
+    check_on_example(interface.poor_layers(graph))
     return Imported(graph, settings, sources, type(module).__name__, digest(graph.nodes), sample)
 
 

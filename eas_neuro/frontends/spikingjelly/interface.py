@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from eas_neuro import graph as op
 from eas_neuro.arithmetic import ONE, REAL_MAX
 from eas_neuro.bundle import RandomSample
 from eas_neuro.bundle.samples import Sample
-from eas_neuro.compiler.fidelity import WINDOWS, PoorLayer, poor_layers
+from eas_neuro.compiler.fidelity import PoorLayer, poor_layers
 from eas_neuro.errors import GraphError, UserError
 from eas_neuro.frontends.imported import HOST, SPIKING, imported_settings
 from eas_neuro.frontends.spikingjelly.neurons import is_neuron
@@ -27,6 +28,7 @@ log = logging.getLogger(__name__)
 
 _AXES: dict[int, Axes] = {5: "TCHW", 4: "CHW", 3: "TC", 2: "C"}
 _LEAST_MAX_COUNT = 15
+_TRIED_WINDOWS = 4
 # The relative error past which Q8.8 no longer holds the example.
 _COARSE = 0.05
 
@@ -54,10 +56,21 @@ class Interface:
         _, steps, channels, height, width = self.windows.shape
         self.edge = op.Edge(steps, height, width, channels, axes=axes)
 
+    @cached_property
     def busiest(self) -> NDArray:
         """The windows that hold most, since they test most."""
         sums = np.abs(self.windows).reshape(len(self.windows), -1).sum(1)
-        return self.windows[np.argsort(-sums, kind="stable")[:WINDOWS]]
+        return self.windows[np.argsort(-sums, kind="stable")[:_TRIED_WINDOWS]]
+
+    def poor_layers(self, graph: op.Graph) -> list[PoorLayer]:
+        """Of the module's graph, measured once for each format of its input."""
+        if (edge := graph.input.edge) not in self._measured:
+            self._measured[edge] = poor_layers(graph, self.busiest)
+        return self._measured[edge]
+
+    @cached_property
+    def _measured(self) -> dict[op.Edge, list[PoorLayer]]:
+        return {}
 
     def label(self, module: str) -> tuple[str, str]:
         return module, SPIKING
@@ -109,7 +122,7 @@ class Interface:
             roomy = max((2 << int(largest).bit_length()) - 1, _LEAST_MAX_COUNT)
             counting = _counting(graph, 1 if largest == 1 else min(roomy, SPIKE_SUM_MAX))
             try:
-                poor = poor_layers(counting, self.busiest())
+                poor = self.poor_layers(counting)
             except GraphError:
                 pass  # Such as a ReLU before the first neurons, which spikes cannot pass.
             else:
@@ -125,7 +138,7 @@ class Interface:
     def _better_on_host(self, graph: op.Graph, poor: list[PoorLayer]) -> bool:
         """Whether fixed-point input saves a layer that the chip's 16-bit sum leaves few levels."""
         try:
-            left = {layer.name for layer in poor_layers(graph, self.busiest())}
+            left = {layer.name for layer in self.poor_layers(graph)}
         except GraphError:
             return False
         if better := left < {layer.name for layer in poor}:

@@ -71,6 +71,15 @@ def quantize_decay(node: op.Neuron) -> int:
     return min(decay, rule.DECAY_ONE - 1) if soft else max(decay, 1)
 
 
+def in_thresholds(
+    convs: Sequence[op.FloatConv], inputs: Sequence[op.Edge], threshold: float
+) -> tuple[list[NDArray], NDArray]:
+    """What one spike adds through each connection, and the summed bias, in thresholds."""
+    pairs = zip(convs, inputs, strict=True)
+    weights = [conv.weights * np.float64(x.unit / threshold) for conv, x in pairs]
+    return weights, np.sum([conv.bias for conv in convs], 0, np.float64) / threshold
+
+
 def quantize_synapses(
     node: op.Neuron,
     convs: Sequence[op.FloatConv],
@@ -81,12 +90,9 @@ def quantize_synapses(
 ) -> Quantized:
     """`node` reads its sources through `convs`. `moments` is the sum of x x' over its patches."""
     threshold = node.threshold if isinstance(node, op.LIF) else 1.0
-    parts = [
-        conv.weights.reshape(len(conv.weights), -1) * np.float64(x.unit / threshold)
-        for conv, x in zip(convs, inputs, strict=True)
-    ]
+    weights, bias = in_thresholds(convs, inputs, threshold)
+    parts = [part.reshape(len(part), -1) for part in weights]
     widths = [part.shape[1] for part in parts]
-    bias = np.sum([conv.bias for conv in convs], 0, np.float64) / threshold
     peaks = np.repeat([float(x.peak) for x in inputs], widths)
     matrix = _Matrix(np.hstack(parts, dtype=np.float64), bias, peaks, bits, moments)
     if not (np.isfinite(matrix.rows).all() and np.isfinite(bias).all()):

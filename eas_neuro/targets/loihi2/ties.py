@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from eas_neuro import arithmetic as rule
 from eas_neuro import graph as op
 from eas_neuro.targets.loihi2 import formats
-from eas_neuro.targets.loihi2.quantization import Quantized, quantize_decay
+from eas_neuro.targets.loihi2.quantization import Quantized, in_thresholds, quantize_decay
 
 _MOST_PARTS = formats.UNSIGNED_MANTISSA_MAX
 # A leak makes finer fractions, so the margin of one unit must be small beside the threshold.
@@ -36,9 +36,7 @@ def exact_layer(
     node: op.LIF, convs: Sequence[op.FloatConv], inputs: Sequence[op.Edge], steps: int, bits: int
 ) -> Quantized | None:
     """The layer with no weight rounded and its ties decided as in float, if the chip holds that."""
-    pairs = zip(convs, inputs, strict=True)
-    weights = [conv.weights * np.float64(x.unit / node.threshold) for conv, x in pairs]
-    bias = np.sum([conv.bias for conv in convs], 0, np.float64) / node.threshold
+    weights, bias = in_thresholds(convs, inputs, node.threshold)
     if not any(w.any() for w in weights) or not (parts := denominator(*weights, bias)):
         return None
     soft, decay = node.reset == "soft", quantize_decay(node)
