@@ -10,9 +10,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from eas_neuro import Bundle, export
+from eas_neuro.api.profiling import profile
 from eas_neuro.evaluation import evaluate
 from eas_neuro.events import open_split
-from eas_neuro.runtime.profiling import profile
 from eas_neuro.settings import parse_assignments
 from eas_neuro.training.loop import train
 from eas_neuro.training.plan import make_plan

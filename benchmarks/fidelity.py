@@ -4,11 +4,11 @@ import argparse
 from pathlib import Path
 
 from eas_neuro import export
+from eas_neuro.api.verification import float_disagreement
 from eas_neuro.compiler.calibration import spread_bins
 from eas_neuro.evaluation import evaluate
 from eas_neuro.events import open_split
 from eas_neuro.frontends.eas_snn.model import load_checkpoint
-from eas_neuro.runtime.verification import float_disagreement
 
 COMPARED_WINDOWS = 30
 

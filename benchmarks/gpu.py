@@ -25,12 +25,12 @@ from numpy.typing import NDArray
 from training_step import plain_step
 
 from eas_neuro import Bundle, Session, UserError, export
+from eas_neuro.api.verification import verify
 from eas_neuro.backends.cuda.device import find_device
 from eas_neuro.evaluation import evaluate
 from eas_neuro.events import BOX, EVENT, Sensor, open_split, write_dat
 from eas_neuro.frontends.eas_snn.model import Network
 from eas_neuro.runtime.models import open_model
-from eas_neuro.runtime.verification import verify
 from eas_neuro.settings import Settings
 from eas_neuro.training.batches import Batch, Batches
 from eas_neuro.training.learner import Learner

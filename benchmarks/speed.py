@@ -31,12 +31,12 @@ from numpy.typing import NDArray
 from speed_case import Case, Exported, python
 
 from eas_neuro import Bundle, Detector, Session, export
+from eas_neuro.api.profiling import profile
 from eas_neuro.backends import lava_installed
 from eas_neuro.backends.cpu import Program
-from eas_neuro.detection import to_boxes
 from eas_neuro.events import Frame, open_recording
 from eas_neuro.runtime.host import Host
-from eas_neuro.runtime.profiling import profile
+from eas_neuro.tasks.detection import to_boxes
 from eas_neuro.workers import Workers
 
 EVERY_MS = 50

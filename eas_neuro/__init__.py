@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from eas_neuro.analysis.comparison import compare
     from eas_neuro.analysis.inspection import inspect
+    from eas_neuro.api.checks import fit, verify
+    from eas_neuro.api.exporting import export
+    from eas_neuro.api.profiling import profile
     from eas_neuro.bundle import Bundle, read_bundle
     from eas_neuro.errors import UserError
     from eas_neuro.evaluation import evaluate
     from eas_neuro.optimization import optimize
     from eas_neuro.report.page import write_report
-    from eas_neuro.runtime.checks import fit, verify
     from eas_neuro.runtime.detector import Detector
-    from eas_neuro.runtime.exporting import export
-    from eas_neuro.runtime.profiling import profile
     from eas_neuro.runtime.session import Session
 
 # Recent releases of ONNX Runtime report their use to Microsoft, unless this is set when they load.
@@ -29,13 +29,13 @@ _MODULES = {
     "UserError": "errors",
     "compare": "analysis.comparison",
     "evaluate": "evaluation",
-    "export": "runtime.exporting",
-    "fit": "runtime.checks",
+    "export": "api.exporting",
+    "fit": "api.checks",
     "inspect": "analysis.inspection",
     "optimize": "optimization",
-    "profile": "runtime.profiling",
+    "profile": "api.profiling",
     "read_bundle": "bundle",
-    "verify": "runtime.checks",
+    "verify": "api.checks",
     "write_report": "report.page",
 }
 __all__ = [

@@ -38,7 +38,7 @@ def classifier(steps=3, mode="avg"):
     rng = np.random.default_rng(1)
     readout = random_synapses(rng, 12, 3, dense=True), op.Accumulator(3000, np.int32([5, 0, -9]))
     nodes = [
-        op.Input("x", "backbone", (), op.Edge(steps, 9, 16, 2).counting(5)),
+        op.Input("x", "backbone", (), op.TensorType(steps, 9, 16, 2).counting(5)),
         layer(rng, "a", ("x",), 2, 5, 300, kernel=2, stride=(1, 2), padding=0),
         op.Pool("pool", "backbone", ("a",), mode, op.Geometry((2, 2), (2, 2))),
         layer(rng, "b", ("pool",), 5, 4, 500, kernel=3),

@@ -18,7 +18,7 @@ def classifier(channels=2, outputs=("scores",)):
         return op.FloatConv(weights, rng.normal(0, 0.1, shape[0]), **layout)
 
     nodes = (
-        op.Input("input", "backbone", (), op.Edge(STEPS, 6, 9, channels).counting(3)),
+        op.Input("input", "backbone", (), op.TensorType(STEPS, 6, 9, channels).counting(3)),
         op.Conv("features.0", "backbone", ("input",), conv(8, 3, 3, channels, padding=(1, 1))),
         op.LIF("features.2", "backbone", ("features.0",), 0.5, reset="hard"),
         op.Pool("pool", "backbone", ("features.2",), "avg", op.Geometry((3, 3), (3, 3))),

@@ -42,7 +42,7 @@ def random_synapses(rng, reads, channels, kernel=1, stride=1, padding=None, bits
 
 
 def fixed_input(bins, height, width, channels):
-    return op.Input("bins", "sampler", (), op.Edge(bins, height, width, channels).fixed())
+    return op.Input("bins", "sampler", (), op.TensorType(bins, height, width, channels).fixed())
 
 
 def random_sampler(rng, channels, slices):
@@ -122,7 +122,7 @@ def random_network(seed, steps=None, resets=("hard", "soft"), channels=None):
     rng = np.random.default_rng(seed)
     steps, channels = steps or int(rng.integers(1, 6)), channels or int(rng.integers(3, 8))
     height, width = (2 * rng.integers(7, 10, 2)).tolist()
-    counts = op.Edge(steps, height, width, 2).counting(int(rng.choice([1, 3])))
+    counts = op.TensorType(steps, height, width, 2).counting(int(rng.choice([1, 3])))
     nodes = [op.Input("input", "backbone", (), counts)]
 
     def edge(name):

@@ -177,7 +177,7 @@ def evaluate(graph, bins):
         inputs = [values[name] for name in node.sources]
         x = inputs[0] if inputs else None
         match node:
-            case op.Input(edge=op.Edge(format="spikes", peak=peak)):
+            case op.Input(edge=op.TensorType(format="spikes", peak=peak)):
                 y = each(lambda n, top=peak: max(0, min(top, round(n))), bins.transpose(0, 2, 3, 1))
             case op.Input():
                 y = each(lambda count: saturate(round(count * 256)), bins.transpose(0, 2, 3, 1))

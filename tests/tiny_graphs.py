@@ -68,7 +68,7 @@ def chain_graph(steps=2, resets=("hard", "hard"), seed=0, size=(8, 12), channels
     """Held counts into `layer0`, `layer1` and so on. Its outputs count the last two's spikes."""
     rng = np.random.default_rng(seed)
     nodes = [
-        op.Input("counts", "sampler", (), op.Edge(2, *size, 2).counting(3)),
+        op.Input("counts", "sampler", (), op.TensorType(2, *size, 2).counting(3)),
         op.SpaceToDepth("held", "sampler", ("counts",), 2),
     ]
     for index, reset in enumerate(resets):

@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from eas_neuro import defaults
+from eas_neuro.api.verification import Disagreement
 from eas_neuro.bundle import Bundle
-from eas_neuro.detection.matching import OUTCOMES, Matched, match_window
 from eas_neuro.display import Displayed, Table, counted, short_name
 from eas_neuro.errors import UserError
 from eas_neuro.evaluation.evaluating import match_classes, renumbered
@@ -21,7 +21,7 @@ from eas_neuro.report.figures import save_figure
 from eas_neuro.runtime.detector import Detector
 from eas_neuro.runtime.inputs import Events, Track, open_data, untracked
 from eas_neuro.runtime.models import Model, open_model, running_graph, shared_classes
-from eas_neuro.runtime.verification import Disagreement
+from eas_neuro.tasks.detection.matching import OUTCOMES, Matched, match_window
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

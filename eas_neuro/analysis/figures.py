@@ -12,10 +12,10 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from numpy.typing import NDArray
 
 from eas_neuro.analysis.traces import Trace
-from eas_neuro.detection.matching import Matched
 from eas_neuro.display import short_name
 from eas_neuro.report.figures import BLUE, GREEN, VERMILLION, YELLOW, style
 from eas_neuro.report.picture import events_picture
+from eas_neuro.tasks.detection.matching import Matched
 
 RASTER_NEURONS, TRACED_NEURONS = 80, 5
 # Taller pictures pass what Matplotlib can draw. The arrays hold every chosen layer.

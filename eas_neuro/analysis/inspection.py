@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from eas_neuro import defaults
 from eas_neuro.analysis.traces import Trace, trace_layers
+from eas_neuro.api.profiling import distinct
 from eas_neuro.display import Displayed, Table, counted, short_name
 from eas_neuro.errors import UserError
 from eas_neuro.files import replacing
@@ -19,7 +20,6 @@ from eas_neuro.runtime.detector import Detector
 from eas_neuro.runtime.inputs import Events, Track, open_data, untracked
 from eas_neuro.runtime.layers import select
 from eas_neuro.runtime.models import Model, open_model, running_graph
-from eas_neuro.runtime.profiling import distinct
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

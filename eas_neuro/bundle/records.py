@@ -10,11 +10,38 @@ from pydantic import ConfigDict, TypeAdapter
 
 from eas_neuro import graph as op
 
-_KINDS = {
-    kind.__name__: kind
-    for kind in (getattr(op, name) for name in op.__all__)
-    if is_dataclass(kind) and isinstance(kind, type)
+# The names are part of the file format, so they stay as they are when a class is renamed.
+KINDS: dict[str, type] = {
+    "Accumulator": op.Accumulator,
+    "Activate": op.Activate,
+    "Add": op.Add,
+    "Affine": op.Affine,
+    "Concat": op.Concat,
+    "Conv": op.Conv,
+    "DecodeBoxes": op.DecodeBoxes,
+    "Dequantize": op.Dequantize,
+    "Edge": op.TensorType,
+    "Flatten": op.Flatten,
+    "FloatConv": op.FloatConv,
+    "Geometry": op.Geometry,
+    "HardLIF": op.HardLIF,
+    "Input": op.Input,
+    "Int8Conv": op.Int8Conv,
+    "Integrator": op.Integrator,
+    "LIF": op.LIF,
+    "LastStep": op.LastStep,
+    "Layer": op.Layer,
+    "Pool": op.Pool,
+    "QuantizedConv": op.QuantizedConv,
+    "QuantizedSampler": op.QuantizedSampler,
+    "Sampler": op.Sampler,
+    "SoftLIF": op.SoftLIF,
+    "SpaceToDepth": op.SpaceToDepth,
+    "Synapses": op.Synapses,
+    "TimeSum": op.TimeSum,
+    "Upsample": op.Upsample,
 }
+_NAMES = {kind: name for name, kind in KINDS.items()}
 
 
 def to_record(graph: op.Graph, group: str, arrays: dict[str, NDArray]) -> dict[str, Any]:
@@ -29,7 +56,7 @@ def to_record(graph: op.Graph, group: str, arrays: dict[str, NDArray]) -> dict[s
         if is_dataclass(value):
             names = [field.name for field in fields(value)]
             parts = {key: described(getattr(value, key), f"{name}/{key}") for key in names}
-            return {"kind": type(value).__name__, **parts}
+            return {"kind": _NAMES[type(value)], **parts}
         return value.item() if isinstance(value, np.generic) else value
 
     # By number, since an imported layer's name may be anything.
@@ -44,7 +71,7 @@ def from_record(record: dict[str, Any]) -> op.Graph:
             return [built(item) for item in value]
         if isinstance(value, dict):
             parts = {key: built(part) for key, part in value.items() if key != "kind"}
-            return typed(_KINDS[value["kind"]], parts)
+            return typed(KINDS[value["kind"]], parts)
         return value
 
     nodes = tuple(built(record["nodes"]))

@@ -30,7 +30,7 @@ def _node(old: Record) -> Record:
         old["neurons"] = {"kind": "SoftLIF", **old["neurons"]}
     match kind := old.pop("kind"):
         case "Input":
-            edge = op.Edge(old.pop("bins"), **old).fixed()
+            edge = op.TensorType(old.pop("bins"), **old).fixed()
             return {"kind": kind, **head, "edge": {"kind": "Edge", **vars(edge)}}
         case "BinSum" | "Count":
             return {"kind": "TimeSum", **head, "mean": kind == "Count"}

@@ -18,6 +18,7 @@ def command(
 
     Example: eas-neuro demo
     """
+    from eas_neuro.api.checks import verify
     from eas_neuro.backends import lava_installed
     from eas_neuro.bundle import write_bundle
     from eas_neuro.cli import summary
@@ -26,7 +27,6 @@ def command(
     from eas_neuro.events import open_split
     from eas_neuro.optimization.comparison import Comparison, measure
     from eas_neuro.report.page import write_report
-    from eas_neuro.runtime.checks import verify
     from eas_neuro.runtime.demo import DEMO_FOLDER, DEMO_STUDENT, export_demo, score_demo
     from eas_neuro.targets.loihi2.boards import load_board
 

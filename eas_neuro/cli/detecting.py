@@ -10,9 +10,9 @@ from typing import Any
 from eas_neuro.cli.console import track
 from eas_neuro.cli.inputs import Inputs
 from eas_neuro.defaults import CONFIDENT
-from eas_neuro.detection import box_writer
 from eas_neuro.display import Displayed, Table, counted
 from eas_neuro.runtime.detector import Detector
+from eas_neuro.tasks.detection import box_writer
 
 
 @dataclass(repr=False)

@@ -44,10 +44,10 @@ def command(
     Example: eas-neuro export best_ckpt.pth --set input_size=256x320
     """
     from eas_neuro import export
+    from eas_neuro.api.exporting import default_output
+    from eas_neuro.api.outputs import head_path, writes_bundle
     from eas_neuro.cli import summary
     from eas_neuro.cli.inputs import check_events
-    from eas_neuro.runtime.exporting import default_output
-    from eas_neuro.runtime.outputs import head_path, writes_bundle
     from eas_neuro.settings import parse_assignments
 
     check_events(calibrate, reading)

@@ -19,8 +19,8 @@ def command(
 
     Example: eas-neuro info drive_td.dat
     """
+    from eas_neuro.api.exporting import CHECKPOINT_SUFFIXES
     from eas_neuro.bundle import is_bundle
-    from eas_neuro.runtime.exporting import CHECKPOINT_SUFFIXES
 
     if file.suffix.lower() in CHECKPOINT_SUFFIXES or is_bundle(file):
         _describe_model(file, assignments or [], details, as_json)

@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from eas_neuro.api.exporting import CHECKPOINT_SUFFIXES
+from eas_neuro.api.outputs import BUNDLE_SUFFIXES, NETWORK_SUFFIXES
 from eas_neuro.bundle import SUFFIX, is_bundle
 from eas_neuro.cli.console import notice
 from eas_neuro.cli.options import AS_STATED, Reading
@@ -12,11 +14,9 @@ from eas_neuro.errors import UserError
 from eas_neuro.events import Split
 from eas_neuro.files import check_output
 from eas_neuro.runtime.demo import DEMO_CHECKPOINT, export_demo
-from eas_neuro.runtime.exporting import CHECKPOINT_SUFFIXES
 from eas_neuro.runtime.floating import FloatModel
 from eas_neuro.runtime.inputs import Data, open_input
 from eas_neuro.runtime.models import Model, open_model
-from eas_neuro.runtime.outputs import BUNDLE_SUFFIXES, NETWORK_SUFFIXES
 from eas_neuro.settings import parse_assignments
 
 

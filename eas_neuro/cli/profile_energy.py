@@ -33,12 +33,12 @@ def command(
     """
     from dataclasses import replace
 
+    from eas_neuro.api import profiling
     from eas_neuro.assumptions import assumed
     from eas_neuro.cli.inputs import choose
     from eas_neuro.errors import UserError
     from eas_neuro.files import check_output
     from eas_neuro.report import energy_files
-    from eas_neuro.runtime import profiling
     from eas_neuro.settings import describe_architecture, parse_assignments
 
     if output:

@@ -31,8 +31,8 @@ def command(
     """
     from dataclasses import asdict
 
+    from eas_neuro.api.checks import verify
     from eas_neuro.cli.inputs import choose
-    from eas_neuro.runtime.checks import verify
 
     inputs = choose(model, events, reading=reading, assignments=assignments)
     result = verify(

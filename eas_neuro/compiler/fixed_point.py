@@ -7,9 +7,9 @@ import numpy as np
 from eas_neuro import arithmetic as rule
 from eas_neuro import graph as op
 from eas_neuro.compiler.linear import scaled
-from eas_neuro.targets.loihi2.mantissas import relative_error
+from eas_neuro.targets.loihi2.exact_quantization import denominator
 from eas_neuro.targets.loihi2.quantization import quantize_decay
-from eas_neuro.targets.loihi2.ties import denominator
+from eas_neuro.targets.loihi2.weight_rounding import relative_error
 
 # The first spiking layer's threshold, in its convolution's units. Currents saturate at 32 of them.
 ENCODER_THRESHOLD = 1024

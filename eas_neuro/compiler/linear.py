@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from eas_neuro.graph import Affine, Conv, Edge, FloatConv, Node, Pool
+from eas_neuro.graph import Affine, Conv, FloatConv, Node, Pool, TensorType
 from eas_neuro.graph.geometry import Pair
 
 
@@ -15,7 +15,7 @@ def linear_conv(node: Node | None) -> FloatConv | None:
     return node.connection if plain and isinstance(node.connection, FloatConv) else None  # type: ignore[union-attr]
 
 
-def as_conv(node: Node, x: Edge) -> FloatConv | None:
+def as_conv(node: Node, x: TensorType) -> FloatConv | None:
     """Any linear op of one source as a convolution."""
     if isinstance(node, Affine):
         return scaled(identity(x.channels), node.gain, node.bias)
@@ -39,7 +39,7 @@ def scaled(conv: FloatConv, gain: ArrayLike, bias: ArrayLike = 0) -> FloatConv:
     return replace(conv, weights=weights, bias=conv.bias * gain + bias)
 
 
-def unflattened(conv: FloatConv, x: Edge) -> FloatConv:
+def unflattened(conv: FloatConv, x: TensorType) -> FloatConv:
     """A dense layer after a flattening of x, as a kernel that covers x."""
     weights = conv.weights.reshape(-1, x.channels, x.height, x.width).transpose(0, 2, 3, 1)
     return FloatConv(weights, conv.bias, dense=True)
@@ -52,7 +52,7 @@ def padded(conv: FloatConv, rows: Pair, columns: Pair) -> FloatConv:
     return replace(conv, weights=weights, padding=(max(rows), max(columns)))
 
 
-def composed(outer: FloatConv, inner: FloatConv, x: Edge) -> FloatConv | None:
+def composed(outer: FloatConv, inner: FloatConv, x: TensorType) -> FloatConv | None:
     """outer(inner(x)) as one convolution, unless the outer one's padding forbids that."""
     kernel, stride, margin = map(np.array, (inner.geometry.kernel, inner.stride, inner.padding))
     # Where the outer one pads, the inner one must give zeros too: it reads only padding there.

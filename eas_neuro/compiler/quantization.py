@@ -10,10 +10,10 @@ from eas_neuro import graph as op
 from eas_neuro.arithmetic import Activation
 from eas_neuro.compiler import fixed_point
 from eas_neuro.compiler.linear import as_conv, identity, linear_conv
-from eas_neuro.graph.edge import SPIKE_SUM_MAX
 from eas_neuro.graph.graph import infer
+from eas_neuro.graph.tensor_type import SPIKE_SUM_MAX
+from eas_neuro.targets.loihi2.exact_quantization import exact_layer
 from eas_neuro.targets.loihi2.quantization import Quantized, quantize_synapses
-from eas_neuro.targets.loihi2.ties import exact_layer
 
 _SUPPORTED = (
     "Before the first spiking layer, activations may pass through a sampler, a sum over time, "
@@ -28,7 +28,7 @@ def quantize(
     """`bits` and `moments` are by the name of a layer that reads spikes."""
     currents = {s for node in graph.nodes if isinstance(node, op.Neuron) for s in node.sources}
     nodes: list[op.Node] = []
-    edges: dict[str, op.Edge] = {}
+    edges: dict[str, op.TensorType] = {}
     for node in (node for node in graph.nodes if node.name not in currents):
         if not isinstance(node, op.Neuron):
             integer = _without_neurons(graph, node)

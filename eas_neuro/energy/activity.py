@@ -75,7 +75,7 @@ class _Probe:
     Plane 0 of its tables is for values, and plane 1 for whether they are non-zero.
     """
 
-    def __init__(self, edge: op.Edge, uses: list[tuple[FanOut, int]]) -> None:
+    def __init__(self, edge: op.TensorType, uses: list[tuple[FanOut, int]]) -> None:
         self.readers = [reader for reader, _ in uses]
         rows, self.row_kinds = self._kinds(0, edge.height)
         columns, self.column_kinds = self._kinds(1, edge.width)

@@ -6,7 +6,7 @@ from typing import Any
 
 from eas_neuro.display import SYNTHETIC, Displayed, Table, counted, multiple, number, percent, times
 from eas_neuro.energy import tables
-from eas_neuro.energy.ledger import Estimate, Row
+from eas_neuro.energy.accumulator import Estimate, Row
 from eas_neuro.energy.models import short_title
 from eas_neuro.targets.loihi2.timing import Timing
 

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from eas_neuro.display import Table, counted, multiple, number, numbers, percent, short_name
-from eas_neuro.energy.ledger import Estimate, Row
+from eas_neuro.energy.accumulator import Estimate, Row
 from eas_neuro.energy.models import short_title
 from eas_neuro.targets.loihi2.timing import Timing
 

@@ -12,7 +12,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from eas_neuro import assumptions
-from eas_neuro.detection import Protocol, Scores, choose_protocol, score
 from eas_neuro.display import Displayed, Table
 from eas_neuro.errors import UserError
 from eas_neuro.evaluation.cache import ResultCache
@@ -24,6 +23,7 @@ from eas_neuro.limits import MAX_THREADS
 from eas_neuro.runtime.inputs import Track, untracked
 from eas_neuro.runtime.models import Model, open_model, require_boxes
 from eas_neuro.settings import Settings
+from eas_neuro.tasks.detection import Protocol, Scores, choose_protocol, score
 
 log = logging.getLogger(__name__)
 

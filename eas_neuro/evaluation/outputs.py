@@ -9,12 +9,12 @@ from typing import Any, TextIO
 import numpy as np
 from numpy.typing import NDArray
 
-from eas_neuro.detection import box_writer
 from eas_neuro.errors import UserError
 from eas_neuro.evaluation.evaluating import Evaluation
 from eas_neuro.events import Split
 from eas_neuro.events.datasets import prophesee
 from eas_neuro.files import check_output, replacing
+from eas_neuro.tasks.detection import box_writer
 
 log = logging.getLogger(__name__)
 

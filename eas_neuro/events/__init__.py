@@ -7,8 +7,8 @@ from eas_neuro.events.datasets.split import LabelledRecording, Split
 from eas_neuro.events.formats.dat import write_dat
 from eas_neuro.events.frame import Frame
 from eas_neuro.events.letterbox import letterbox_scale
+from eas_neuro.events.outliers import Dropped
 from eas_neuro.events.recording import Recording, open_recording
-from eas_neuro.events.strays import Dropped
 from eas_neuro.events.stream import Stream
 
 __all__ = [

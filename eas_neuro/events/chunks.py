@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from eas_neuro.events.arrays import EVENT, swap_axes
 from eas_neuro.events.formats.reader import CHUNK_EVENTS, Reader
-from eas_neuro.events.tally import CLOCK_PERIOD, Clock, unwrap
+from eas_neuro.events.statistics import CLOCK_PERIOD, Clock, unwrap
 
 # What all of a process's recordings may take in the temporary folder. The oldest give way. That
 # folder is often in memory, and other programs need it too.

@@ -17,8 +17,9 @@ from eas_neuro.events.chunks import Chunks
 from eas_neuro.events.formats import open_reader
 from eas_neuro.events.formats.reader import FileReader, MemoryReader, Reader, reading
 from eas_neuro.events.frame import Frame
+from eas_neuro.events.outliers import Dropped, check_few_off, on_sensor
 from eas_neuro.events.scan import Scan
-from eas_neuro.events.strays import Dropped, check_few_off, on_sensor
+from eas_neuro.events.statistics import EventStatistics
 from eas_neuro.events.stream import (
     USUAL_LATENESS_US,
     Windows,
@@ -26,7 +27,6 @@ from eas_neuro.events.stream import (
     period_us,
     window_ends,
 )
-from eas_neuro.events.tally import Tally
 from eas_neuro.events.timeline import Timeline, between, in_order
 from eas_neuro.settings import Settings
 
@@ -85,8 +85,8 @@ class Recording:
         return "the model" if self.sensor == self._trained else "the events"
 
     @property
-    def tally(self) -> Tally:
-        return self._scan.tally
+    def statistics(self) -> EventStatistics:
+        return self._scan.statistics
 
     @property
     def dropped(self) -> Dropped:
@@ -101,15 +101,15 @@ class Recording:
             # The ends tell only if there are enough landmarks to show that the file is in order.
             if len(times) > 8 and np.diff(times).min() >= -USUAL_LATENESS_US:
                 return int(times.min()), int(times.max())
-        return self.tally.first, self.tally.last
+        return self.statistics.first, self.statistics.last
 
     def summary(self) -> dict[str, Any]:
         return {
             "format": self.reader.format,
-            "events": self.tally.events,
-            "on": self.tally.on,
-            "t_first": self.tally.first,
-            "t_last": self.tally.last,
+            "events": self.statistics.events,
+            "on": self.statistics.on,
+            "t_first": self.statistics.first,
+            "t_last": self.statistics.last,
             "width": self.sensor.width,
             "height": self.sensor.height,
             "sensor_source": self.sensor_source,
@@ -122,7 +122,7 @@ class Recording:
         timeline = Timeline()
         for events, part, settled in self._by_start():
             timeline.add(events, part)
-            if len(ready := between(timeline.events, self.tally.first, settled)):
+            if len(ready := between(timeline.events, self.statistics.first, settled)):
                 yield ready
             timeline.forget(before=settled)
 
@@ -147,17 +147,17 @@ class Recording:
 
     def check(self, settings: Settings) -> None:
         """Refuse a recording that these settings cannot cut into windows and bins."""
-        tally = self.tally
+        statistics = self.statistics
         with reading(self.name):
-            check_length(tally, settings)
-            length = -1000 * settings.window or tally.last - tally.first
-            self._check_resolution(tally, length / settings.Tm)
+            check_length(statistics, settings)
+            length = -1000 * settings.window or statistics.last - statistics.first
+            self._check_resolution(statistics, length / settings.Tm)
 
     def frame_count(self, settings: Settings, every_ms: float = defaults.EVERY_MS) -> int:
         period = period_us(every_ms)
         self.check(settings)
         with reading(self.name):
-            return len(window_ends(self.tally.first, self.tally.last, period))
+            return len(window_ends(self.statistics.first, self.statistics.last, period))
 
     def frames(self, settings: Settings, every_ms: float = defaults.EVERY_MS) -> Iterator[Frame]:
         """A frame at each multiple of `every_ms`, from the first event until past the last."""
@@ -176,39 +176,41 @@ class Recording:
     def _scan(self) -> Scan:
         with reading(self.name):
             scan = Scan(self._chunks, self.stated_sensor, self._trained)
-            self._check_resolution(scan.tally, _USELESS_RESOLUTION_US)
+            self._check_resolution(scan.statistics, _USELESS_RESOLUTION_US)
         if off := scan.dropped.off_sensor:
             log.info(f"{self.name}: events off the {scan.sensor} sensor are left out: {off:,}.")
         if mistimed := scan.dropped.mistimed:
             log.info(f"{self.name}: events far from all others in time are left out: {mistimed}.")
         if (clock := self._chunks.clocks[-1]) and clock.wraps:
             log.info(f"{self.name}: its clock wraps at 32 bits, and times are counted on past it.")
-        if (lateness := scan.tally.lateness) > USUAL_LATENESS_US:
+        if (lateness := scan.statistics.lateness) > USUAL_LATENESS_US:
             log.info(f"{self.name}: events up to {lateness / 1000:g} ms out of order are sorted.")
         return scan
 
-    def _by_start(self) -> Iterator[tuple[NDArray, Tally, int]]:
-        """Each chunk, its tally, and the time before which no later chunk has an event.
+    def _by_start(self) -> Iterator[tuple[NDArray, EventStatistics, int]]:
+        """Each chunk, its statistics, and the time before which no later chunk has an event.
 
         In order of their first times, so that one late event keeps only its own chunk waiting.
         """
         parts = self._scan.parts
         numbers = sorted(np.flatnonzero([p.events for p in parts]), key=lambda n: parts[n].first)
-        settled = [*(parts[number].first for number in numbers[1:]), self.tally.last + 1]
+        settled = [*(parts[number].first for number in numbers[1:]), self.statistics.last + 1]
         with reading(self.name):
             yield from zip(
                 self._scan.load(numbers), (parts[n] for n in numbers), settled, strict=True
             )
 
-    def _check_resolution(self, tally: Tally, bin_us: float) -> None:
-        times = tally.steps + 1
-        crowded = tally.events >= 4 * times + 4
-        if self.reader.time_unit and crowded and tally.resolution >= bin_us:
+    def _check_resolution(self, statistics: EventStatistics, bin_us: float) -> None:
+        times = statistics.steps + 1
+        crowded = statistics.events >= 4 * times + 4
+        if self.reader.time_unit and crowded and statistics.resolution >= bin_us:
             apart = (
-                f"{times:,} times, {tally.resolution / 1e6:g} s apart" if times > 1 else "one time"
+                f"{times:,} times, {statistics.resolution / 1e6:g} s apart"
+                if times > 1
+                else "one time"
             )
             raise UserError(
-                f"Its times are too coarse to fill the bins: {tally.events:,} events have only "
+                f"Its times are too coarse to fill the bins: {statistics.events:,} events have only "
                 f"{apart}. A spreadsheet or float32 cuts such digits off; save the events again "
                 "from their source."
             )

@@ -1,4 +1,4 @@
-"""The first pass over a recording, which settles its sensor and finds its strays and faults."""
+"""The first pass over a recording, which settles its sensor and finds its outliers and faults."""
 
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
@@ -11,8 +11,15 @@ from numpy.typing import NDArray
 from eas_neuro.errors import UserError
 from eas_neuro.events.arrays import Sensor
 from eas_neuro.events.chunks import Chunks
-from eas_neuro.events.strays import Dropped, check_few_off, edge, most_strays, on_sensor, wrong_axes
-from eas_neuro.events.tally import Tally
+from eas_neuro.events.outliers import (
+    Dropped,
+    check_few_off,
+    edge,
+    most_strays,
+    on_sensor,
+    wrong_axes,
+)
+from eas_neuro.events.statistics import EventStatistics
 from eas_neuro.limits import MAX_SENSOR_SIDE
 
 # A clock has been reset, not jostled, when this many events in a row are this far back in time.
@@ -25,19 +32,19 @@ _MOST_MISTIMED = 100
 
 
 class Scan:
-    """`parts` tallies each chunk and `tally` them all, both without the strays.
+    """`parts` tallies each chunk and `statistics` them all, both without the outliers.
 
     The sensor is the `stated` one, else the `trained` one if the events fit it, else their extent.
     """
 
     def __init__(self, chunks: Chunks, stated: Sensor | None, trained: Sensor | None) -> None:
         self._chunks = chunks
-        self.parts: list[Tally] = []
+        self.parts: list[EventStatistics] = []
         pixels = np.zeros((2, 1 << 16), np.int64)
         earliest = latest = recent = np.empty(0, np.int64)
-        whole, held, unstamped = Tally(), 2 * _MOST_MISTIMED, 0
+        whole, held, unstamped = EventStatistics(), 2 * _MOST_MISTIMED, 0
         for events in chunks.first_pass():
-            part, times = Tally.of(events), events["t"]
+            part, times = EventStatistics.of(events), events["t"]
             if max(part.lateness, whole.last - part.first) > _RESET_US:
                 _check_no_reset(np.concatenate([recent, times]))
             recent = np.concatenate([recent, times[-2 * _RESET_EVENTS :]])[-2 * _RESET_EVENTS :]
@@ -55,38 +62,38 @@ class Scan:
         if not whole.events:
             raise UserError("It holds no events.")
 
-        strays = most_strays(whole.events)
+        outliers = most_strays(whole.events)
         if (
             trained
-            and pixels[0, trained.width :].sum() + pixels[1, trained.height :].sum() > strays
+            and pixels[0, trained.width :].sum() + pixels[1, trained.height :].sum() > outliers
         ):
             trained = None
-        self.sensor = stated or trained or Sensor(*(_side(counts, strays) for counts in pixels))
-        strays = min(strays, _MOST_MISTIMED)
-        self._first = -edge(*np.unique(-earliest, return_counts=True), strays, _STRAY_GAP_US)
-        if unstamped > whole.events // 20 + strays:
+        self.sensor = stated or trained or Sensor(*(_side(counts, outliers) for counts in pixels))
+        outliers = min(outliers, _MOST_MISTIMED)
+        self._first = -edge(*np.unique(-earliest, return_counts=True), outliers, _STRAY_GAP_US)
+        if unstamped > whole.events // 20 + outliers:
             self._first = whole.first
-        self._last = edge(*np.unique(latest, return_counts=True), strays, _STRAY_GAP_US)
+        self._last = edge(*np.unique(latest, return_counts=True), outliers, _STRAY_GAP_US)
 
         self._unclean = {n for n, part in enumerate(self.parts) if not self._is_clean(part)}
         off, numbers = 0, sorted(self._unclean)
         for number, events in zip(numbers, chunks.load(numbers), strict=False):
             kept = on_sensor(events, self.sensor)
             off += len(events) - len(kept)
-            self.parts[number] = Tally.of(self._in_time(kept))
-        self.tally = reduce(Tally.then, self.parts)
-        check_few_off(off, whole.events, self.sensor, allowed=min(self.tally.events, 1))
+            self.parts[number] = EventStatistics.of(self._in_time(kept))
+        self.statistics = reduce(EventStatistics.then, self.parts)
+        check_few_off(off, whole.events, self.sensor, allowed=min(self.statistics.events, 1))
         if off > most_strays(whole.events) and whole.within(Sensor(*self.sensor[::-1])):
             raise wrong_axes(off, whole.events, self.sensor)
-        self.dropped = Dropped(off_sensor=off, mistimed=whole.events - off - self.tally.events)
+        self.dropped = Dropped(off_sensor=off, mistimed=whole.events - off - self.statistics.events)
 
     def load(self, numbers: Sequence[int], again: bool = False) -> Iterator[NDArray]:
-        """Some chunks without their strays."""
+        """Some chunks without their outliers."""
         for number, events in zip(numbers, self._chunks.load(numbers, again), strict=False):
             clean = number not in self._unclean
             yield events if clean else self._in_time(on_sensor(events, self.sensor))
 
-    def _is_clean(self, part: Tally) -> bool:
+    def _is_clean(self, part: EventStatistics) -> bool:
         return part.within(self.sensor) and self._first <= part.first and part.last <= self._last
 
     def _in_time(self, events: NDArray) -> NDArray:
@@ -94,11 +101,11 @@ class Scan:
         return events if inside.all() else events[inside]
 
 
-def _side(counts: NDArray, strays: int) -> int:
+def _side(counts: NDArray, outliers: int) -> int:
     (pixels,) = counts[:MAX_SENSOR_SIDE].nonzero()
     if not len(pixels):
         return MAX_SENSOR_SIDE
-    return edge(pixels, counts[pixels], strays, _STRAY_GAP_PIXELS) + 1
+    return edge(pixels, counts[pixels], outliers, _STRAY_GAP_PIXELS) + 1
 
 
 def _check_no_reset(times: NDArray) -> None:

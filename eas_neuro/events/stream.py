@@ -13,8 +13,8 @@ from eas_neuro.events.arrays import EVENT, Sensor, joined, parse_sensor, swap_ax
 from eas_neuro.events.binning import window_start
 from eas_neuro.events.columns import LATEST_TIME, copy_events, parse_unit, to_microseconds
 from eas_neuro.events.frame import Frame
-from eas_neuro.events.strays import Dropped, check_few_off, on_sensor
-from eas_neuro.events.tally import Clock, Tally, unwrap
+from eas_neuro.events.outliers import Dropped, check_few_off, on_sensor
+from eas_neuro.events.statistics import Clock, EventStatistics, unwrap
 from eas_neuro.events.timeline import Timeline, between
 from eas_neuro.jit import compiled
 from eas_neuro.limits import MAX_WHOLE_RECORDING_MS, MAX_WINDOW_MS, MAX_WINDOWS
@@ -53,8 +53,8 @@ def window_ends(first: int, last: int, period: int) -> range:
     return ends
 
 
-def check_length(tally: Tally, settings: Settings) -> None:
-    if settings.window == 0 and tally.last - tally.first > MAX_WHOLE_RECORDING_MS * 1000:
+def check_length(statistics: EventStatistics, settings: Settings) -> None:
+    if settings.window == 0 and statistics.last - statistics.first > MAX_WHOLE_RECORDING_MS * 1000:
         raise UserError(
             f"window=0 takes in the whole recording, which may last {MAX_WHOLE_RECORDING_MS} ms at "
             "most. Give the window a length, as in --set window=-300."
@@ -67,20 +67,20 @@ class Windows:
     def __init__(self, sensor: Sensor, settings: Settings, every_ms: float) -> None:
         self._sensor, self._settings = sensor, settings
         self.period = period_us(every_ms)
-        self.tally = Tally()
+        self.statistics = EventStatistics()
         self._timeline = Timeline()
         self._last_end: int | None = None
 
-    def add(self, events: NDArray, tally: Tally) -> None:
-        self.tally = self.tally.then(tally)
-        check_length(self.tally, self._settings)
-        self._timeline.add(events, tally)
+    def add(self, events: NDArray, statistics: EventStatistics) -> None:
+        self.statistics = self.statistics.then(statistics)
+        check_length(self.statistics, self._settings)
+        self._timeline.add(events, statistics)
 
     def close(self, until: int) -> Iterator[Frame]:
         """The frames not yet given that end by `until`."""
-        if not self.tally.events:
+        if not self.statistics.events:
             return
-        after = self.tally.first if self._last_end is None else self._last_end
+        after = self.statistics.first if self._last_end is None else self._last_end
         for end in window_ends(after, until - self.period, self.period):
             self._last_end = end
             start = window_start(end, self._settings)
@@ -89,14 +89,14 @@ class Windows:
             yield Frame(end, self._sensor, self._settings, events)
 
     def finish(self) -> Iterator[Frame]:
-        return self.close(until=self.tally.last + self.period)
+        return self.close(until=self.statistics.last + self.period)
 
 
 class Stream:
     """The frames of a live camera's events, which may come in chunks of any size.
 
     A window closes once an event is 2 ms past its end, so that stragglers still count. Later ones
-    are dropped, as are strays, and `dropped` counts them. Times are in microseconds, unless
+    are dropped, as are outliers, and `dropped` counts them. Times are in microseconds, unless
     `time_unit` says otherwise.
     """
 
@@ -135,16 +135,18 @@ class Stream:
                 f"The clock went back from {max(gate['last'], gate['closed']) / 1e6:.6f} s to "
                 f"{gate['since'] / 1e6:.6f} s and carries on. Call finish() between recordings."
             )
-        return self._windows.close(until=self._windows.tally.last - USUAL_LATENESS_US)
+        return self._windows.close(until=self._windows.statistics.last - USUAL_LATENESS_US)
 
     def advance(self, t: float) -> Iterator[Frame]:
         """Give the frames that end by `t`, for a quiet camera. Events in them are late from now."""
         until = int(to_microseconds(np.array([t]), self._unit or "us")[0])
         end = until - until % self._windows.period
-        window_ends(self._windows.tally.first, end, self._windows.period)  # Refuses a wild time.
+        window_ends(
+            self._windows.statistics.first, end, self._windows.period
+        )  # Refuses a wild time.
         if (self._doubtful["t"] < until).all():
             self._flush()
-        if self._windows.tally.events:
+        if self._windows.statistics.events:
             self._gate["closed"] = max(self._gate[0]["closed"], end)
         return self._windows.close(until)
 
@@ -161,9 +163,9 @@ class Stream:
             events = joined([self._doubtful, events])
         count, doubtful = _pass_gate(events, self._gate, more, self._windows.period * MAX_WINDOWS)
         self._doubtful = events[len(events) - doubtful :].copy()
-        self._windows.add(events[:count], Tally.of(events[:count]))
+        self._windows.add(events[:count], EventStatistics.of(events[:count]))
         late = int(self._gate[0]["late"])
-        mistimed = self._fed - off - late - doubtful - self._windows.tally.events
+        mistimed = self._fed - off - late - doubtful - self._windows.statistics.events
         before, self.dropped = self.dropped, Dropped(late, off, mistimed)
         kinds = ("over 2 ms late", f"off the {self.sensor} sensor", "far from the others in time")
         for kind, earlier, now in zip(kinds, before, self.dropped, strict=True):

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from eas_neuro.errors import UserError
 from eas_neuro.events.arrays import EVENT, joined
-from eas_neuro.events.tally import Tally
+from eas_neuro.events.statistics import EventStatistics
 from eas_neuro.limits import MAX_HELD_EVENTS
 
 
@@ -18,7 +18,7 @@ def between(events: NDArray, start: int, end: int) -> NDArray:
 
 
 def in_order(events: NDArray) -> NDArray:
-    if not Tally.of(events).lateness:
+    if not EventStatistics.of(events).lateness:
         return events
     order = np.argsort(events["t"], kind="stable")
     return events.view(f"V{EVENT.itemsize}").take(order).view(EVENT)
@@ -35,10 +35,10 @@ class Timeline:
     def events(self) -> NDArray:
         return self._buffer[self._start : self._end]
 
-    def add(self, events: NDArray, tally: Tally) -> None:
-        """Take events in any order, with their tally."""
-        if tally.lateness or (len(self.events) and tally.first < self.events[-1]["t"]):
-            settled = bisect_left(self.events["t"], tally.first)
+    def add(self, events: NDArray, statistics: EventStatistics) -> None:
+        """Take events in any order, with their statistics."""
+        if statistics.lateness or (len(self.events) and statistics.first < self.events[-1]["t"]):
+            settled = bisect_left(self.events["t"], statistics.first)
             events = in_order(joined([self.events[settled:], events]))
             self._end = self._start + settled
         if self._end + len(events) > len(self._buffer):

@@ -130,7 +130,7 @@ def _neurons(layer: op.Layer) -> dict[str, Any]:
     return {"bias": neurons.bias, "neuron": decays | constants}
 
 
-def _shape(edge: op.Edge) -> NDArray:
+def _shape(edge: op.TensorType) -> NDArray:
     return np.array([edge.channels, edge.height, edge.width])
 
 

@@ -100,7 +100,7 @@ def _unused(name: str, graph: op.Graph, start: str) -> str:
     return _unused(f"{name}_", graph, start) if taken else name
 
 
-def _shape(edge: op.Edge) -> NDArray:
+def _shape(edge: op.TensorType) -> NDArray:
     return np.array([edge.channels, edge.height, edge.width][: 3 if "H" in edge.axes else 1])
 
 
@@ -109,7 +109,7 @@ def _pool(node: op.Pool) -> Any:
     return kind(*map(np.array, (sizes.kernel, sizes.stride, sizes.padding)))
 
 
-def _connection(layer: op.Layer, index: int, x: op.Edge) -> Iterator[tuple[str, Any]]:
+def _connection(layer: op.Layer, index: int, x: op.TensorType) -> Iterator[tuple[str, Any]]:
     """The layer's first connection brings its bias."""
     synapses, neurons = layer.synapses[index], layer.neurons
     assert neurons
@@ -128,7 +128,7 @@ def _connection(layer: op.Layer, index: int, x: op.Edge) -> Iterator[tuple[str, 
     yield "dense", nir.Affine(weights.reshape(len(weights), -1), bias)
 
 
-def _neurons(layer: op.Layer, y: op.Edge) -> Any:
+def _neurons(layer: op.Layer, y: op.TensorType) -> Any:
     """By forward Euler. Norse ignores r, so for spikes it is 1, and the threshold makes up."""
     neurons = layer.neurons
     assert neurons

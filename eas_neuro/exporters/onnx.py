@@ -6,7 +6,7 @@ from typing import Any
 
 from onnx import helper
 
-from eas_neuro.graph import Edge, Graph, Input
+from eas_neuro.graph import Graph, Input, TensorType
 from eas_neuro.graph.onnx_writer import Shape, Writer
 
 # The axes of the writer's tensors, once the steps and the batch are apart.
@@ -29,7 +29,7 @@ def onnx_model(
     return model.SerializeToString()
 
 
-def _arranged(onnx: Writer, x: str, edge: Edge) -> tuple[str, Shape]:
+def _arranged(onnx: Writer, x: str, edge: TensorType) -> tuple[str, Shape]:
     sides = dict(zip("THWC", edge.shape, strict=True))
     order = ["N", *edge.axes, *(axis for axis in "TCHW" if axis not in edge.axes)]
     x = onnx.op("Reshape", x, onnx.integers(*(sides.get(axis, -1) for axis in _WRITTEN)))

@@ -15,8 +15,8 @@ from eas_neuro.compiler import Compiled
 from eas_neuro.errors import UserError
 from eas_neuro.frontends.imported import HOST, SPIKING, imported_bundle
 from eas_neuro.frontends.network_file import NetworkFile, pair, read_network, reading, whole
-from eas_neuro.graph.edge import SPIKE_SUM_MAX
 from eas_neuro.graph.graph import infer
+from eas_neuro.graph.tensor_type import SPIKE_SUM_MAX
 from eas_neuro.targets.loihi2 import formats
 
 _SUPPORTED = (
@@ -99,15 +99,15 @@ def _input(file: NetworkFile, first: Entries, kind: str) -> tuple[int, list[op.N
         dense = first if kind == "dense" else file.tree["layer"]["1"]
         shape = [dense["weight"].size // int(whole(dense["shape"]).prod())]
     if len(shape) == 1:
-        edge = op.Edge(settings.T, 1, 1, shape[0], axes="TC")
+        edge = op.TensorType(settings.T, 1, 1, shape[0], axes="TC")
     else:
         channels, height, width = [1] * (3 - len(shape)) + shape
-        edge = op.Edge(settings.T, height, width, channels)
+        edge = op.TensorType(settings.T, height, width, channels)
     name = "0" if kind == "input" else "input"
     return settings.T, [op.Input(name, SPIKING, (), edge.counting(settings.max_count))]
 
 
-def _synapses(name: str, kind: str, layer: Entries, x: op.Edge) -> op.Synapses:
+def _synapses(name: str, kind: str, layer: Entries, x: op.TensorType) -> op.Synapses:
     weights = whole(layer["weight"])
     for exponent in range(formats.EXPONENT_MAX + 1):
         mantissas = (weights >> exponent).astype(np.int8)

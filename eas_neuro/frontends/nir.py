@@ -130,7 +130,7 @@ def _graph(
     nodes: dict[str, Any], sources: Sources, steps: int, peak: int | None, neurons: _Neurons
 ) -> op.Graph:
     ops: list[op.Node] = []
-    edges: dict[str, op.Edge] = {}
+    edges: dict[str, op.TensorType] = {}
     values: dict[str, str] = {}
 
     def add(node: op.Node) -> str:
@@ -165,16 +165,18 @@ def _graph(
     return op.Graph(tuple(staged), outputs, steps)
 
 
-def _input_edge(node: Any, readers: Sequence[Any], steps: int) -> op.Edge:
+def _input_edge(node: Any, readers: Sequence[Any], steps: int) -> op.TensorType:
     """Norse, and snnTorch without `ignore_dims`, leave the example's batch in the shape."""
     shape = whole(node.input_type["input"]).ravel().tolist()
     if len(shape) == 1 or any(isinstance(reader, nir.Affine | nir.Linear) for reader in readers):
-        return op.Edge(steps, 1, 1, shape[-1], axes="TC")
+        return op.TensorType(steps, 1, 1, shape[-1], axes="TC")
     channels, height, width = [1, *shape][-3:]
-    return op.Edge(steps, height, width, channels)
+    return op.TensorType(steps, height, width, channels)
 
 
-def _converted(name: str, node: Any, x: str, edge: op.Edge, neurons: _Neurons) -> Iterator[op.Node]:
+def _converted(
+    name: str, node: Any, x: str, edge: op.TensorType, neurons: _Neurons
+) -> Iterator[op.Node]:
     head = name, SPIKING, (x,)
     if isinstance(node, nir.Conv2d):
         yield op.Conv(*head, _convolution(node))
@@ -210,7 +212,9 @@ def _convolution(node: Any) -> op.FloatConv:
     )
 
 
-def _neurons(name: str, node: Any, x: str, edge: op.Edge, neurons: _Neurons) -> Iterator[op.Node]:
+def _neurons(
+    name: str, node: Any, x: str, edge: op.TensorType, neurons: _Neurons
+) -> Iterator[op.Node]:
     for key in ("v_leak", "v_reset"):
         if np.any(getattr(node, key, 0)):
             raise _Unsupported(f"its {key} is not 0")
@@ -238,7 +242,7 @@ def _neurons(name: str, node: Any, x: str, edge: op.Edge, neurons: _Neurons) -> 
         yield op.Integrator(name, SPIKING, (x,), decay)
 
 
-def _check_shape(shape: tuple[int, ...], edge: op.Edge) -> None:
+def _check_shape(shape: tuple[int, ...], edge: op.TensorType) -> None:
     """Parameters are for a layer, a channel or a neuron. Any other shape is another network's."""
     given = (edge.channels, edge.height, edge.width)
     sizes = {math.prod(shape[-axes:]) for axes in (1, 3, len(shape))}
@@ -246,7 +250,7 @@ def _check_shape(shape: tuple[int, ...], edge: op.Edge) -> None:
         raise _Unsupported(f"it has {list(shape)} neurons, and its input is {list(given)}")
 
 
-def _each_channel(values: Any, edge: op.Edge, key: str) -> NDArray:
+def _each_channel(values: Any, edge: op.TensorType, key: str) -> NDArray:
     values = _finite(values).astype(np.float64)
     if values.min() == values.max():
         return np.full(edge.channels, values.min())

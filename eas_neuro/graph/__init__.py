@@ -2,7 +2,6 @@
 
 from eas_neuro.errors import GraphError
 from eas_neuro.graph.cost import ConvShape, Cost, FanOut
-from eas_neuro.graph.edge import Edge
 from eas_neuro.graph.floating import (
     Activate,
     Affine,
@@ -29,11 +28,45 @@ from eas_neuro.graph.neurons import LIF, Integrator, Neuron
 from eas_neuro.graph.node import STAGES, Node
 from eas_neuro.graph.sampler import QuantizedSampler, Sampler
 from eas_neuro.graph.structure import Add, Concat, Input, Pool, SpaceToDepth, TimeSum, Upsample
+from eas_neuro.graph.tensor_type import TensorType
 
 __all__ = [
-    "LIF", "STAGES", "Accumulator", "Activate", "Add", "Affine", "Concat", "Connection", "Conv",
-    "ConvShape", "Cost", "DecodeBoxes", "Dequantize", "Edge", "FanOut", "Flatten", "FloatConv",
-    "Geometry", "Graph", "GraphError", "HardLIF", "Input", "Int8Conv", "Integrator", "LastStep",
-    "Layer", "Neuron", "Neurons", "Node", "Pool", "QuantizedConv", "QuantizedSampler", "Sampler",
-    "SoftLIF", "SpaceToDepth", "Synapses", "TimeSum", "Upsample",
+    "LIF",
+    "STAGES",
+    "Accumulator",
+    "Activate",
+    "Add",
+    "Affine",
+    "Concat",
+    "Connection",
+    "Conv",
+    "ConvShape",
+    "Cost",
+    "DecodeBoxes",
+    "Dequantize",
+    "FanOut",
+    "Flatten",
+    "FloatConv",
+    "Geometry",
+    "Graph",
+    "GraphError",
+    "HardLIF",
+    "Input",
+    "Int8Conv",
+    "Integrator",
+    "LastStep",
+    "Layer",
+    "Neuron",
+    "Neurons",
+    "Node",
+    "Pool",
+    "QuantizedConv",
+    "QuantizedSampler",
+    "Sampler",
+    "SoftLIF",
+    "SpaceToDepth",
+    "Synapses",
+    "TensorType",
+    "TimeSum",
+    "Upsample",
 ]  # fmt: skip

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from numpy.typing import NDArray
 
 from eas_neuro.arithmetic import WEIGHT_BITS
-from eas_neuro.graph.edge import Edge
 from eas_neuro.graph.geometry import Connection, Geometry
+from eas_neuro.graph.tensor_type import TensorType
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class ConvShape:
     geometry: Geometry
 
     @classmethod
-    def of(cls, connection: Connection, x: Edge) -> "ConvShape":
+    def of(cls, connection: Connection, x: TensorType) -> "ConvShape":
         channels, _, _, reads = connection.weights.shape
         return cls(x.height, x.width, reads, channels, connection.geometry)
 

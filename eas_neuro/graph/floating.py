@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 
 from eas_neuro.arithmetic import Activation
 from eas_neuro.graph.cost import ConvShape, Cost, FanOut
-from eas_neuro.graph.edge import Edge
 from eas_neuro.graph.geometry import Connection
 from eas_neuro.graph.node import Node, require
 from eas_neuro.graph.structure import Input
+from eas_neuro.graph.tensor_type import TensorType
 
 if TYPE_CHECKING:
     from eas_neuro.graph.onnx_writer import Writer
@@ -36,12 +36,12 @@ class FloatConv(Connection):
     bias: NDArray
     bits = 32
 
-    def infer(self, x: Edge) -> Edge:
+    def infer(self, x: TensorType) -> TensorType:
         y = super().infer(x)
         require(self.bias.shape == (y.channels,), "needs one bias for each channel")
         return y
 
-    def emit(self, onnx: "Writer", x: str, edge: Edge) -> str:
+    def emit(self, onnx: "Writer", x: str, edge: TensorType) -> str:
         pointwise = self.geometry.kernel == self.stride == (1, 1) and not any(self.padding)
         if pointwise and onnx.channels_last:
             y = onnx.op("MatMul", onnx.to_channels_last(x), self.weights[:, 0, 0].T)
@@ -62,13 +62,13 @@ class Int8Conv(Connection):
     bias: NDArray
     bits = 8
 
-    def infer(self, x: Edge) -> Edge:
+    def infer(self, x: TensorType) -> TensorType:
         y = super().infer(x)
         require(self.weights.dtype == np.int8 and x.steps == 1, "needs int8 weights and one step")
         self.check_channels(np.float32, self.scale, self.bias)
         return y
 
-    def emit(self, onnx: "Writer", x: str, edge: Edge) -> str:
+    def emit(self, onnx: "Writer", x: str, edge: TensorType) -> str:
         x, unit, zero = onnx.results(3, "DynamicQuantizeLinear", onnx.to_channels_last(x))
         matrix = onnx.constant(self.weights.reshape(len(self.weights), -1).T, np.int8)
         y = onnx.to_float(
@@ -77,7 +77,7 @@ class Int8Conv(Connection):
         y = onnx.op("Add", onnx.op("Mul", y, onnx.op("Mul", unit, self.scale)), self.bias)
         return onnx.to_channels_first(y)
 
-    def _patches(self, onnx: "Writer", x: str, zero: str, edge: Edge) -> str:
+    def _patches(self, onnx: "Writer", x: str, zero: str, edge: TensorType) -> str:
         """What each output pixel reads, as one row."""
         kernel, (down, across) = self.geometry.kernel, self.padding
         if kernel == self.stride == (1, 1) and not (down or across):
@@ -107,10 +107,10 @@ class Conv(Node):
         kind = "dense layer" if self.connection.dense else "convolution"
         return kind if self.activation == "none" else f"{kind} with {self.activation}"
 
-    def infer(self, inputs: Sequence[Edge], steps: int) -> Edge:
+    def infer(self, inputs: Sequence[TensorType], steps: int) -> TensorType:
         return self.connection.infer(*inputs)
 
-    def costs(self, inputs: Sequence[Edge], steps: int) -> Iterable[Cost]:
+    def costs(self, inputs: Sequence[TensorType], steps: int) -> Iterable[Cost]:
         (x,) = inputs
         shape = ConvShape.of(self.connection, x)
         cost = Cost(self.name, self.name, self.stage, shape)
@@ -118,7 +118,7 @@ class Conv(Node):
             return [replace(cost, fan_out=FanOut(self.sources[0], x.steps, shape))]
         return [replace(cost, passes=x.steps)]
 
-    def emit(self, onnx: "Writer", xs: Sequence[str], inputs: Sequence[Edge]) -> str:
+    def emit(self, onnx: "Writer", xs: Sequence[str], inputs: Sequence[TensorType]) -> str:
         return _apply(onnx, self.activation, self.connection.emit(onnx, xs[0], inputs[0]))
 
 
@@ -138,12 +138,12 @@ class Affine(Node):
         gain = gamma / np.sqrt(variance + eps)
         return cls(name, stage, (source,), gain, beta - gain * mean)
 
-    def infer(self, inputs: Sequence[Edge], steps: int) -> Edge:
+    def infer(self, inputs: Sequence[TensorType], steps: int) -> TensorType:
         fits = self.gain.shape == self.bias.shape == (inputs[0].channels,)
         require(fits, "needs one gain and one bias for each channel")
         return inputs[0].real()
 
-    def emit(self, onnx: "Writer", xs: Sequence[str], inputs: Sequence[Edge]) -> str:
+    def emit(self, onnx: "Writer", xs: Sequence[str], inputs: Sequence[TensorType]) -> str:
         scaled = onnx.op("Mul", *xs, self.gain[:, None, None])
         return onnx.op("Add", scaled, self.bias[:, None, None])
 
@@ -158,10 +158,10 @@ class Activate(Node):
     def description(self) -> str:
         return self.function
 
-    def infer(self, inputs: Sequence[Edge], steps: int) -> Edge:
+    def infer(self, inputs: Sequence[TensorType], steps: int) -> TensorType:
         return inputs[0].real()
 
-    def emit(self, onnx: "Writer", xs: Sequence[str], inputs: Sequence[Edge]) -> str:
+    def emit(self, onnx: "Writer", xs: Sequence[str], inputs: Sequence[TensorType]) -> str:
         return _apply(onnx, self.function, *xs)
 
 
@@ -169,11 +169,11 @@ class Activate(Node):
 class Flatten(Node):
     """y = one pixel, whose channels run through x's channels, rows and columns, as in PyTorch."""
 
-    def infer(self, inputs: Sequence[Edge], steps: int) -> Edge:
+    def infer(self, inputs: Sequence[TensorType], steps: int) -> TensorType:
         (x,) = inputs
-        return Edge(x.steps, 1, 1, x.size, axes="TC" if "T" in x.axes else "C")
+        return TensorType(x.steps, 1, 1, x.size, axes="TC" if "T" in x.axes else "C")
 
-    def emit(self, onnx: "Writer", xs: Sequence[str], inputs: Sequence[Edge]) -> str:
+    def emit(self, onnx: "Writer", xs: Sequence[str], inputs: Sequence[TensorType]) -> str:
         return onnx.op("Reshape", *xs, onnx.integers(-1, inputs[0].size, 1, 1))
 
 
@@ -181,11 +181,11 @@ class Flatten(Node):
 class LastStep(Node):
     """y = x at its last step, as an integrator is often read."""
 
-    def infer(self, inputs: Sequence[Edge], steps: int) -> Edge:
+    def infer(self, inputs: Sequence[TensorType], steps: int) -> TensorType:
         (x,) = inputs
         return replace(x.real(), steps=1, axes="CHW" if "H" in x.axes else "C")
 
-    def emit(self, onnx: "Writer", xs: Sequence[str], inputs: Sequence[Edge]) -> str:
+    def emit(self, onnx: "Writer", xs: Sequence[str], inputs: Sequence[TensorType]) -> str:
         return onnx.split(xs[0], inputs[0].steps)[-1]
 
 
@@ -200,13 +200,13 @@ class DecodeBoxes(Node):
     strides: tuple[int, ...]
     arity = None
 
-    def infer(self, inputs: Sequence[Edge], steps: int) -> Edge:
+    def infer(self, inputs: Sequence[TensorType], steps: int) -> TensorType:
         channels = inputs[0].channels
         alike = all(x.steps == 1 and x.channels == channels > 5 for x in inputs)
         require(alike and len(inputs) == len(self.strides), "needs a map of boxes for each stride")
-        return Edge(1, 1, sum(x.height * x.width for x in inputs), channels, axes="WC")
+        return TensorType(1, 1, sum(x.height * x.width for x in inputs), channels, axes="WC")
 
-    def emit(self, onnx: "Writer", xs: Sequence[str], inputs: Sequence[Edge]) -> str:
+    def emit(self, onnx: "Writer", xs: Sequence[str], inputs: Sequence[TensorType]) -> str:
         op, levels = onnx.op, []
         for x, edge, stride in zip(xs, inputs, self.strides, strict=True):
             cells = np.indices((edge.height, edge.width))[::-1]
@@ -222,10 +222,10 @@ class DecodeBoxes(Node):
 class Dequantize(Input):
     """y = unit * the integer graph's output of the same name. A host graph starts with these."""
 
-    def infer(self, inputs: Sequence[Edge], steps: int) -> Edge:
+    def infer(self, inputs: Sequence[TensorType], steps: int) -> TensorType:
         return self.edge if self.edge.spikes else self.edge.real()
 
-    def emit(self, onnx: "Writer", xs: Sequence[str], inputs: Sequence[Edge]) -> str:
+    def emit(self, onnx: "Writer", xs: Sequence[str], inputs: Sequence[TensorType]) -> str:
         x = onnx.to_float(onnx.input(self.name, self.edge.shape, self.edge.dtype))
         return onnx.to_channels_first(onnx.op("Div", x, 1 / self.edge.unit))
 

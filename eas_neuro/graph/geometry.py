@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from eas_neuro.errors import GraphError
-from eas_neuro.graph.edge import Edge
+from eas_neuro.graph.tensor_type import TensorType
 
 Pair = tuple[int, int]
 
@@ -29,7 +29,7 @@ class Geometry:
         output, between = np.divmod(offsets, self.stride[axis])
         return (between == 0) & (output >= 0) & (output < self.length(axis, side))
 
-    def slide(self, x: Edge) -> Edge:
+    def slide(self, x: TensorType) -> TensorType:
         if min(*self.kernel, *self.stride) < 1 or min(self.padding) < 0:
             raise GraphError("has a wrong kernel, stride or padding")
         return replace(x, height=self.length(0, x.height), width=self.length(1, x.width))
@@ -61,7 +61,7 @@ class Connection:
         """The arguments that give another connection this one's geometry."""
         return {"stride": self.stride, "padding": self.padding, "dense": self.dense}
 
-    def infer(self, x: Edge) -> Edge:
+    def infer(self, x: TensorType) -> TensorType:
         """The currents, in float."""
         if self.weights.ndim != 4 or not self.weights.size or self.weights.shape[3] != x.channels:
             raise GraphError(f"has weights of shape {self.weights.shape} for {x.channels} channels")

@@ -8,10 +8,10 @@ from functools import cached_property
 
 from eas_neuro.errors import GraphError
 from eas_neuro.graph.cost import Cost
-from eas_neuro.graph.edge import Edge
 from eas_neuro.graph.node import Node, require
 from eas_neuro.graph.sampler import Sampler
 from eas_neuro.graph.structure import Input
+from eas_neuro.graph.tensor_type import TensorType
 from eas_neuro.limits import MAX_GRAPH_VALUES, MAX_STEPS
 
 
@@ -22,7 +22,7 @@ class Graph:
     nodes: tuple[Node, ...]
     outputs: tuple[str, ...]
     steps: int
-    edges: dict[str, Edge] = field(init=False, default_factory=dict)
+    edges: dict[str, TensorType] = field(init=False, default_factory=dict)
 
     def __post_init__(self) -> None:
         if not 1 <= self.steps <= MAX_STEPS:
@@ -53,7 +53,7 @@ class Graph:
         """The ops whose result is their own neurons' spikes, which a sampler's is not."""
         return [node for node in self.nodes if node.fires == node.name]
 
-    def reads(self, node: Node) -> list[Edge]:
+    def reads(self, node: Node) -> list[TensorType]:
         return [self.edges[source] for source in node.sources]
 
     def costs(self) -> list[Cost]:
@@ -92,7 +92,7 @@ class Graph:
         return {value: node for node in self.nodes for value in node.values}
 
 
-def infer(node: Node, edges: dict[str, Edge], steps: int) -> dict[str, Edge]:
+def infer(node: Node, edges: dict[str, TensorType], steps: int) -> dict[str, TensorType]:
     """The values that an op adds to those in `edges`."""
     try:
         require(edges.keys().isdisjoint(node.values), "is defined twice")

@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 
 from eas_neuro import arithmetic as rule
 from eas_neuro.graph.cost import ConvShape, Cost, FanOut
-from eas_neuro.graph.edge import Edge
 from eas_neuro.graph.geometry import Connection
 from eas_neuro.graph.neurons import population
 from eas_neuro.graph.node import Node, require
+from eas_neuro.graph.tensor_type import TensorType
 
 # Half of int32, so that a potential and a threshold can be added.
 _STATE_MAX = rule.ACCUMULATOR_MAX // 2
@@ -40,7 +40,7 @@ class QuantizedConv(Connection):
         bound = rows.sum(1) * -rule.REAL_MIN + np.abs(self.bias.astype(float))
         return rows.max() > rule.REAL_MAX or bound.max() > rule.ACCUMULATOR_MAX
 
-    def infer(self, x: Edge) -> Edge:
+    def infer(self, x: TensorType) -> TensorType:
         y = super().infer(x)
         require(x.format == "fixed", "must read fixed-point activations")
         require(self.weights.dtype == np.int8, "needs int8 weights")
@@ -48,7 +48,7 @@ class QuantizedConv(Connection):
         require(0 <= self.shift < 31 and not self.overflows, "has a sum that can overflow")
         return y.fixed()
 
-    def bounds(self, x: Edge) -> NDArray:
+    def bounds(self, x: TensorType) -> NDArray:
         return np.full((2, len(self.weights)), -rule.REAL_MIN)
 
 
@@ -73,7 +73,7 @@ class Synapses(Connection):
             np.count_nonzero(self.weights) == np.count_nonzero(self.weights.diagonal(0, 0, 3)) > 0
         )
 
-    def infer(self, x: Edge) -> Edge:
+    def infer(self, x: TensorType) -> TensorType:
         y = super().infer(x)
         require(x.spikes, "must read spikes")
         require(self.weights.dtype == np.int8, "needs int8 weights")
@@ -87,7 +87,7 @@ class Synapses(Connection):
         require(0 <= self.exponent < 16, "has a weight exponent outside 0 to 15")
         return y
 
-    def bounds(self, x: Edge) -> NDArray:
+    def bounds(self, x: TensorType) -> NDArray:
         """For each channel, the greatest y and the greatest -y."""
         rows = self.weights.reshape(len(self.weights), -1)
         positive = np.maximum(rows, 0).sum(1, dtype=np.int64)
@@ -114,7 +114,7 @@ class SoftLIF:
         drive = current + np.abs(self.bias.astype(float))
         return rule.membrane_bound(drive, self.reset, self.decay, steps)
 
-    def infer(self, y: Edge, connection: Connection, current: NDArray) -> Edge:
+    def infer(self, y: TensorType, connection: Connection, current: NDArray) -> TensorType:
         connection.check_channels(np.int32, self.bias, self.reset, self.threshold)
         require(0 <= self.decay < rule.DECAY_ONE, "has a decay outside 0 to 1")
         require(self.reset.min() >= 0, "has a negative reset")
@@ -136,7 +136,7 @@ class Accumulator:
     bias: NDArray[np.int32]
     unit: float = 1.0
 
-    def infer(self, y: Edge, connection: Connection, current: NDArray) -> Edge:
+    def infer(self, y: TensorType, connection: Connection, current: NDArray) -> TensorType:
         _check_saturating(self, connection, current)
         require(self.unit > 0, "has a unit that is not positive")
         return replace(y, format="potential", unit=self.unit)
@@ -153,7 +153,7 @@ class HardLIF:
     bias: NDArray[np.int32]
     threshold: int
 
-    def infer(self, y: Edge, connection: Connection, current: NDArray) -> Edge:
+    def infer(self, y: TensorType, connection: Connection, current: NDArray) -> TensorType:
         _check_saturating(self, connection, current)
         in_range = 0 <= self.threshold << rule.INPUT_SHIFT <= rule.POTENTIAL_MAX
         require(in_range, "has a threshold out of range")
@@ -185,11 +185,11 @@ class Layer(Node):
         """Its connections, if it reads spikes."""
         return tuple(each for each in self.connections if isinstance(each, Synapses))
 
-    def bounds(self, inputs: Sequence[Edge]) -> NDArray:
+    def bounds(self, inputs: Sequence[TensorType]) -> NDArray:
         """For each channel, the greatest x and the greatest -x that any input can give."""
         return np.sum([c.bounds(x) for c, x in zip(self.connections, inputs, strict=True)], 0)
 
-    def infer(self, inputs: Sequence[Edge], steps: int) -> Edge:
+    def infer(self, inputs: Sequence[TensorType], steps: int) -> TensorType:
         require(len(self.connections) == len(inputs), "needs a connection for each source")
         require(len(inputs) in (1, len(self.synapses)), "adds fixed-point currents to others")
         currents = [c.infer(x) for c, x in zip(self.connections, inputs, strict=True)]
@@ -199,7 +199,7 @@ class Layer(Node):
         y = population(currents, steps)
         return self.neurons.infer(y, self.connections[0], self.bounds(inputs).max(0))
 
-    def costs(self, inputs: Sequence[Edge], steps: int) -> Iterable[Cost]:
+    def costs(self, inputs: Sequence[TensorType], steps: int) -> Iterable[Cost]:
         parts = zip(self.sources, self.connections, inputs, strict=True)
         for index, (source, connection, x) in enumerate(parts):
             shape = ConvShape.of(connection, x)

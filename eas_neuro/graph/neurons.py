@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Literal
 
-from eas_neuro.graph.edge import Edge
 from eas_neuro.graph.node import Node, require
+from eas_neuro.graph.tensor_type import TensorType
 
 if TYPE_CHECKING:
     from eas_neuro.graph.onnx_writer import Writer
@@ -19,11 +19,13 @@ class Neuron(Node):
     gain: float = 1.0
     arity = None
 
-    def infer(self, inputs: Sequence[Edge], steps: int) -> Edge:
+    def infer(self, inputs: Sequence[TensorType], steps: int) -> TensorType:
         require(0 <= self.decay <= 1, f"has a decay of {self.decay:g}, outside 0 to 1")
         return population(inputs, steps)
 
-    def currents(self, onnx: "Writer", xs: Sequence[str], inputs: Sequence[Edge]) -> Iterator[str]:
+    def currents(
+        self, onnx: "Writer", xs: Sequence[str], inputs: Sequence[TensorType]
+    ) -> Iterator[str]:
         parts = [
             onnx.split(x, edge.steps) * (onnx.steps // edge.steps)
             for x, edge in zip(xs, inputs, strict=True)
@@ -40,7 +42,7 @@ class Neuron(Node):
 class Integrator(Neuron):
     """y = v, of neurons that never fire."""
 
-    def emit(self, onnx: "Writer", xs: Sequence[str], inputs: Sequence[Edge]) -> str:
+    def emit(self, onnx: "Writer", xs: Sequence[str], inputs: Sequence[TensorType]) -> str:
         v, potentials = None, []
         for current in self.currents(onnx, xs, inputs):
             potentials.append(v := self.charge(onnx, v, current))
@@ -62,11 +64,11 @@ class LIF(Neuron):
     def fires(self) -> str:
         return self.name
 
-    def infer(self, inputs: Sequence[Edge], steps: int) -> Edge:
+    def infer(self, inputs: Sequence[TensorType], steps: int) -> TensorType:
         require(self.threshold > 0, f"has a threshold of {self.threshold:g}, which is not positive")
         return super().infer(inputs, steps).counting(1)
 
-    def emit(self, onnx: "Writer", xs: Sequence[str], inputs: Sequence[Edge]) -> str:
+    def emit(self, onnx: "Writer", xs: Sequence[str], inputs: Sequence[TensorType]) -> str:
         v, spikes, potentials = None, [], []
         for current in self.currents(onnx, xs, inputs):
             potentials.append(v := self.charge(onnx, v, current))
@@ -86,7 +88,7 @@ def potential_name(layer: str) -> str:
     return f"{layer}.potential"
 
 
-def population(currents: Sequence[Edge], steps: int) -> Edge:
+def population(currents: Sequence[TensorType], steps: int) -> TensorType:
     """The real-valued state of the neurons that these currents drive."""
     require(len({x.shape[1:] for x in currents}) == 1, "adds currents of different shapes")
     for x in currents:

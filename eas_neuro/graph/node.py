@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, ClassVar
 
 from eas_neuro.errors import GraphError
 from eas_neuro.graph.cost import Cost
-from eas_neuro.graph.edge import Edge
+from eas_neuro.graph.tensor_type import TensorType
 
 if TYPE_CHECKING:
     from eas_neuro.graph.onnx_writer import Writer
@@ -44,17 +44,17 @@ class Node:
         """The value that holds the spikes of its own neurons, if it has any."""
         return None
 
-    def infer(self, inputs: Sequence[Edge], steps: int) -> Edge:
+    def infer(self, inputs: Sequence[TensorType], steps: int) -> TensorType:
         """The result's shape and range. A fault is a `GraphError` that follows the op's name."""
         raise NotImplementedError
 
-    def edges(self, inputs: Sequence[Edge], steps: int) -> dict[str, Edge]:
+    def edges(self, inputs: Sequence[TensorType], steps: int) -> dict[str, TensorType]:
         return {self.name: self.infer(inputs, steps)}
 
-    def costs(self, inputs: Sequence[Edge], steps: int) -> Iterable[Cost]:
+    def costs(self, inputs: Sequence[TensorType], steps: int) -> Iterable[Cost]:
         return ()
 
-    def emit(self, onnx: "Writer", xs: Sequence[str], inputs: Sequence[Edge]) -> str:
+    def emit(self, onnx: "Writer", xs: Sequence[str], inputs: Sequence[TensorType]) -> str:
         """The float equation in ONNX operators, on tensors of [steps * batch, C, H, W]."""
         raise GraphError(f"{self.name} is quantized, and has no float form.")
 

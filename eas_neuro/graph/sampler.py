@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Literal
 
 from eas_neuro import arithmetic as rule
 from eas_neuro.graph.cost import ConvShape, Cost, FanOut
-from eas_neuro.graph.edge import Edge
 from eas_neuro.graph.floating import FloatConv
 from eas_neuro.graph.integer import QuantizedConv
 from eas_neuro.graph.node import Node, require
+from eas_neuro.graph.tensor_type import TensorType
 from eas_neuro.limits import MAX_STEPS
 
 if TYPE_CHECKING:
@@ -60,8 +60,8 @@ class Sampler(Node):
     def fires(self) -> str:
         return self.spikes_name
 
-    def infer(self, inputs: Sequence[Edge], steps: int) -> Edge:
-        def through(stack: Sequence[FloatConv | QuantizedConv], edge: Edge) -> int:
+    def infer(self, inputs: Sequence[TensorType], steps: int) -> TensorType:
+        def through(stack: Sequence[FloatConv | QuantizedConv], edge: TensorType) -> int:
             for connection in stack:
                 edge = connection.infer(edge)
                 same = connection.stride == (1, 1) and edge.shape[:3] == x.shape[:3]
@@ -77,11 +77,11 @@ class Sampler(Node):
         require(not x.spikes, "must read activations, not spikes")
         return replace(y, steps=self.slices)
 
-    def edges(self, inputs: Sequence[Edge], steps: int) -> dict[str, Edge]:
+    def edges(self, inputs: Sequence[TensorType], steps: int) -> dict[str, TensorType]:
         y = self.infer(inputs, steps)
         return {self.name: y, self.spikes_name: replace(y, steps=inputs[0].steps).counting(1)}
 
-    def costs(self, inputs: Sequence[Edge], steps: int) -> Iterable[Cost]:
+    def costs(self, inputs: Sequence[TensorType], steps: int) -> Iterable[Cost]:
         (bins,) = inputs
         for kind, stack in (("input", self.input_stack), ("feedback", self.spike_stack)):
             for index, connection in enumerate(stack):
@@ -98,7 +98,7 @@ class Sampler(Node):
         updates = bins.steps * self.infer(inputs, steps).size
         yield Cost(f"{self.name}.neurons", self.name, self.stage, updates=updates, fires=self.fires)
 
-    def emit(self, onnx: "Writer", xs: Sequence[str], inputs: Sequence[Edge]) -> str:
+    def emit(self, onnx: "Writer", xs: Sequence[str], inputs: Sequence[TensorType]) -> str:
         op, channels = onnx.op, self.infer(inputs, onnx.steps).channels
 
         def through(stack: Sequence[FloatConv | QuantizedConv], x: str) -> str:
@@ -158,7 +158,7 @@ class QuantizedSampler(Sampler):
     threshold: int
     reset: int | None
 
-    def infer(self, inputs: Sequence[Edge], steps: int) -> Edge:
+    def infer(self, inputs: Sequence[TensorType], steps: int) -> TensorType:
         require(0 <= (self.leak or 0) <= rule.DECAY_ONE, "has a leak outside 0 to 1")
         fits = 0 <= self.threshold <= rule.REAL_MAX and abs(self.reset or 0) <= rule.REAL_MAX
         require(fits, "has a threshold or reset out of range")

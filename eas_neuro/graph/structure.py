@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
-from eas_neuro.graph.edge import SPIKE_SUM_MAX, Edge
 from eas_neuro.graph.geometry import Geometry, Pair
 from eas_neuro.graph.node import Node, require
+from eas_neuro.graph.tensor_type import SPIKE_SUM_MAX, TensorType
 
 if TYPE_CHECKING:
     from eas_neuro.graph.onnx_writer import Writer
@@ -28,20 +28,20 @@ class Input(Node):
     Ties round to even.
     """
 
-    edge: Edge
+    edge: TensorType
     arity = 0
 
     @property
     def shape(self) -> tuple[int, int, int, int]:
         return self.edge.steps, self.edge.channels, self.edge.height, self.edge.width
 
-    def infer(self, inputs: Sequence[Edge], steps: int) -> Edge:
+    def infer(self, inputs: Sequence[TensorType], steps: int) -> TensorType:
         fits = 1 <= self.edge.peak <= SPIKE_SUM_MAX
         require(fits or not self.edge.spikes, f"takes counts of up to 1 to {SPIKE_SUM_MAX}")
         require(self.edge.format != "potential", "cannot take potentials")
         return self.edge
 
-    def emit(self, onnx: "Writer", xs: Sequence[str], inputs: Sequence[Edge]) -> str:
+    def emit(self, onnx: "Writer", xs: Sequence[str], inputs: Sequence[TensorType]) -> str:
         x = onnx.window(self.name, self.shape)
         return onnx.op("Clip", onnx.op("Round", x), 0, self.edge.peak) if self.edge.spikes else x
 
@@ -52,11 +52,11 @@ class Add(Node):
 
     arity = None
 
-    def infer(self, inputs: Sequence[Edge], steps: int) -> Edge:
+    def infer(self, inputs: Sequence[TensorType], steps: int) -> TensorType:
         require(len({x.shape for x in inputs}) == 1, "adds different shapes")
         return _joined(inputs[0], inputs, sum(x.peak for x in inputs))
 
-    def emit(self, onnx: "Writer", xs: Sequence[str], inputs: Sequence[Edge]) -> str:
+    def emit(self, onnx: "Writer", xs: Sequence[str], inputs: Sequence[TensorType]) -> str:
         return onnx.op("Add" if len(xs) == 2 else "Sum", *xs)
 
 
@@ -66,12 +66,12 @@ class Concat(Node):
 
     arity = None
 
-    def infer(self, inputs: Sequence[Edge], steps: int) -> Edge:
+    def infer(self, inputs: Sequence[TensorType], steps: int) -> TensorType:
         require(len({x.shape[:3] for x in inputs}) == 1, "joins different sizes")
         y = replace(inputs[0], channels=sum(x.channels for x in inputs))
         return _joined(y, inputs, max(x.peak for x in inputs))
 
-    def emit(self, onnx: "Writer", xs: Sequence[str], inputs: Sequence[Edge]) -> str:
+    def emit(self, onnx: "Writer", xs: Sequence[str], inputs: Sequence[TensorType]) -> str:
         return onnx.op("Concat", *xs, axis=1)
 
 
@@ -90,7 +90,7 @@ class Pool(Node):
     def divisor(self) -> int:
         return math.prod(self.geometry.kernel) if self.mode == "avg" else 1
 
-    def infer(self, inputs: Sequence[Edge], steps: int) -> Edge:
+    def infer(self, inputs: Sequence[TensorType], steps: int) -> TensorType:
         y, (rows, columns) = self.geometry.slide(inputs[0]), self.geometry.kernel
         inside = self.geometry.padding[0] < rows and self.geometry.padding[1] < columns
         require(inside, "pads by more than its kernel")
@@ -102,7 +102,7 @@ class Pool(Node):
             y.peak * (1 if self.mode == "max" else rows * columns), y.unit / self.divisor
         )
 
-    def emit(self, onnx: "Writer", xs: Sequence[str], inputs: Sequence[Edge]) -> str:
+    def emit(self, onnx: "Writer", xs: Sequence[str], inputs: Sequence[TensorType]) -> str:
         sliding, channels = self.geometry.onnx_attributes, inputs[0].channels
         if self.mode == "max":
             return onnx.op("MaxPool", *xs, **sliding)
@@ -116,12 +116,12 @@ class Upsample(Node):
 
     factor: Pair = (2, 2)
 
-    def infer(self, inputs: Sequence[Edge], steps: int) -> Edge:
+    def infer(self, inputs: Sequence[TensorType], steps: int) -> TensorType:
         (x,), (rows, columns) = inputs, self.factor
         y = replace(x, height=rows * x.height, width=columns * x.width)
         return y if y.spikes else y.real()
 
-    def emit(self, onnx: "Writer", xs: Sequence[str], inputs: Sequence[Edge]) -> str:
+    def emit(self, onnx: "Writer", xs: Sequence[str], inputs: Sequence[TensorType]) -> str:
         nearest = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
         return onnx.op("Resize", *xs, "", np.array([1, 1, *self.factor]), **nearest)
 
@@ -135,14 +135,14 @@ class SpaceToDepth(Node):
 
     block: int
 
-    def infer(self, inputs: Sequence[Edge], steps: int) -> Edge:
+    def infer(self, inputs: Sequence[TensorType], steps: int) -> TensorType:
         (x,), block = inputs, self.block
         require(block >= 1 and not (x.height % block or x.width % block), "cuts a block in two")
         y = replace(x, height=x.height // block, width=x.width // block, axes="CHW")
         y = replace(y, steps=1, channels=x.steps * block**2 * x.channels)
         return y if y.spikes else y.real()
 
-    def emit(self, onnx: "Writer", xs: Sequence[str], inputs: Sequence[Edge]) -> str:
+    def emit(self, onnx: "Writer", xs: Sequence[str], inputs: Sequence[TensorType]) -> str:
         patches = onnx.op("SpaceToDepth", *xs, blocksize=self.block)
         return onnx.op("Concat", *onnx.split(patches, inputs[0].steps), axis=1)
 
@@ -153,19 +153,19 @@ class TimeSum(Node):
 
     mean: bool = False
 
-    def infer(self, inputs: Sequence[Edge], steps: int) -> Edge:
+    def infer(self, inputs: Sequence[TensorType], steps: int) -> TensorType:
         (x,) = inputs
         y = replace(x, steps=1, axes="CHW" if "H" in x.axes else "C")
         if x.spikes:
             return y.counting(x.peak * x.steps, x.unit / (x.steps if self.mean else 1))
         return y if x.format == "fixed" and not self.mean else y.real()
 
-    def emit(self, onnx: "Writer", xs: Sequence[str], inputs: Sequence[Edge]) -> str:
+    def emit(self, onnx: "Writer", xs: Sequence[str], inputs: Sequence[TensorType]) -> str:
         total = onnx.op("Sum", *onnx.split(xs[0], inputs[0].steps))
         return onnx.op("Div", total, inputs[0].steps) if self.mean else total
 
 
-def _joined(y: Edge, inputs: Sequence[Edge], peak: int) -> Edge:
+def _joined(y: TensorType, inputs: Sequence[TensorType], peak: int) -> TensorType:
     """Spikes stay whole numbers only beside others of the same unit."""
     alike = all(x.spikes and x.unit == y.unit for x in inputs)
     return y.counting(peak, y.unit) if alike else y.real()

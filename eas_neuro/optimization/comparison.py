@@ -4,11 +4,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from eas_neuro.api.profiling import profile
 from eas_neuro.bundle import Bundle
 from eas_neuro.display import Displayed, Table, number, times
 from eas_neuro.evaluation import evaluate
 from eas_neuro.events import Split
-from eas_neuro.runtime.profiling import profile
 from eas_neuro.targets.loihi2.fit import fit
 
 # About how far two seeds of one recipe lie apart.

@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from eas_neuro import defaults
+from eas_neuro.api.exporting import export
+from eas_neuro.api.profiling import profile
 from eas_neuro.bundle import SUFFIX, Bundle
 from eas_neuro.energy.models import load_energy_models
 from eas_neuro.errors import UserError
@@ -18,18 +20,16 @@ from eas_neuro.optimization.comparison import Measured, Optimization, measure
 from eas_neuro.optimization.data import Data, open_data
 from eas_neuro.optimization.sizing import Design, Sizing, rounded
 from eas_neuro.optimization.teacher import affordable_windows, open_teacher
-from eas_neuro.runtime.exporting import export
 from eas_neuro.runtime.models import Model
-from eas_neuro.runtime.profiling import profile
 from eas_neuro.settings import MODEL_PRESET, describe_architecture, resolve
 from eas_neuro.targets.loihi2.boards import load_board
 from eas_neuro.training import run_folder
+from eas_neuro.training.energy_controller import AIM, EnergyBudget, typical_windows
 from eas_neuro.training.loop import train
 from eas_neuro.training.plan import Plan, Teacher
 from eas_neuro.training.process_group import ProcessGroup, join
 from eas_neuro.training.recipe import make_recipe, read_preset, separate
 from eas_neuro.training.run_folder import BEST
-from eas_neuro.training.steering import AIM, Steering, typical_windows
 
 log = logging.getLogger(__name__)
 
@@ -85,7 +85,7 @@ def optimize(
         layers = {"--set": given, "the teacher": _inherited(teacher, splits), PRESET: preset}
         budgets = {prices: energy_budget} if energy_budget else _default_budgets(teacher, splits)
         probe = typical_windows(splits.train, resolve(layers)[0])
-        steering = Steering(budgets, probe, binding=bool(energy_budget), bits=recipe.bits)
+        steering = EnergyBudget(budgets, probe, binding=bool(energy_budget), bits=recipe.bits)
         design = Sizing(layers, board, steering).choose(splits.train)
         if group.leads:
             _announce(design)
@@ -172,7 +172,7 @@ def _sweep(first: Plan, folder: Path, group: ProcessGroup) -> list[Path]:
     recipe, prices = recipe.model_copy(update=briefer), next(iter(first.steering.budgets))
 
     def trained(run: Path) -> Checkpoint:
-        return group.leaders(load_checkpoint(run / BEST) if group.leads else None)
+        return group.broadcast(load_checkpoint(run / BEST) if group.leads else None)
 
     resting, start = (
         first.steering.profile(first.settings, weights).estimates[prices].energy_mj.mean

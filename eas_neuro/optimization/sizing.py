@@ -15,8 +15,8 @@ from eas_neuro.frontends.eas_snn.architecture import STRIDES
 from eas_neuro.frontends.eas_snn.graph import float_graph
 from eas_neuro.settings import SIDE_MULTIPLE, Settings, describe_architecture, resolve
 from eas_neuro.targets.loihi2.fit import Fit, fit
+from eas_neuro.training.energy_controller import EnergyBudget
 from eas_neuro.training.plan import input_size
-from eas_neuro.training.steering import Steering
 
 
 class Width(NamedTuple):
@@ -45,7 +45,7 @@ _EASED = 1.25
 class Design(NamedTuple):
     settings: Settings
     fit: Fit
-    steering: Steering
+    steering: EnergyBudget
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +54,7 @@ class Sizing:
 
     layers: Mapping[str, Mapping[str, Any]]
     board: str
-    steering: Steering
+    steering: EnergyBudget
 
     def choose(self, split: Split) -> Design:
         """The largest student that fits the board and the budgets.
@@ -100,7 +100,7 @@ class Sizing:
                     f"needs about {least:.2g} mJ on this data."
                 )
 
-    def _eased(self, settings: Settings) -> Steering:
+    def _eased(self, settings: Settings) -> EnergyBudget:
         """Only the budgets that this student can meet, or else the first, raised until it can."""
         needs = self.needs(settings)
         budgets = {name: mj for name, mj in self.steering.budgets.items() if needs[name] <= mj}

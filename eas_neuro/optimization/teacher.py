@@ -10,13 +10,13 @@ from numpy.typing import NDArray
 
 from eas_neuro import defaults
 from eas_neuro.bundle import Bundle
-from eas_neuro.detection.precision import iou
 from eas_neuro.errors import UserError
 from eas_neuro.events import Split
 from eas_neuro.frontends.eas_snn.compiling import compile_checkpoint
 from eas_neuro.runtime.detector import Detector
 from eas_neuro.runtime.models import Model, open_model, require_boxes
 from eas_neuro.settings import MODEL_PRESET, Settings
+from eas_neuro.tasks.detection.precision import iou
 from eas_neuro.training.process_group import ProcessGroup
 from eas_neuro.training.recipe import Recipe
 
@@ -64,7 +64,7 @@ def detect(
     with Detector(teacher, group.backend) as detector:
         results = detector.process(split.frame(index, teacher.settings) for index in share)
         found = [(i, (r.frame.labels, r.boxes)) for i, r in zip(share, results, strict=True)]
-    return dict(group.pooled(found))
+    return dict(group.all_gather(found))
 
 
 def as_labels(boxes: NDArray) -> NDArray:

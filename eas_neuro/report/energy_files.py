@@ -6,12 +6,12 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from eas_neuro.detection import spreadsheet_text
-from eas_neuro.energy.ledger import Estimate, Figure, Row
+from eas_neuro.energy.accumulator import Estimate, Figure, Row
 from eas_neuro.energy.profile import Profile
 from eas_neuro.errors import UserError
 from eas_neuro.files import replacing
 from eas_neuro.settings import as_assignments
+from eas_neuro.tasks.detection import spreadsheet_text
 
 # With no window these are unknown, which is not the same as zero.
 _NEED_SPIKES = ("ac", "spikes", "bytes", "chip_weight_ops", "chip_support_ops", "chip_spikes")

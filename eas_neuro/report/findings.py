@@ -7,8 +7,6 @@ from functools import cached_property
 
 from numpy.typing import NDArray
 
-from eas_neuro.detection import Scores, choose_protocol, score
-from eas_neuro.detection.matching import paired
 from eas_neuro.energy.profile import Profile
 from eas_neuro.errors import UserError
 from eas_neuro.evaluation.evaluating import match_classes, refuse_overlap, renumbered
@@ -20,6 +18,8 @@ from eas_neuro.runtime.floating import FloatModel
 from eas_neuro.runtime.inputs import Data
 from eas_neuro.runtime.models import Model
 from eas_neuro.targets.loihi2.fit import Fit
+from eas_neuro.tasks.detection import Scores, choose_protocol, score
+from eas_neuro.tasks.detection.matching import paired
 
 
 @dataclass(frozen=True)

@@ -9,13 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from eas_neuro import defaults
+from eas_neuro.api.profiling import Profiler, distinct
 from eas_neuro.arithmetic import ONE
 from eas_neuro.energy.profile import Profile
 from eas_neuro.events import Frame, letterbox_scale
 from eas_neuro.report.sampling import SamplerTally
 from eas_neuro.runtime.detector import Detector, Result
 from eas_neuro.runtime.models import Model
-from eas_neuro.runtime.profiling import Profiler, distinct
 
 SNAPSHOTS = 6
 

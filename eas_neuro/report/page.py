@@ -8,6 +8,7 @@ from shlex import quote
 from typing import Any
 
 from eas_neuro import defaults
+from eas_neuro.api.verification import source_checkpoint
 from eas_neuro.bundle import Bundle
 from eas_neuro.display import SYNTHETIC, Displayed
 from eas_neuro.energy.profile import Profile
@@ -24,7 +25,6 @@ from eas_neuro.runtime.detector import Detector
 from eas_neuro.runtime.floating import FloatModel
 from eas_neuro.runtime.inputs import Data, Events, Track, open_data, untracked
 from eas_neuro.runtime.models import Model, open_model, require_boxes, shared_classes
-from eas_neuro.runtime.verification import source_checkpoint
 from eas_neuro.targets.loihi2.fit import fit
 
 FilePath = str | PathLike[str]

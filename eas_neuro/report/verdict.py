@@ -9,11 +9,11 @@ from typing import Literal, NamedTuple
 
 from eas_neuro import assumptions
 from eas_neuro.defaults import CONFIDENT
-from eas_neuro.detection import Scores
 from eas_neuro.display import SYNTHETIC, counted, multiple, number, short_name, times
 from eas_neuro.report.charts import Bar, Chart, Role
 from eas_neuro.report.findings import Accuracy, Findings
 from eas_neuro.targets.loihi2.formats import REEXPORT
+from eas_neuro.tasks.detection import Scores
 
 # What quantization to 8 bits may cost, and about how far two training seeds lie apart.
 MAP_TOLERANCE = 0.02

@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 
 from eas_neuro import presets
+from eas_neuro.api.exporting import export
 from eas_neuro.bundle import Bundle, Sample
-from eas_neuro.detection import Scores, score
 from eas_neuro.events import open_recording, open_split
 from eas_neuro.runtime.detector import Detector
-from eas_neuro.runtime.exporting import export
+from eas_neuro.tasks.detection import Scores, score
 
 DEMO_FOLDER = presets.ROOT / "models" / "demo"
 DEMO_CHECKPOINT = DEMO_FOLDER / "checkpoint.pth"

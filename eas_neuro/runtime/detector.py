@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 
 from eas_neuro import defaults
 from eas_neuro.backends import Backend, Values
-from eas_neuro.detection import BOX, to_boxes
 from eas_neuro.errors import UserError
 from eas_neuro.events import Dropped, Frame, Stream, open_source, parse_sensor
 from eas_neuro.events.arrays import trained_sensor
@@ -21,6 +20,7 @@ from eas_neuro.events.columns import parse_unit
 from eas_neuro.runtime.models import Model, require_boxes
 from eas_neuro.runtime.session import Session
 from eas_neuro.settings import ASSUMED
+from eas_neuro.tasks.detection import BOX, to_boxes
 
 log = logging.getLogger(__name__)
 

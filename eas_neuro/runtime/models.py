@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from eas_neuro import assumptions
+from eas_neuro.api.outputs import NETWORK_SUFFIXES
 from eas_neuro.bundle import Bundle, is_bundle, read_bundle
 from eas_neuro.errors import UserError
 from eas_neuro.graph import Graph, Input, Sampler, TimeSum
 from eas_neuro.runtime.floating import FloatModel
-from eas_neuro.runtime.outputs import NETWORK_SUFFIXES
 from eas_neuro.settings import canonical, resolve
 
 Model = Bundle | FloatModel

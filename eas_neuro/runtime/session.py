@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from eas_neuro.backends import Backend, Computed, Values, Window, open_backend
 from eas_neuro.bundle import Bundle
 from eas_neuro.errors import BackendError, UserError
-from eas_neuro.graph import Edge
+from eas_neuro.graph import TensorType
 from eas_neuro.runtime.floating import ROWS, FloatBackend
 from eas_neuro.runtime.host import Host
 from eas_neuro.runtime.layers import select
@@ -54,7 +54,7 @@ class Session:
             raise UserError(
                 f"A checkpoint runs in float on cpu or cuda only. Export it to run it on {backend}."
             )
-        self.outputs: list[Edge] = [last.edges[name] for name in last.outputs]
+        self.outputs: list[TensorType] = [last.edges[name] for name in last.outputs]
         self.watch = select(self._graph, watch)
         self._name, self._threads = backend, DEFAULT_THREADS if threads is None else threads
         self._closed = False

@@ -5,12 +5,12 @@ from numpy.typing import ArrayLike, NDArray
 
 from eas_neuro.arithmetic import ONE, REAL_MAX
 from eas_neuro.errors import UserError
-from eas_neuro.graph import Edge
+from eas_neuro.graph import TensorType
 
 _WINDOWS = "NTCHW"
 
 
-def as_windows(x: ArrayLike, edge: Edge, saturates: bool = False) -> NDArray:
+def as_windows(x: ArrayLike, edge: TensorType, saturates: bool = False) -> NDArray:
     """[N, steps, C, H, W], from the source network's axes.
 
     What would be clipped is refused, unless the network `saturates` by design, as detectors do.
@@ -38,7 +38,7 @@ def as_windows(x: ArrayLike, edge: Edge, saturates: bool = False) -> NDArray:
     return x[(None,) * len(absent)].transpose(order)
 
 
-def _check_range(x: NDArray, edge: Edge) -> None:
+def _check_range(x: NDArray, edge: TensorType) -> None:
     least, most = float(x.min()), float(x.max())
     if not edge.spikes:
         if max(-least, most) > REAL_MAX / ONE:

@@ -8,9 +8,9 @@ from pathlib import Path
 from statistics import stdev
 from typing import Any
 
+from eas_neuro.api.exporting import export
 from eas_neuro.evaluation import evaluate
 from eas_neuro.events import open_split
-from eas_neuro.runtime.exporting import export
 from eas_neuro.training.loop import train
 from eas_neuro.training.plan import Plan, make_plan
 from eas_neuro.training.process_group import ProcessGroup

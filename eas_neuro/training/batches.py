@@ -11,7 +11,7 @@ from torch import Tensor
 from eas_neuro.events import Frame, Split, letterbox_scale
 from eas_neuro.settings import Settings
 from eas_neuro.training.recipe import Recipe
-from eas_neuro.training.views import Axis, Packed, Sample, View, collate, stacked
+from eas_neuro.training.resampling import Axis, Packed, Sample, View, collate, stacked
 
 # A box of which a crop leaves less than this is no longer a label.
 _LEAST_VISIBLE = 0.4

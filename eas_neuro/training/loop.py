@@ -18,11 +18,11 @@ from torch import Tensor
 from eas_neuro.errors import UserError
 from eas_neuro.training import run_folder
 from eas_neuro.training.batches import Batch, Batches
+from eas_neuro.training.energy_controller import EnergyController
 from eas_neuro.training.learner import Learner
 from eas_neuro.training.plan import Plan
 from eas_neuro.training.process_group import ProcessGroup
 from eas_neuro.training.run_folder import BEST, LATEST, RESUME_KEY
-from eas_neuro.training.steering import Controller
 from eas_neuro.training.validation import validate
 
 log = logging.getLogger(__name__)
@@ -63,7 +63,7 @@ def train(plan: Plan, folder: Path, group: ProcessGroup) -> Outcome:
         stack.enter_context(group.tuned())
         saved = stack.enter_context(run_folder.claim(folder, identity)) if group.leads else None
         run = _Run(plan, folder, group, identity)
-        if saved := group.leaders(saved):
+        if saved := group.broadcast(saved):
             run.resume(saved)
         else:
             run.save()
@@ -80,14 +80,14 @@ class _Run:
         self.started = self.reported = self.saved = time.monotonic()
         self.learner = Learner(plan.network(), plan.recipe, group)
         self.history, self.best_map = History(), -1.0
-        self.controller, self.energy = Controller(), ""
+        self.controller, self.energy = EnergyController(), ""
         self.losses: list[float] = []
         self.unread: list[Tensor] = []  # The latest steps' losses. Reading one waits for the GPU.
 
     def resume(self, saved: dict[str, Any]) -> None:
         self.learner.restore(saved["learner"])
         self.history = History(**saved["history"])
-        self.controller = Controller(**saved.get("controller", {}))
+        self.controller = EnergyController(**saved.get("controller", {}))
         self.started -= self.history.seconds
         if saved["best_map"] is not None:
             self.best_map = saved["best_map"]
@@ -139,7 +139,7 @@ class _Run:
         # The last validation is part of the budget.
         seconds = time.monotonic() - self.started + self.history.val_seconds
         progress = self.recipe.progress(self.learner.steps, seconds, len(self.plan.train))
-        self.history.progress = self.group.leaders(max(progress, self.history.progress))
+        self.history.progress = self.group.broadcast(max(progress, self.history.progress))
 
     def steer(self) -> None:
         steering, progress = self.plan.steering, self.history.progress
@@ -148,7 +148,7 @@ class _Run:
         if progress - self.controller.progress >= _PROGRESS_BETWEEN_PROBES:
             self.check_weights()
             measured = steering.profile(self.plan.settings, self.learner.average_weights())
-            excess = self.group.leaders(steering.excess(measured))
+            excess = self.group.broadcast(steering.excess(measured))
             self.controller.update(excess, progress, not self.plan.init, steering.binding)
             self.energy = f"  {measured.energy_mj:.3g} mJ"
 

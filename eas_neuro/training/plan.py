@@ -19,10 +19,10 @@ from eas_neuro.frontends.eas_snn.graph import float_graph
 from eas_neuro.frontends.eas_snn.model import Checkpoint, Network, load_checkpoint
 from eas_neuro.frontends.eas_snn.model.samplers import Spiking
 from eas_neuro.settings import MODEL_PRESET, SIDE_MULTIPLE, Settings, resolve
-from eas_neuro.training import identity
+from eas_neuro.training import fingerprint
+from eas_neuro.training.energy_controller import EnergyBudget
 from eas_neuro.training.quantized import QuantizedNetwork
 from eas_neuro.training.recipe import Recipe, make_recipe, read_preset, separate
-from eas_neuro.training.steering import Steering
 
 log = logging.getLogger(__name__)
 
@@ -48,7 +48,7 @@ class Plan:
     recipe: Recipe
     init: Checkpoint | None
     teacher: Teacher | None = None
-    steering: Steering | None = None
+    steering: EnergyBudget | None = None
     metric: str = "mAP"
 
     def identity(self) -> dict[str, Any]:
@@ -56,7 +56,7 @@ class Plan:
         init = self.init.sha256 if self.init else None
         teacher = {"teacher": self.teacher and self.teacher.fingerprint[:12]}
         budgets = {"energy budget": self.steering and dict(self.steering.budgets)}
-        run = identity.of_run((self.train, self.val), init, self.settings, self.recipe)
+        run = fingerprint.of_run((self.train, self.val), init, self.settings, self.recipe)
         return teacher | run | budgets
 
     def network(self) -> Network:

@@ -63,14 +63,14 @@ class ProcessGroup:
                 "fewer samples for each pass, and the run resumes."
             ) from error
 
-    def leaders(self, value: Any) -> Any:
+    def broadcast(self, value: Any) -> Any:
         """The leader's value, in every process."""
         box = [value]
         if self.size > 1:
             distributed.broadcast_object_list(box)
         return box[0]
 
-    def pooled(self, items: list[Any]) -> list[Any]:
+    def all_gather(self, items: list[Any]) -> list[Any]:
         if self.size == 1:
             return items
         shares: list[Any] = [None] * self.size

@@ -6,12 +6,12 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from eas_neuro.detection import score, to_boxes
-from eas_neuro.detection.scoring import Scores
 from eas_neuro.events import Frame, Split
 from eas_neuro.frontends.eas_snn.model import Network
+from eas_neuro.tasks.detection import score, to_boxes
+from eas_neuro.tasks.detection.scoring import Scores
 from eas_neuro.training.process_group import ProcessGroup
-from eas_neuro.training.views import Packed, View, collate
+from eas_neuro.training.resampling import Packed, View, collate
 
 
 @torch.no_grad()
@@ -36,4 +36,4 @@ def validate(
             for frames, bins in workers.map(read, range(0, len(indices), batch_size))
         )
         pairs = [pair for batch in workers.map(suppress, outputs) for pair in batch]
-    return score(group.pooled(pairs), settings.labels)
+    return score(group.all_gather(pairs), settings.labels)

@@ -11,9 +11,9 @@ import pytest
 from small_networks import poisson_bins
 
 from eas_neuro import Detector, Session, UserError, export, read_bundle
+from eas_neuro.api.verification import float_disagreement
 from eas_neuro.bundle import container, write_bundle
 from eas_neuro.frontends.eas_snn.model import load_checkpoint
-from eas_neuro.runtime.verification import float_disagreement
 
 ROOT = Path(__file__).parents[2]
 FIXTURES = ROOT / "tests" / "fixtures"

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from small_networks import compiled, lively_network, poisson_bins
 
+from eas_neuro.api.verification import float_disagreement
 from eas_neuro.arithmetic import ONE, REAL_MAX
 from eas_neuro.backends.cpu import Program
 from eas_neuro.events import open_split
@@ -13,7 +14,6 @@ from eas_neuro.frontends.eas_snn.compiling import compile_checkpoint
 from eas_neuro.frontends.eas_snn.model import from_module, load_checkpoint
 from eas_neuro.graph.interpreter import Interpreter
 from eas_neuro.runtime.floating import as_graph_values
-from eas_neuro.runtime.verification import float_disagreement
 from eas_neuro.settings import Settings
 
 UNSEEN = [

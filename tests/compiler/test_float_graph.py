@@ -9,7 +9,7 @@ from small_networks import lively_network, poisson_bins
 from eas_neuro.exporters.onnx import onnx_model
 from eas_neuro.frontends.eas_snn.graph import float_graph
 from eas_neuro.frontends.eas_snn.model import from_module, load_checkpoint
-from eas_neuro.graph import Edge, Graph, Input
+from eas_neuro.graph import Graph, Input, TensorType
 from eas_neuro.graph.interpreter import Interpreter
 from eas_neuro.settings import Settings
 
@@ -40,7 +40,7 @@ def test_samplers_give_the_authors_slices(shared, case):
         )
         weights = {k.split("/")[2]: file[k] for k in file if k.startswith(f"{case}/weights/")}
     ours = from_module(lively_network(**settings.model_dump())).weights
-    edge = Edge(len(bins), *bins.shape[2:], bins.shape[1])
+    edge = TensorType(len(bins), *bins.shape[2:], bins.shape[1])
     nodes = Input("bins", "sampler", (), edge), float_graph(settings, ours | weights)["sampler"]
     slices = Interpreter(Graph(nodes, ("sampler",), settings.T))({"bins": bins})["sampler"]
     assert expected.any()

@@ -41,7 +41,7 @@ def network(seed):
     def pool(x, mode, kernel, stride=1, padding=0):
         return add(op.Pool, [x], mode, op.Geometry((kernel,) * 2, (stride,) * 2, (padding,) * 2))
 
-    x = add(op.Input, [], op.Edge(STEPS, 2 * SIDE, 2 * SIDE, 2))
+    x = add(op.Input, [], op.TensorType(STEPS, 2 * SIDE, 2 * SIDE, 2))
     x = add(op.Activate, [convolved(x, 2, 3)], "relu")
     x = pool(x, "avg", 2, 2)
     first = lif(add(op.Add, [convolved(x, 3, 4, 3, padding=1), norm(convolved(x, 3, 4), 4)]))
@@ -77,7 +77,7 @@ def test_each_pass_changes_the_graph_and_not_its_results(seed):
 
 
 def through(x, *convs):
-    nodes = [op.Input("0", "", (), op.Edge(1, *x.shape[2:], x.shape[1]))]
+    nodes = [op.Input("0", "", (), op.TensorType(1, *x.shape[2:], x.shape[1]))]
     nodes += [op.Conv(str(n + 1), "", (str(n),), each) for n, each in enumerate(convs)]
     (y,) = Interpreter(op.Graph(tuple(nodes), (nodes[-1].name,), 1))({"0": x}).values()
     return y
@@ -91,7 +91,7 @@ def test_two_convolutions_are_one_wherever_it_says_so(first, second, side, bias)
     rng = np.random.default_rng(0)
     inner, outer = conv(rng, 2, 2, *first, bias=bias), conv(rng, 2, 2, *second)
     x = rng.integers(1, 4, (1, 2, side, 12)).astype(np.float32)
-    both, total = composed(outer, inner, op.Edge(1, side, 12, 2)), added(inner, outer)
+    both, total = composed(outer, inner, op.TensorType(1, side, 12, 2)), added(inner, outer)
     assume(both or total or not second[2])
     if both or not second[2]:
         np.testing.assert_array_equal(through(x, both), through(x, inner, outer))
@@ -109,7 +109,7 @@ def test_uneven_padding():
 def test_a_padded_convolution_of_biased_currents_is_refused():
     rng = np.random.default_rng(0)
     nodes = (
-        op.Input("x", "", (), op.Edge(STEPS, SIDE, SIDE, 2).counting(1)),
+        op.Input("x", "", (), op.TensorType(STEPS, SIDE, SIDE, 2).counting(1)),
         op.Conv("inner", "", ("x",), conv(rng, 2, 2)),
         op.Conv("outer", "", ("inner",), conv(rng, 2, 2, 3, padding=1)),
         op.LIF("neurons", "", ("outer",), 0.5),

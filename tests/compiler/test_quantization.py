@@ -17,7 +17,7 @@ from eas_neuro.targets.loihi2.quantization import quantize_synapses
 
 
 def one_layer(weights, bias, steps, kind=op.LIF, **neuron):
-    counts = op.Edge(steps, 4, 4, weights.shape[3]).counting(3)
+    counts = op.TensorType(steps, 4, 4, weights.shape[3]).counting(3)
     nodes = (
         op.Input("input", "backbone", (), counts),
         op.Conv("conv", "backbone", ("input",), op.FloatConv(weights, bias)),
@@ -49,7 +49,10 @@ def test_any_layer_fits_the_chips_fields(size, bias, decay, bits, steps, reads, 
 
 def test_the_soft_reset_is_exact():
     conv = op.FloatConv(np.random.default_rng(0).normal(0, 0.1, (32, 3, 3, 16)), np.zeros(32))
-    neuron, spikes = op.LIF("layer", "", ("input",), decay=0.43), op.Edge(3, 4, 4, 16).counting(1)
+    neuron, spikes = (
+        op.LIF("layer", "", ("input",), decay=0.43),
+        op.TensorType(3, 4, 4, 16).counting(1),
+    )
     layer, scale = quantize_synapses(neuron, [conv], [spikes], steps=3, bits=8)
     assert layer.neurons.reset == pytest.approx(scale * layer.neurons.decay / 4096)
     assert layer.synapses[0].quantization_error < 0.01
@@ -96,7 +99,9 @@ def test_a_dense_layers_bias_makes_up_for_rounding_at_the_mean_input(reset):
     weights = rng.normal(0, 0.1, (200, 1, 1, 4))
     conv = op.FloatConv(weights, 0.5 - 40 * weights.sum((1, 2, 3)), dense=True)
     neuron = op.LIF("layer", "", ("input",), decay=0.5, reset=reset)
-    layer, scale = quantize_synapses(neuron, [conv], [op.Edge(1, 1, 1, 4).counting(100)], 1, 8)
+    layer, scale = quantize_synapses(
+        neuron, [conv], [op.TensorType(1, 1, 1, 4).counting(100)], 1, 8
+    )
     current = 40 * layer.synapses[0].weights.sum((1, 2, 3), int) + layer.neurons.bias
     threshold = layer.neurons.threshold / (64 if reset == "soft" else 1)
     assert np.abs((threshold - current) / scale - 0.5).max() < 0.01

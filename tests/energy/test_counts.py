@@ -10,8 +10,8 @@ from random_graphs import random_bins, random_graph, random_network
 
 from eas_neuro import graph as op
 from eas_neuro.backends.cpu import Program
+from eas_neuro.energy.accumulator import EnergyAccumulator
 from eas_neuro.energy.activity import Meter
-from eas_neuro.energy.ledger import Ledger
 from eas_neuro.energy.models import load_energy_models
 from eas_neuro.targets import loihi2 as chip
 
@@ -44,13 +44,13 @@ def brute_force(x, weights, stride, padding):
 def run(seed):
     graph = random_graph(seed, bits=4, size=(24, 16 + 8 * (seed % 2)))
     values = Program(graph, (), list(graph.edges))({"bins": random_bins(graph, seed)})
-    ledger = Ledger(graph, graph.costs(), load_energy_models("paper")[1])
-    ledger.add({name: values[name] for name in ledger.watch}, time=0)
-    return graph, values, ledger
+    accumulator = EnergyAccumulator(graph, graph.costs(), load_energy_models("paper")[1])
+    accumulator.add({name: values[name] for name in accumulator.watch}, time=0)
+    return graph, values, accumulator
 
 
-def means(ledger):
-    return {r.name: {key: f.mean for key, f in r.counts.items()} for r in ledger.rows()}
+def means(accumulator):
+    return {r.name: {key: f.mean for key, f in r.counts.items()} for r in accumulator.rows()}
 
 
 @pytest.mark.parametrize("seed", range(25))
@@ -79,8 +79,8 @@ def test_any_convolution_at_any_size(seed):
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_every_layer_of_a_random_graph(seed):
-    graph, values, ledger = run(seed)
-    counts = means(ledger)
+    graph, values, accumulator = run(seed)
+    counts = means(accumulator)
     for node in graph.spiking_layers:
         spikes, row = values[node.name], counts[node.name]
         assert row["spikes"] == spikes.sum() > 0
@@ -120,7 +120,7 @@ def test_shortcuts_held_inputs_and_integrators(seed):
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_the_sampler_adds_for_every_spike_but_the_final_bins(seed):
-    graph, values, ledger = run(seed)
+    graph, values, accumulator = run(seed)
     sampler, spikes = graph.sampler, values["sampler.spikes"]
     assert spikes[:-1].any()
     macs = additions = 0
@@ -129,14 +129,14 @@ def test_the_sampler_adds_for_every_spike_but_the_final_bins(seed):
         macs += brute_force(x, layer.weights, 1, layer.padding)[0]
     for layer in sampler.spike_stack[:1]:
         additions += brute_force(spikes[:-1], layer.weights, 1, layer.padding)[1]
-    row = means(ledger)["sampler"]
+    row = means(accumulator)["sampler"]
     assert (row["ac"], row["mac"]) == (additions, macs)
     assert (row["spikes"], row["updates"]) == (spikes.sum(), spikes.size)
 
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_effective_operations_are_macs_where_spikes_were_summed(seed):
-    graph, values, ledger = run(seed)
+    graph, values, accumulator = run(seed)
     expected = {"Effective_ACs": 0, "Effective_MACs": 0, "Dense": 0}
     for node in graph.spiking_layers[1:]:
         x, (layer,) = values[node.sources[0]], node.synapses
@@ -144,12 +144,12 @@ def test_effective_operations_are_macs_where_spikes_were_summed(seed):
         expected["Effective_MACs" if x.max() > 1 else "Effective_ACs"] += effective
         expected["Dense"] += dense
     assert all(expected.values())
-    assert ledger.neurobench.metrics()["SynapticOperations"] == expected
+    assert accumulator.neurobench.metrics()["SynapticOperations"] == expected
 
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_the_chips_graph_synapse_by_synapse(seed):
-    graph, values, ledger = run(seed)
+    graph, values, accumulator = run(seed)
     lowered = chip.lower(graph)
     assert {p.role for p in lowered.on_chip} >= {"layer", "pool", "upsample", "clock", "readout"}
 
@@ -175,7 +175,7 @@ def test_the_chips_graph_synapse_by_synapse(seed):
                 apart = abs(row * height // rows - r), abs(column * width // columns - c)
                 if max(apart) <= reach:
                     support_ops += (synapses @ x[:, r, c].T).sum()
-    total = means(ledger)["total"]
+    total = means(accumulator)["total"]
     assert total["chip_weight_ops"] == weight_ops > 0
     assert total["chip_support_ops"] == support_ops > 0
     assert total["chip_updates"] == lowered.neurons * lowered.period

@@ -8,13 +8,13 @@ import pytest
 from random_graphs import random_bins, random_graph
 
 from eas_neuro import export
+from eas_neuro.api.profiling import profile, silent_profile, table_settings
 from eas_neuro.backends.cpu import Program
+from eas_neuro.energy.accumulator import EnergyAccumulator
 from eas_neuro.energy.counts import AC_SUM_BYTES
-from eas_neuro.energy.ledger import Ledger
 from eas_neuro.energy.models import load_energy_model, load_energy_models, names
 from eas_neuro.errors import UserError
 from eas_neuro.events import open_recording
-from eas_neuro.runtime.profiling import profile, silent_profile, table_settings
 
 # Table 6 of the paper: GMAC of the ANN's backbone, FPN and head and of the SNN's sampler and
 # backbone; GAC of each stage; and the totals in mJ for the SNN and the ANN.
@@ -86,16 +86,16 @@ def windows():
 
 
 def ledger_of(graph, windows, prices="paper"):
-    ledger = Ledger(graph, graph.costs(), load_energy_models(prices)[1])
+    accumulator = EnergyAccumulator(graph, graph.costs(), load_energy_models(prices)[1])
     for index, values in enumerate(windows):
-        ledger.add(values, time=1000 * index)
-    return ledger
+        accumulator.add(values, time=1000 * index)
+    return accumulator
 
 
 def test_each_energy_model_by_hand(windows):
-    ledger = ledger_of(*windows)
-    *layers, _, _, _, _, total = ledger.rows()
-    estimates, n = ledger.estimates(), {key: f.mean for key, f in total.counts.items()}
+    accumulator = ledger_of(*windows)
+    *layers, _, _, _, _, total = accumulator.rows()
+    estimates, n = accumulator.estimates(), {key: f.mean for key, f in total.counts.items()}
 
     def with_memory(rows):
         prices = {"ac": 0.03, "mac": 0.23, "updates": 3.3, "bytes": 1.25}
@@ -141,10 +141,10 @@ def test_windows_alike_can_be_counted_at_once(windows):
 
 def test_memory_stays_flat(windows):
     graph, values = windows
-    ledger = ledger_of(graph, values)
+    accumulator = ledger_of(graph, values)
     tracemalloc.start()
     for index in range(400):
-        ledger.add(values[index % 4], index)
+        accumulator.add(values[index % 4], index)
     held, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert held < 50_000
@@ -153,14 +153,16 @@ def test_memory_stays_flat(windows):
 def test_at_the_break_even_rate_both_cost_the_same():
     graph = random_graph(2, channels=24)
     values = Program(graph, (), list(graph.edges))({"bins": random_bins(graph, 0)})
-    ledger = ledger_of(graph, [values])
-    estimate, total = ledger.estimates()["paper"], ledger.rows()[-1]
+    accumulator = ledger_of(graph, [values])
+    estimate, total = accumulator.estimates()["paper"], accumulator.rows()[-1]
     assert estimate.break_even_rate > 0
     acs = total.counts["ac"].mean * estimate.break_even_rate / total.firing_rate
     energy = 0.9e-9 * acs + 4.6e-9 * total.counts["mac"].mean
     assert energy == pytest.approx(estimate.ann_energy_mj)
-    assert ledger.estimates()["loihi"].silent_mj > ledger.estimates()["loihi"].ann_energy_mj
-    assert ledger.estimates()["loihi"].break_even_rate == 0
+    assert (
+        accumulator.estimates()["loihi"].silent_mj > accumulator.estimates()["loihi"].ann_energy_mj
+    )
+    assert accumulator.estimates()["loihi"].break_even_rate == 0
 
 
 def test_the_default_comes_first():

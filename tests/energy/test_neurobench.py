@@ -5,7 +5,7 @@ import torch
 from random_graphs import random_bins, random_graph
 
 from eas_neuro.backends.cpu import Program
-from eas_neuro.energy.ledger import Ledger
+from eas_neuro.energy.accumulator import EnergyAccumulator
 from eas_neuro.energy.models import load_energy_models
 
 pytest.importorskip("neurobench", reason="an optional cross-check: see docs/energy.md")
@@ -37,7 +37,7 @@ class Replay(torch.nn.Module):
 @pytest.mark.parametrize("seed", range(3))
 def test_metrics_agree(seed):
     graph = random_graph(seed, bits=3)
-    ledger = Ledger(graph, graph.costs(), load_energy_models("paper")[1])
+    accumulator = EnergyAccumulator(graph, graph.costs(), load_energy_models("paper")[1])
     program, model = (
         Program(graph, (), list(graph.edges)),
         TorchModel(Replay(graph.spiking_layers[1:])),
@@ -46,12 +46,12 @@ def test_metrics_agree(seed):
     model.register_hooks()
     for window in range(3):
         values = program({"bins": random_bins(graph, window)})
-        ledger.add(values, window)
+        accumulator.add(values, window)
         model(values)
         operations(model, None, (torch.zeros(1), None))
         sparsities.append(workload.ActivationSparsity()(model, None, None))
         model.reset_hooks()
-    ours = ledger.neurobench.metrics()
+    ours = accumulator.neurobench.metrics()
 
     assert all(operations.compute().values())
     assert ours["SynapticOperations"] == operations.compute()

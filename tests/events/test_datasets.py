@@ -14,12 +14,12 @@ from event_files import (
 )
 from numpy.testing import assert_array_equal
 
-from eas_neuro.detection import choose_protocol
 from eas_neuro.errors import UserError
 from eas_neuro.events import CLASS_NAMES, open_source, open_split
 from eas_neuro.events.formats.dat import DatReader
 from eas_neuro.events.formats.reader import CHUNK_EVENTS
 from eas_neuro.settings import Settings
+from eas_neuro.tasks.detection import choose_protocol
 from eas_neuro.training.plan import make_plan
 
 SETTINGS = Settings(input_size=(64, 96))

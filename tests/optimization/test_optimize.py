@@ -7,11 +7,11 @@ import pytest
 from PIL import Image
 
 import eas_neuro
+from eas_neuro.api.profiling import profile
 from eas_neuro.events import open_split
 from eas_neuro.optimization.comparison import Measured, Optimization
 from eas_neuro.optimization.data import open_data
 from eas_neuro.runtime.demo import DEMO_CHECKPOINT, DEMO_CLIP
-from eas_neuro.runtime.profiling import profile
 
 BRIEF = "--steps", 2, "--set", "batch_size=1", "--set", "validations=1", "--set", "bfloat16=false"
 

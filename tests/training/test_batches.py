@@ -7,7 +7,7 @@ from eas_neuro.events import BOX, Frame, Sensor
 from eas_neuro.settings import Settings
 from eas_neuro.training.batches import Batches
 from eas_neuro.training.recipe import Recipe
-from eas_neuro.training.views import Axis, View, collate
+from eas_neuro.training.resampling import Axis, View, collate
 
 SETTINGS = Settings(input_size=(128, 192), num_classes=6)
 

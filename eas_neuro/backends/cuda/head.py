@@ -55,7 +55,7 @@ class HeadPlan(Plan):
             for node in graph.nodes
         )
 
-    def _new_view(self, edge: op.Edge) -> View:
+    def _new_view(self, edge: op.TensorType) -> View:
         return View.new("float", *edge.shape)
 
     def _conv(

@@ -47,7 +47,7 @@ class Plan:
                 for source, part in self._parts(node):
                     self.views.setdefault(source, part)
 
-    def _new_view(self, edge: op.Edge) -> View:
+    def _new_view(self, edge: op.TensorType) -> View:
         return View.new(edge.format, *edge.shape)
 
     def _parts(self, node: op.Concat) -> list[tuple[str, View]]:

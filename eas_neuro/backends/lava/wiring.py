@@ -21,7 +21,7 @@ from lava.proc.sparse.models import PyDelaySparseModelBitAcc, PySparseModelBitAc
 from lava.proc.sparse.process import DelaySparse, Sparse
 
 from eas_neuro.backends.cpu import Program
-from eas_neuro.backends.lava import faster, processes, readout
+from eas_neuro.backends.lava import fast_models, processes, readout
 from eas_neuro.backends.lava.host import HostProcess, Message, bins_message, ports, value_message
 from eas_neuro.backends.lava.supervisor import allow_recursion
 from eas_neuro.errors import BackendError, GraphError
@@ -38,7 +38,10 @@ LAVA_MODELS: Models = {
     LIF: PyLifModelBitAcc,
     LIFReset: PyLifResetModelBitAcc,
 }
-FAST_MODELS: Models = LAVA_MODELS | {Conv: faster.ConvModel, DelaySparse: faster.DelaySparseModel}
+FAST_MODELS: Models = LAVA_MODELS | {
+    Conv: fast_models.ConvModel,
+    DelaySparse: fast_models.DelaySparseModel,
+}
 
 
 @implements(proc=HostProcess, protocol=LoihiProtocol)

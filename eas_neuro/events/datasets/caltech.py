@@ -49,7 +49,7 @@ class CaltechRecording(LabelledRecording):
         recording = open_recording(self.files[0], SENSOR)
         recording.name = str(self.files[0])
         events, labels = np.concatenate(list(recording.chunks())), self.labels.copy()
-        labels["t"] = end = recording.tally.last
+        labels["t"] = end = recording.statistics.last
         inside = between(events, window_start(end, settings) + 1, end)
         return Frame(end, SENSOR, settings, inside, labels)
 

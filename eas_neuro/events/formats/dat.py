@@ -12,7 +12,7 @@ from eas_neuro.events.arrays import EVENT, parse_sensor
 from eas_neuro.events.columns import copy_events
 from eas_neuro.events.formats.header import read_header
 from eas_neuro.events.formats.reader import FileReader, Records, Spans
-from eas_neuro.events.tally import CLOCK_PERIOD, Tally
+from eas_neuro.events.statistics import CLOCK_PERIOD, EventStatistics
 from eas_neuro.files import replacing
 from eas_neuro.jit import compiled
 
@@ -55,13 +55,13 @@ class DatReader(FileReader):
 def write_dat(path: str | PathLike[str], events: NDArray, sensor: tuple[int, int]) -> None:
     """Write events, whose times the format keeps modulo 2^32 microseconds."""
     sensor, events = parse_sensor(sensor), copy_events(events)
-    tally = Tally.of(events)
-    if not tally.within(sensor):
+    statistics = EventStatistics.of(events)
+    if not statistics.within(sensor):
         raise UserError(
-            f"Events reach x = {tally.max_x}, y = {tally.max_y}, off a {sensor} sensor."
+            f"Events reach x = {statistics.max_x}, y = {statistics.max_y}, off a {sensor} sensor."
         )
-    if tally.events and not 0 <= tally.first < CLOCK_PERIOD:
-        raise UserError(f"A DAT file's clock starts from 0 to 2^32 - 1, not at {tally.first}.")
+    if statistics.events and not 0 <= statistics.first < CLOCK_PERIOD:
+        raise UserError(f"A DAT file's clock starts from 0 to 2^32 - 1, not at {statistics.first}.")
     x, y, p = (events[field].astype(np.uint32) for field in "xyp")
     records = np.empty(len(events), _RECORD)
     records["t"], records["address"] = events["t"], x | y << 14 | p << 28

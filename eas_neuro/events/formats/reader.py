@@ -42,7 +42,7 @@ class Reader(ABC):
     worth_caching = True
 
     def chunks(self) -> Iterator[NDArray]:
-        """New EVENT arrays in the file's order, with its clock's wrapping and its strays."""
+        """New EVENT arrays in the file's order, with its clock's wrapping and its outliers."""
         return self.read((at, at + CHUNK_EVENTS) for at in range(0, self.count, CHUNK_EVENTS))
 
     def read(self, spans: Spans) -> Iterator[NDArray]:

@@ -65,7 +65,7 @@ class _Builder:
 
     def sampling(self) -> Iterator[op.Node]:
         settings = self.settings
-        bins = op.Edge(settings.Tm, *settings.input_size, settings.in_dim)
+        bins = op.TensorType(settings.Tm, *settings.input_size, settings.in_dim)
         if settings.max_count:
             yield op.Input(BINS, SAMPLER, (), bins.counting(settings.max_count))
             return

@@ -1,7 +1,6 @@
 """The graph as it goes to Loihi 2, with no Lava in it. Backends, `fit` and energy all read it."""
 
 from eas_neuro.targets.loihi2.devices import phases, placement
-from eas_neuro.targets.loihi2.fields import faults, overflows
 from eas_neuro.targets.loihi2.lowering import lower
 from eas_neuro.targets.loihi2.parts import (
     ChipGraph,
@@ -11,6 +10,7 @@ from eas_neuro.targets.loihi2.parts import (
     Readout,
     Synapses,
 )
+from eas_neuro.targets.loihi2.range_checks import faults, overflows
 
 __all__ = [
     "ChipGraph",

@@ -8,7 +8,14 @@ from dataclasses import dataclass
 from eas_neuro import defaults
 from eas_neuro.display import Displayed, Table, counted, short_name
 from eas_neuro.graph import Graph, Layer
-from eas_neuro.targets.loihi2 import ChipGraph, Convolution, faults, lower, overflows, precedent
+from eas_neuro.targets.loihi2 import (
+    ChipGraph,
+    Convolution,
+    faults,
+    lower,
+    overflows,
+    untested_features,
+)
 from eas_neuro.targets.loihi2.boards import Board, Chip, load_board
 from eas_neuro.targets.loihi2.cores import Footprint, footprint
 from eas_neuro.targets.loihi2.formats import REEXPORT
@@ -81,7 +88,7 @@ class Fit(Displayed):
         found = [
             f"{name} reads 256 columns or more. Intel's compiler warns that such a Conv may drop "
             "spikes near column 255."
-            for name in precedent.dropping_spikes(self.graph)
+            for name in untested_features.dropping_spikes(self.graph)
         ]
         if self.chips > 1 and any(row.cores > 1 for row in self._read):
             found.append(
@@ -98,7 +105,7 @@ class Fit(Displayed):
 
     @property
     def without_precedent(self) -> dict[str, list[str]]:
-        return precedent.without_precedent(self.graph)
+        return untested_features.without_precedent(self.graph)
 
     @property
     def fits(self) -> bool:

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from eas_neuro import arithmetic as rule
 from eas_neuro import graph as op
 from eas_neuro.targets.loihi2 import formats
-from eas_neuro.targets.loihi2.mantissas import best_steps, relative_error, round_mantissas
+from eas_neuro.targets.loihi2.weight_rounding import best_steps, relative_error, round_mantissas
 
 # A layer's biases and resets share an exponent, which a channel of tiny weights would coarsen.
 SCALE_SPREAD = 2.0
@@ -72,7 +72,7 @@ def quantize_decay(node: op.Neuron) -> int:
 
 
 def in_thresholds(
-    convs: Sequence[op.FloatConv], inputs: Sequence[op.Edge], threshold: float
+    convs: Sequence[op.FloatConv], inputs: Sequence[op.TensorType], threshold: float
 ) -> tuple[list[NDArray], NDArray]:
     """What one spike adds through each connection, and the summed bias, in thresholds."""
     pairs = zip(convs, inputs, strict=True)
@@ -83,7 +83,7 @@ def in_thresholds(
 def quantize_synapses(
     node: op.Neuron,
     convs: Sequence[op.FloatConv],
-    inputs: Sequence[op.Edge],
+    inputs: Sequence[op.TensorType],
     steps: int,
     bits: int,
     moments: NDArray | None = None,

@@ -1,0 +1,147 @@
+"""A changed EAS-SNN, in the authors' classes: their sampler, any layers, and YOLOX's boxes.
+
+The sampler indexes by its own spikes and the head's decoding mixes pixels, so a pass cannot show
+either. They are built from their settings, and then checked like the rest.
+"""
+
+from collections.abc import Mapping, Sequence
+from itertools import islice
+from typing import Any
+
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from eas_neuro import graph as op
+from eas_neuro.bundle.samples import synthetic_sample
+from eas_neuro.errors import UserError
+from eas_neuro.frontends.eas_snn.architecture import PREDICTIONS, SLICES
+from eas_neuro.frontends.eas_snn.graph import ROWS, SAMPLER, sampling
+from eas_neuro.frontends.eas_snn.model import live
+from eas_neuro.frontends.eas_snn.model.sources import settle
+from eas_neuro.frontends.eas_snn.model.state import sampler_of
+from eas_neuro.frontends.pytorch.interface import Finished, Interface
+from eas_neuro.frontends.pytorch.recording import BATCH, Unsupported
+from eas_neuro.frontends.pytorch.tracing import Tracer
+from eas_neuro.settings import MODEL_PRESET, Settings, canonical, resolve
+
+_STAGES = {SLICES: SAMPLER, "backbone.backbone": "backbone", "backbone": "fpn"}
+
+
+def is_eas_snn(module: nn.Module) -> bool:
+    parts = dict(module.named_modules()).keys()
+    return parts >= {SLICES, *(f"head.{kind}_preds.0" for kind in PREDICTIONS)}
+
+
+def needs_example(module: nn.Module, overrides: Mapping[str, Any]) -> bool:
+    """An EAS-SNN does not, if its settings give the size of its input."""
+    module = live.unwrapped(module)
+    if not is_eas_snn(module) or type(module).forward is nn.Module.forward:
+        return True
+    return canonical(overrides, [MODEL_PRESET]).keys().isdisjoint({"input_size", MODEL_PRESET})
+
+
+class EasSnn(Interface):
+    takes = "The authors' classes take [N, Tm, C, H, W]."
+
+    def __init__(
+        self, module: nn.Module, example: NDArray | None, overrides: Mapping[str, Any]
+    ) -> None:
+        head: Any = module.get_submodule("head")
+        head.decode_in_inference = True
+        self.module, self.head, self.overrides = module, head, dict(overrides)
+        self.weights = {key: value.numpy() for key, value in module.state_dict().items()}
+        *_, last = head.cls_preds[0].parameters()
+        if example is not None and example.ndim not in (5, 6):
+            raise UserError(f"The example has the shape {list(example.shape)}. {self.takes}")
+        channels = _channels(overrides) if example is None else example.shape[-3]
+        self.shown = sampler_of(module.state_dict(), channels)
+        self.shown |= {"architecture": "custom", "num_classes": len(last)}
+        self.recorded = {k: v for k, v in live.settings_of(module).items() if k != "act"}
+        if example is None:
+            settings, _ = self._settled()
+            *_, frame = islice(synthetic_sample(settings).recording().frames(settings), 4)
+            example = frame.bins()[None]
+        # The authors' loaders give an axis for slices of a stream, between the batch and the bins.
+        self.windows = example.reshape(-1, *example.shape[-4:])
+        bins = example.shape[-4]
+        if (wanted := self.recorded.get("Tm", bins)) != bins:
+            raise UserError(f"The example has {bins} bins, and Tm is {wanted}. {self.takes}")
+        self.shown |= {"Tm": bins, "input_size": example.shape[-2:]}
+        self._maps: dict[nn.Module, Tensor] = {}
+
+    def label(self, module: str) -> tuple[str, str]:
+        """As for a checkpoint, a block's neurons or activation have the block's name."""
+        stages = (stage for prefix, stage in _STAGES.items() if module.startswith(prefix))
+        return module.removesuffix(".act"), next(stages, "head")
+
+    def as_input(self, windows: NDArray) -> Tensor:
+        return torch.tensor(windows)
+
+    def steps(self, counted: int) -> int:
+        self.shown["T"] = counted
+        return counted
+
+    def begin(self, tracer: Tracer) -> op.Input:
+        self.settings, self.sources = self._settled()
+        try:
+            start, sampler, *_ = sampling(self.settings, self.weights)
+        except KeyError as error:
+            raise Unsupported(f"has a sampler without the authors' weight {error}") from None
+
+        def sample(name: str, part: nn.Module, bins: Tensor) -> Tensor:
+            tape, result = tracer.tape, part.forward(bins)
+            if tape.read(bins, 3).name != start.name:
+                raise Unsupported("changes its input before the sampler")
+            edge = tape.edges[tape.insert(sampler)]
+            slices = result.view(-1, BATCH, *result.shape[-3:])[: edge.steps]
+            addresses = tape.place(sampler.name, torch.arange(edge.steps * BATCH))
+            if slices.numel() != addresses.numel():
+                raise Unsupported(f"has a sampler that gives {list(result.shape)}")
+            tape.addresses(slices).copy_(addresses.view(slices.shape))
+            if sampler.fires:
+                tracer.passed_on[sampler.name] += slices[:, 0].clone()
+            return result
+
+        def keep(part: nn.Module, _: Any, result: Tensor) -> None:
+            with tracer.paused():  # The head may go on in place.
+                self._maps[part] = tracer.tape.addresses(result).clone()
+
+        listed = isinstance(self.module.get_submodule(SLICES), nn.ModuleList)
+        tracer.leaf(f"{SLICES}.0" if listed else SLICES, sample)
+        for level in self._levels():
+            for predictor in level:
+                predictor.register_forward_hook(keep)
+        assert isinstance(start, op.Input)
+        return start
+
+    def outputs(self, tracer: Tracer, results: Sequence[Tensor]) -> tuple[str, ...]:
+        tape, levels = tracer.tape, list[str]()
+        # The head runs as many levels as it has strides and inputs.
+        for level in (level for level in self._levels() if level[0] in self._maps):
+            maps = []
+            for predictor in level:
+                name = tape.resolve(self._maps[predictor], 3).name
+                if tape.edges[name].steps > 1:
+                    name = tape.insert(op.TimeSum(f"{name}.mean", "head", (name,), mean=True))
+                maps.append(name)
+            levels.append(tape.insert(op.Concat(f"head.level{len(levels)}", "head", tuple(maps))))
+        strides = tuple(map(int, self.head.strides[: len(levels)]))
+        rows = tape.edges[tape.insert(op.DecodeBoxes(ROWS, "head", tuple(levels), strides))]
+        if [y.shape for y in results] != [(BATCH, rows.width, rows.channels)]:
+            raise Unsupported("does not return YOLOX's rows of [N, anchors, 5 + classes]")
+        return (ROWS,)
+
+    def finish(self, graph: op.Graph) -> Finished:
+        return graph, self.settings, self.sources, synthetic_sample(self.settings)
+
+    def _levels(self) -> list[tuple[nn.Module, ...]]:
+        return list(zip(*(getattr(self.head, f"{x}_preds") for x in PREDICTIONS), strict=False))
+
+    def _settled(self) -> tuple[Settings, dict[str, str]]:
+        return settle(self.shown, self.overrides, {"the module": self.recorded}, None)
+
+
+def _channels(overrides: Mapping[str, Any]) -> int:
+    given = canonical(overrides, [MODEL_PRESET])
+    return resolve({"--set": {key: given[key] for key in given.keys() & {"aggregation"}}})[0].in_dim

@@ -1,6 +1,0 @@
-"""Importing a live SpikingJelly module, by recording one forward pass."""
-
-from eas_neuro.frontends.spikingjelly.importing import Imported, import_module
-from eas_neuro.frontends.spikingjelly.yolox import needs_example
-
-__all__ = ["Imported", "import_module", "needs_example"]

@@ -1,0 +1,112 @@
+"""Average precision, by COCO's rules or Prophesee's."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from eas_neuro.display import Table
+from eas_neuro.errors import UserError, unknown
+from eas_neuro.events import Split
+from eas_neuro.tasks.detection.precision import MATCH, average_precision, match
+
+PROTOCOLS = ("coco", "prophesee")
+# A window's labels, and the boxes found in it.
+Window = tuple[NDArray, NDArray]
+
+
+@dataclass(frozen=True)
+class Protocol:
+    """Which windows and boxes count. Both protocols then match boxes as COCO does."""
+
+    name: str
+    skip_us: int = 0
+    min_side: int = 0
+    min_diagonal: int = 0
+
+    def __str__(self) -> str:
+        if self.name == "coco":
+            return "COCO"
+        return (
+            f"Prophesee (after {self.skip_us / 1e6:g} s, sides from {self.min_side} pixels, "
+            f"diagonals from {self.min_diagonal})"
+        )
+
+    def apply(self, windows: Iterable[Window]) -> Iterator[Window]:
+        if self.name == "coco":
+            return iter(windows)
+        filtered = ((self._filter(labels), self._filter(boxes)) for labels, boxes in windows)
+        # Prophesee's toolbox scores only the times that still have a label.
+        return ((labels, boxes) for labels, boxes in filtered if len(labels))
+
+    def _filter(self, boxes: NDArray) -> NDArray:
+        w, h = boxes["w"], boxes["h"]
+        large = (np.minimum(w, h) >= self.min_side) & (w * w + h * h >= self.min_diagonal**2)
+        return boxes[large & (boxes["t"] > self.skip_us)]
+
+
+COCO = Protocol("coco")
+
+
+def choose_protocol(name: str | None, split: Split) -> Protocol:
+    """The named protocol, or else the paper's for this data set, or else COCO."""
+    if name is None:
+        name = "prophesee" if split.paper_set in ("Gen1", "1Mpx") else "coco"
+    if name.lower() not in PROTOCOLS:
+        raise unknown("protocol", name, PROTOCOLS)
+    if name.lower() == "coco":
+        return COCO
+    # Gen1's limits are also those of 1Mpx at half resolution.
+    scale = 2 if split.sensor.width >= 1280 else 1
+    return Protocol("prophesee", 500_000, 10 * scale, 30 * scale)
+
+
+@dataclass(frozen=True)
+class ClassScore:
+    """The precisions are None for a class that has no labels."""
+
+    labels: int
+    ap: float | None
+    ap50: float | None
+
+
+@dataclass(frozen=True)
+class Scores:
+    map: float
+    map50: float
+    map75: float
+    scored_windows: int
+    classes: dict[str, ClassScore]
+
+    def table(self) -> Table:
+        rows = [
+            (name, f"{each.labels:,}", f"{each.ap:.3f}", f"{each.ap50:.3f}")
+            for name, each in self.classes.items()
+            if each.labels
+        ]
+        return Table(("Class", "Labels", "AP", "AP50"), rows, title="Average precision by class")
+
+
+def score(
+    windows: Iterable[Window], class_names: Sequence[str], protocol: Protocol = COCO
+) -> Scores:
+    """Score (labels, boxes) pairs of BOX arrays, one pair a window. No pair is held on to."""
+    counts, scored, records = np.zeros(len(class_names), int), 0, bytearray()
+    for labels, boxes in protocol.apply(windows):
+        np.add.at(counts, labels["class_id"], 1)
+        records += match(labels, boxes).tobytes()
+        scored += 1
+    if not counts.any():
+        hint = "" if protocol == COCO else " --protocol coco keeps them all."
+        raise UserError(f"No label is left to score by the protocol {protocol}.{hint}")
+
+    matches = np.frombuffer(records, MATCH)
+    classes, precisions = dict.fromkeys(class_names, ClassScore(0, None, None)), []
+    for class_id in np.flatnonzero(counts):
+        count = int(counts[class_id])
+        by_iou = average_precision(matches[matches["class_id"] == class_id], count)
+        classes[class_names[class_id]] = ClassScore(count, float(by_iou.mean()), float(by_iou[0]))
+        precisions.append(by_iou)
+    overall = np.mean(precisions, axis=0)
+    return Scores(float(overall.mean()), float(overall[0]), float(overall[5]), scored, classes)
