@@ -26,6 +26,14 @@ def quantize(
     graph: op.Graph, bits: Callable[[str], int], moments: Mapping[str, NDArray]
 ) -> op.Graph:
     """`bits` and `moments` are by the name of a layer that reads spikes."""
+    for node in graph.nodes:
+        grouped = isinstance(node, op.Conv) and node.connection.groups > 1
+        delayed = isinstance(node, op.LIF) and node.reset == "delayed"
+        cuba = isinstance(node, op.Neuron) and (
+            node.current_decay or node.membrane_bias is not None
+        )
+        if grouped or delayed or cuba:
+            raise op.GraphError(f"{node.name} has no integer form yet.")
     currents = {s for node in graph.nodes if isinstance(node, op.Neuron) for s in node.sources}
     nodes: list[op.Node] = []
     edges: dict[str, op.TensorType] = {}

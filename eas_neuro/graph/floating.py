@@ -43,11 +43,12 @@ class FloatConv(Connection):
 
     def emit(self, onnx: "Writer", x: str, edge: TensorType) -> str:
         pointwise = self.geometry.kernel == self.stride == (1, 1) and not any(self.padding)
-        if pointwise and onnx.channels_last:
+        if pointwise and onnx.channels_last and self.groups == 1:
             y = onnx.op("MatMul", onnx.to_channels_last(x), self.weights[:, 0, 0].T)
             return onnx.to_channels_first(onnx.op("Add", y, self.bias))
         weights = self.weights.transpose(0, 3, 1, 2)
-        return onnx.op("Conv", x, weights, self.bias, **self.geometry.onnx_attributes)
+        sliding = self.geometry.onnx_attributes
+        return onnx.op("Conv", x, weights, self.bias, group=self.groups, **sliding)
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +71,7 @@ class Int8Conv(Connection):
 
     def emit(self, onnx: "Writer", x: str, edge: TensorType) -> str:
         x, unit, zero = onnx.results(3, "DynamicQuantizeLinear", onnx.to_channels_last(x))
-        matrix = onnx.constant(self.weights.reshape(len(self.weights), -1).T, np.int8)
+        matrix = onnx.constant(self.ungrouped_weights.reshape(len(self.weights), -1).T, np.int8)
         y = onnx.to_float(
             onnx.op("MatMulInteger", self._patches(onnx, x, zero, edge), matrix, zero)
         )

@@ -43,13 +43,16 @@ class Geometry:
 class Connection:
     """What every convolution has. `weights * x` in an equation is their cross-correlation.
 
-    Weights are [out, rows, columns, in]. A `dense` layer is a kernel that covers its whole input.
+    Weights are [out, rows, columns, in / groups]. As in PyTorch, the input and output channels are
+    each cut into `groups` runs, and each run of outputs reads its own run of inputs. A `dense`
+    layer is a kernel that covers its whole input.
     """
 
     weights: NDArray
     stride: Pair = field(default=(1, 1), kw_only=True)
     padding: Pair = field(default=(0, 0), kw_only=True)
     dense: bool = field(default=False, kw_only=True)
+    groups: int = field(default=1, kw_only=True)
 
     @property
     def geometry(self) -> Geometry:
@@ -59,12 +62,20 @@ class Connection:
     @property
     def layout(self) -> dict:
         """The arguments that give another connection this one's geometry."""
-        return {"stride": self.stride, "padding": self.padding, "dense": self.dense}
+        return {name: getattr(self, name) for name in ("stride", "padding", "dense", "groups")}
+
+    @property
+    def ungrouped_weights(self) -> NDArray:
+        """The weights as [out, rows, columns, in], with zeros between the groups."""
+        return ungroup(self.weights, self.groups)
 
     def infer(self, x: TensorType) -> TensorType:
         """The currents, in float."""
-        if self.weights.ndim != 4 or not self.weights.size or self.weights.shape[3] != x.channels:
-            raise GraphError(f"has weights of shape {self.weights.shape} for {x.channels} channels")
+        shape = self.weights.shape
+        if len(shape) != 4 or not self.weights.size or shape[3] * self.groups != x.channels:
+            raise GraphError(f"has weights of shape {shape} for {x.channels} channels")
+        if shape[0] % self.groups or (self.dense and self.groups > 1):
+            raise GraphError(f"cannot be cut into {self.groups} groups")
         y = replace(self.geometry.slide(x.real()), channels=len(self.weights))
         if self.dense and y.size != y.channels:
             raise GraphError("is a dense layer that does not cover its input")
@@ -73,3 +84,14 @@ class Connection:
     def check_channels(self, dtype: type, *arrays: NDArray) -> None:
         if any(x.dtype != dtype or x.shape != self.weights.shape[:1] for x in arrays):
             raise GraphError(f"needs one {dtype.__name__} constant for each channel")
+
+
+def ungroup(weights: NDArray, groups: int) -> NDArray:
+    """Spread grouped weights of [out, ..., in / groups] over all inputs, as diagonal blocks."""
+    if groups == 1:
+        return weights
+    outputs, *kernel, reads = weights.shape
+    spread = np.zeros((outputs, *kernel, groups, reads), weights.dtype)
+    channels = np.arange(outputs)
+    spread[channels, ..., channels // (outputs // groups), :] = weights
+    return spread.reshape(outputs, *kernel, groups * reads)

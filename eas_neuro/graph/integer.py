@@ -5,7 +5,7 @@ proves that no input can overflow int32, except in the products `u * decay` and 
 """
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -126,35 +126,57 @@ class SoftLIF:
 
 
 @dataclass(frozen=True, eq=False)
-class Accumulator:
-    """Neurons that never fire, with a bias for each channel. The output is v, worth `unit` each.
+class StockNeurons:
+    """The current u and the potential v of Lava's built-in neuron, in its fixed-point model.
 
-    v = clip(trunc(v * decay / 4096) + 64 * (x + bias), -(2 ** 23 - 1), 2 ** 23 - 1)
+        u = wrap(trunc(u * current_decay / 4096) + 64 * (x + current_bias))
+        v = clip(trunc(v * decay / 4096) + u + 64 * bias, -(2 ** 23 - 1), 2 ** 23 - 1)
+
+    The biases have an entry for each channel. Lava's `du` is 4095 - current_decay, and its `dv` is
+    4096 - decay. With a `current_decay` above 0, the neurons are current-based (CUBA). Only those
+    may have a `current_bias`, and only their u wraps, into -(2 ** 23 - 1) to 2 ** 23.
     """
 
     decay: int
     bias: NDArray[np.int32]
+    current_decay: int = field(default=0, kw_only=True)
+    current_bias: NDArray[np.int32] | None = field(default=None, kw_only=True)
+
+    def check(self, connection: Connection, current: NDArray) -> None:
+        connection.check_channels(np.int32, self.bias)
+        require(0 <= self.decay <= rule.DECAY_ONE, "has a decay outside 0 to 1")
+        require(0 <= self.current_decay < rule.DECAY_ONE, "has a current decay outside 0 to 1")
+        if self.current_bias is not None:
+            require(self.current_decay, "has a current bias, and is not current-based")
+            connection.check_channels(np.int32, self.current_bias)
+            current = current + np.abs(self.current_bias.astype(float))
+        drive = (current + np.abs(self.bias.astype(float))).max() * (1 << rule.INPUT_SHIFT)
+        require(drive <= _STATE_MAX, "has a current that can overflow")
+
+
+@dataclass(frozen=True, eq=False)
+class Accumulator(StockNeurons):
+    """Neurons that never fire. The output is v, which times `unit` is the float potential."""
+
     unit: float = 1.0
 
     def infer(self, y: TensorType, connection: Connection, current: NDArray) -> TensorType:
-        _check_saturating(self, connection, current)
+        self.check(connection, current)
         require(self.unit > 0, "has a unit that is not positive")
         return replace(y, format="potential", unit=self.unit)
 
 
 @dataclass(frozen=True, eq=False)
-class HardLIF:
-    """Leaky neurons with a hard reset. v charges as an `Accumulator`'s does, and then:
+class HardLIF(StockNeurons):
+    """Leaky neurons with a hard reset, which leaves the current as it is.
 
     spike = v > 64 * threshold;  v = 0 where spike
     """
 
-    decay: int
-    bias: NDArray[np.int32]
     threshold: int
 
     def infer(self, y: TensorType, connection: Connection, current: NDArray) -> TensorType:
-        _check_saturating(self, connection, current)
+        self.check(connection, current)
         in_range = 0 <= self.threshold << rule.INPUT_SHIFT <= rule.POTENTIAL_MAX
         require(in_range, "has a threshold out of range")
         return y.counting(1)
@@ -221,12 +243,3 @@ class Layer(Node):
                 fan_out = FanOut(source, x.steps, shape, weights, steps // x.steps)
                 cost = replace(cost, shape=shape, passes=0, fan_out=fan_out)
             yield cost
-
-
-def _check_saturating(
-    neurons: HardLIF | Accumulator, connection: Connection, current: NDArray
-) -> None:
-    connection.check_channels(np.int32, neurons.bias)
-    require(0 <= neurons.decay <= rule.DECAY_ONE, "has a decay outside 0 to 1")
-    drive = (current + np.abs(neurons.bias.astype(float))).max() * (1 << rule.INPUT_SHIFT)
-    require(drive <= _STATE_MAX, "has a current that can overflow")

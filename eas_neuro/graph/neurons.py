@@ -1,8 +1,10 @@
 """The neurons of a float graph. Each adds up its sources, and holds one of a single step."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Literal
+
+from numpy.typing import NDArray
 
 from eas_neuro.graph.node import Node, require
 from eas_neuro.graph.tensor_type import TensorType
@@ -13,26 +15,46 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False)
 class Neuron(Node):
-    """What neurons share: v = decay * v + gain * x."""
+    """A layer of neurons, with a synaptic current i and a membrane potential v.
+
+        i = current_decay * i + gain * x
+        v = decay * v + i + membrane_bias
+
+    x is the sum of the sources. With a `current_decay` above 0, the neurons are current-based
+    (CUBA). `membrane_bias` has an entry for each channel. It bypasses the current, as the bias of
+    Lava's neuron does, whereas a convolution's bias is part of x.
+    """
 
     decay: float
     gain: float = 1.0
+    current_decay: float = field(default=0.0, kw_only=True)
+    membrane_bias: NDArray | None = field(default=None, kw_only=True)
     arity = None
 
     def infer(self, inputs: Sequence[TensorType], steps: int) -> TensorType:
-        require(0 <= self.decay <= 1, f"has a decay of {self.decay:g}, outside 0 to 1")
-        return population(inputs, steps)
+        for name, decay in (("decay", self.decay), ("current decay", self.current_decay)):
+            require(0 <= decay <= 1, f"has a {name} of {decay:g}, outside 0 to 1")
+        y = population(inputs, steps)
+        fits = self.membrane_bias is None or self.membrane_bias.shape == (y.channels,)
+        require(fits, "needs one membrane bias for each channel")
+        return y
 
     def currents(
         self, onnx: "Writer", xs: Sequence[str], inputs: Sequence[TensorType]
     ) -> Iterator[str]:
+        """Write what each step adds to the potential."""
+        current, bias = None, self.membrane_bias
         parts = [
             onnx.split(x, edge.steps) * (onnx.steps // edge.steps)
             for x, edge in zip(xs, inputs, strict=True)
         ]
         for first, *others in zip(*parts, strict=True):
             x = onnx.op("Sum", first, *others) if others else first
-            yield x if self.gain == 1 else onnx.op("Mul", x, self.gain)
+            x = x if self.gain == 1 else onnx.op("Mul", x, self.gain)
+            if current and self.current_decay:
+                x = onnx.op("Add", onnx.op("Mul", current, self.current_decay), x)
+            current = x
+            yield x if bias is None else onnx.op("Add", x, bias[:, None, None])
 
     def charge(self, onnx: "Writer", v: str | None, current: str) -> str:
         return onnx.op("Add", onnx.op("Mul", v, self.decay), current) if v else current
@@ -51,13 +73,17 @@ class Integrator(Neuron):
 
 @dataclass(frozen=True, eq=False)
 class LIF(Neuron):
-    """y = v >= threshold, or v > threshold if `strict`. It is IF at a decay of 1, and PLIF too.
+    """Leaky integrate-and-fire neurons: y = v >= threshold, or v > threshold if `strict`.
 
-    After a spike, a hard reset makes v zero, and a soft one subtracts the threshold.
+    A decay of 1 makes them IF neurons. What a spike does to v depends on `reset`:
+
+    hard      v becomes zero.
+    soft      v loses the threshold at once, before it next decays.
+    delayed   v loses the whole threshold in the next step, after it has decayed, as in snnTorch.
     """
 
     threshold: float = 1.0
-    reset: Literal["hard", "soft"] = "soft"
+    reset: Literal["hard", "soft", "delayed"] = "soft"
     strict: bool = False
 
     @property
@@ -69,15 +95,18 @@ class LIF(Neuron):
         return super().infer(inputs, steps).counting(1)
 
     def emit(self, onnx: "Writer", xs: Sequence[str], inputs: Sequence[TensorType]) -> str:
-        v, spikes, potentials = None, [], []
+        v, drop, spikes, potentials = None, None, [], []
         for current in self.currents(onnx, xs, inputs):
-            potentials.append(v := self.charge(onnx, v, current))
+            v = self.charge(onnx, v, current)
+            if drop and self.reset == "delayed":
+                v = onnx.op("Sub", v, drop)
+            potentials.append(v)
             fired = onnx.op("Greater" if self.strict else "GreaterOrEqual", v, self.threshold)
             spikes.append(spike := onnx.to_float(fired))
+            drop = spike if self.threshold == 1 else onnx.op("Mul", spike, self.threshold)
             if self.reset == "hard":
                 v = onnx.op("Mul", v, onnx.op("Sub", 1, spike))
-            else:
-                drop = spike if self.threshold == 1 else onnx.op("Mul", spike, self.threshold)
+            elif self.reset == "soft":
                 v = onnx.op("Sub", v, drop)
         onnx.values[potential_name(self.name)] = onnx.op("Concat", *potentials, axis=0)
         return onnx.op("Concat", *spikes, axis=0)
