@@ -75,6 +75,8 @@ def aedat2_bytes(events, chip="eu.seebetter.ini.chips.davis.DAVIS240C", size=(24
     rows = [(y << 22 | x % 1024 << 12 | p << 11, t), (t * 0 + 2**31 + 77, t), (t * 0 + 2**10, t)]
     if size == (128, 128):
         rows = [(y << 8 | x << 1 | 1 - p, t)]
+    if size == (640, 480) and "davis" not in chip.lower():
+        rows = [(y << 11 | x << 1 | p, t)]
     header = "#!AER-DAT2.0\r\n" + (f"# AEChip: {chip}\r\n" if chip else "")
     return header.encode() + np.array(rows).transpose(2, 0, 1).astype(">u4").tobytes()
 

@@ -68,9 +68,15 @@ def parse_sensor(size: str | tuple[int, int]) -> Sensor:
     return sensor
 
 
-def orient(sides: tuple[int, int], x: NDArray, y: NDArray) -> Sensor:
-    """A size whose order is in doubt: landscape, unless more of these pixels fit it upright."""
+def orient(sides: tuple[int, int], x: NDArray, y: NDArray, given: Sensor | None) -> Sensor:
+    """Settle a size whose order is in doubt.
+
+    The order is the user's, if the `given` size has these sides. Otherwise it is landscape, unless
+    more of these pixels fit it upright.
+    """
     wide, tall = Sensor(max(sides), min(sides)), Sensor(min(sides), max(sides))
+    if given and given in (wide, tall):
+        return given
     return min(wide, tall, key=lambda size: np.count_nonzero((x >= size[0]) | (y >= size[1])))
 
 

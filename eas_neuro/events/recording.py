@@ -53,12 +53,15 @@ class Recording:
         self.name, self.reader = name, reader
         self._chunks = Chunks(reader, swap_xy)
         self._trained = trained_sensor(settings) if settings else None
-        own, given = reader.sensor, parse_sensor(sensor) if sensor else None
+        given = parse_sensor(sensor) if sensor else None
+        # Only a size that the file states overrules the user's.
+        self._guess = None if reader.sensor or given else reader.guess
+        own = self._guess.sensor if self._guess else reader.sensor
         if own and swap_xy:
             # The size may describe the camera, or the file's own axes.
             with reading(name):
                 for events in reader.chunks():
-                    own = orient(own, events["y"], events["x"])
+                    own = orient(own, events["y"], events["x"], given)
                     break
         if given and own and given != own:
             log.warning(f"{name} states its sensor, {own}, so {given} is not used.")
@@ -80,6 +83,8 @@ class Recording:
 
     @property
     def sensor_source(self) -> str:
+        if self._guess:
+            return self._guess.source
         if self.stated_sensor:
             return "the file" if self.reader.sensor else "--sensor"
         return "the model" if self.sensor == self._trained else "the events"
@@ -175,7 +180,7 @@ class Recording:
     @cached_property
     def _scan(self) -> Scan:
         with reading(self.name):
-            scan = Scan(self._chunks, self.stated_sensor, self._trained)
+            scan = Scan(self._chunks, self.stated_sensor, self._trained, self._guess)
             self._check_resolution(scan.statistics, _USELESS_RESOLUTION_US)
         if off := scan.dropped.off_sensor:
             log.info(f"{self.name}: events off the {scan.sensor} sensor are left out: {off:,}.")
@@ -231,7 +236,8 @@ def open_recording(
     does the sensor that a model with these `settings` was trained for. `camera` picks one of
     several, by default the left. `swap_xy` is for files whose x is the row.
     """
-    path = Path(path)
+    path, size = Path(path), parse_sensor(sensor) if sensor else None
     with reading(path):
-        reader = open_reader(path, time_unit, camera)
+        in_file = Sensor(*size[::-1]) if size and swap_xy else size
+        reader = open_reader(path, time_unit, camera, in_file)
     return Recording(path.name, reader, sensor, swap_xy, settings)

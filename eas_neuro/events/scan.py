@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from eas_neuro.errors import UserError
 from eas_neuro.events.arrays import Sensor
 from eas_neuro.events.chunks import Chunks
+from eas_neuro.events.formats.reader import SensorGuess
 from eas_neuro.events.outliers import (
     Dropped,
     check_few_off,
@@ -35,9 +36,16 @@ class Scan:
     """`parts` tallies each chunk and `statistics` them all, both without the outliers.
 
     The sensor is the `stated` one, else the `trained` one if the events fit it, else their extent.
+    Where the stated one is only a `guess`, the events must fit it too.
     """
 
-    def __init__(self, chunks: Chunks, stated: Sensor | None, trained: Sensor | None) -> None:
+    def __init__(
+        self,
+        chunks: Chunks,
+        stated: Sensor | None,
+        trained: Sensor | None,
+        guess: SensorGuess | None,
+    ) -> None:
         self._chunks = chunks
         self.parts: list[EventStatistics] = []
         pixels = np.zeros((2, 1 << 16), np.int64)
@@ -82,6 +90,12 @@ class Scan:
             off += len(events) - len(kept)
             self.parts[number] = EventStatistics.of(self._in_time(kept))
         self.statistics = reduce(EventStatistics.then, self.parts)
+        if guess and off > most_strays(whole.events):
+            raise UserError(
+                f"It states no size, and {off:,} of {whole.events:,} events are off the "
+                f"{self.sensor} sensor that is guessed from {guess.source}. Give --sensor "
+                "WIDTHxHEIGHT, or --swap-xy if x is the row."
+            )
         check_few_off(off, whole.events, self.sensor, allowed=min(self.statistics.events, 1))
         if off > most_strays(whole.events) and whole.within(Sensor(*self.sensor[::-1])):
             raise wrong_axes(off, whole.events, self.sensor)

@@ -6,8 +6,10 @@ import h5py
 import numpy as np
 import pytest
 from event_files import (
+    aedat2_bytes,
     aedat3_bytes,
     dat_bytes,
+    evt2_bytes,
     make_boxes,
     make_events,
     read,
@@ -130,6 +132,47 @@ def test_the_size_is_read_wherever_it_is_stated(facts, tmp_path):
         file.attrs.update(facts)
     np.savez(tmp_path / "a.npz", events=LEFT, **facts)
     assert [open_recording(tmp_path / n).sensor for n in ("a.h5", "a.npz")] == [(128, 72)] * 2
+
+
+def with_header(lines):
+    return lambda events: evt2_bytes(events).replace(b"% geometry 90x60", lines)
+
+
+GUESSED = {
+    "plugin.raw": with_header(b"% plugin_name hal_plugin_gen3_fx3"),
+    "system.raw": with_header(b"% system_ID 21"),
+    "addresses.aedat": lambda events: aedat2_bytes(events, "", (700, 500)),
+    "chip.aedat": lambda events: aedat2_bytes(events, "DAVIS240C", (700, 500)),
+    "source.aedat": aedat3_bytes,
+}
+
+
+@pytest.mark.parametrize("name", GUESSED)
+def test_a_guessed_size_gives_way_to_the_users(name, tmp_path, notices):
+    events = make_events(sensor=(700, 500))
+    (path := tmp_path / name).write_bytes(GUESSED[name](events))
+    assert_array_equal(read(path, sensor="700x500"), events)
+    assert open_recording(path, "700x500").sensor_source == "--sensor"
+    assert not notices.text
+    with pytest.raises(UserError, match=r"states no size.*Give --sensor"):
+        read(path)
+
+
+def test_the_user_settles_sides_that_are_stated_in_no_order(tmp_path):
+    np.savez(tmp_path / "a.npz", events=LEFT, resolution=(128, 96))
+    (tmp_path / "a.dat").write_bytes(dat_bytes(swapped(LEFT), (128, 96)))
+    assert open_recording(tmp_path / "a.npz", "96x128").sensor == (96, 128)
+    assert open_recording(tmp_path / "a.dat", "96x128", swap_xy=True).sensor == (96, 128)
+
+
+@pytest.mark.parametrize("sensor", [None, "640x480"])
+def test_v2e_at_640x480(sensor, shared):
+    events = read(shared / "faults/v2e_640.aedat", sensor=sensor)
+    assert events.tolist() == np.load(shared / "faults/v2e_640.npy").tolist()
+
+
+def test_expelliarmus_names_a_smaller_camera_than_its_events_have(shared):
+    assert len(read(shared / "faults/expelliarmus_hd.raw", sensor="1280x720")) == 2000
 
 
 def test_fractional_pixels_are_rounded(tmp_path):

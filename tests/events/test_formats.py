@@ -114,7 +114,6 @@ def test_every_format_gives_the_same_boxes(small, tmp_path):
         for name, write in WRITERS.items():
             write(tmp_path / name, events)
             recording = open_recording(tmp_path / name, SENSOR)
-            recording.stated_sensor = SENSOR  # AEDAT 2 and 3 name a chip, and none is this size.
             results = detector.process(recording.frames(detector.model.settings))
             boxes[name] = np.concatenate([result.boxes for result in results])
     assert len(np.unique(boxes["a.dat"]["class_confidence"])) > 20
@@ -131,6 +130,70 @@ def test_each_packing_of_ecf_with_long_runs(packing, tmp_path):
     assert_array_equal(read(tmp_path / "a.h5"), events)
 
 
+def test_an_ecf_chunk_whose_mask_skips_the_codec(tmp_path):
+    write_metavision(tmp_path / "a.h5", EVENTS, packing=2)
+    with h5py.File(tmp_path / "a.h5", "r+") as file:
+        stored = file["CD/events"]
+        for start in (0, 300):
+            plain, part = np.zeros(150, stored.dtype), EVENTS[start : start + 150]
+            plain[: len(part)] = part[list(stored.dtype.names)]
+            stored.id.write_direct_chunk((start,), plain.tobytes(), filter_mask=1)
+    assert_array_equal(read(tmp_path / "a.h5"), EVENTS)
+
+
+@pytest.mark.parametrize(
+    ("encode", "word", "imu"),
+    [
+        (evt2_bytes, "<u4", [0xD0000123, *[0xF0000456] * 5]),
+        (evt21_bytes, "<u8", [0xD0000123 << 32, 0xF0000456 << 32]),
+        (evt3_bytes, "<u2", [0xD123, 0xF456, 0x7001]),
+    ],
+)
+def test_imu_words_are_passed_over(encode, word, imu, tmp_path, notices):
+    imu = np.array(imu, word).tobytes()
+    size = len(encode(EVENTS[:2])) - len(encode(EVENTS[:1]))
+    header = encode(EVENTS[:1])[:-size]
+    words = b"".join(encode(EVENTS[n : n + 1])[-size:] + imu for n in range(len(EVENTS)))
+    (tmp_path / "a.raw").write_bytes(header + words)
+    assert_array_equal(read(tmp_path / "a.raw"), EVENTS)
+    assert not notices.text
+
+
+@pytest.mark.parametrize(
+    ("lines", "encode", "sensor"),
+    [
+        ("% system_ID 21\n", evt2_bytes, (640, 480)),
+        ("% integrator_name Prophesee\n% system_ID 26\n", evt2_bytes, (1280, 720)),
+        ("% system_ID 40\n", evt3_bytes, (640, 480)),
+        ("% system_ID 49\n", evt3_bytes, (1280, 720)),
+        ("% evt 2.0\n% system_ID 49\n", evt2_bytes, (1280, 720)),
+        ("% evt 2.0\n% integrator_name Another\n% system_ID 49\n", evt2_bytes, SENSOR),
+    ],
+)
+def test_a_system_id_implies_the_encoding_and_the_size(lines, encode, sensor, tmp_path):
+    words = encode(EVENTS)[len(encode(EVENTS[:0])) :]
+    (tmp_path / "a.raw").write_bytes(lines.encode() + words)
+    assert_array_equal(read(tmp_path / "a.raw"), EVENTS)
+    assert open_recording(tmp_path / "a.raw").sensor == sensor
+
+
+@pytest.mark.parametrize(
+    ("name", "start", "shift"),
+    [
+        ("evt2.raw", 500_001, 499_968),
+        ("evt21.raw", 500_001, 499_968),
+        ("evt3.raw", 500_001, 122 * 4096),
+        ("evt3.raw", 5, 0),
+        ("a.dat", 500_001, 0),
+    ],
+)
+def test_the_shift_that_metavision_applies(name, start, shift, tmp_path):
+    events = make_events(start=start)
+    events["t"][0] = start
+    WRITERS[name](tmp_path / name, events)
+    assert open_recording(tmp_path / name).reader.metavision_shift() == shift
+
+
 @pytest.mark.parametrize("options", ["", ";endianness=legacy"])
 def test_evt21_with_its_halves_exchanged(options, tmp_path):
     (tmp_path / "a.raw").write_bytes(evt21_bytes(EVENTS, True, options))
@@ -139,7 +202,12 @@ def test_evt21_with_its_halves_exchanged(options, tmp_path):
 
 @pytest.mark.parametrize(
     ("chip", "size"),
-    [("ch.unizh.ini.jaer.chip.retina.DVS128", (128, 128)), ("", (128, 128)), ("", (346, 260))],
+    [
+        ("ch.unizh.ini.jaer.chip.retina.DVS128", (128, 128)),
+        ("ch.unizh.ini.jaer.chip.retina.DVS640", (640, 480)),
+        ("eu.seebetter.ini.chips.davis.Davis640", (640, 480)),
+        *(("", size) for size in [(128, 128), (240, 180), (346, 260), (640, 480)]),
+    ],
 )
 def test_jaer_files_with_and_without_their_chips_name(chip, size, tmp_path):
     events = make_events(sensor=size)
@@ -358,6 +426,7 @@ BAD_FILES = {
     "vast.dat": (dat_bytes(EVENTS, (100_000, 60)), "from 1 to 8192"),
     "reset.dat": (dat_bytes(TWICE), "clock goes back"),
     "noise.raw": (NOISE, "not a Prophesee RAW"),
+    "system.raw": (b"% system_ID 9999\n" + NOISE, "system_ID does not imply"),
     "spoilt.raw": (raw_bytes(3, []) + NOISE, "corrupt"),
     "vector.raw": (raw_bytes(3, [0x8000, 0, 0x3000 | 85, 0x4800]), "1 of 1 events are off"),
     "newer.raw": (b"% format EVT4;height=320;width=320\n" + NOISE, "encoding is evt4"),

@@ -10,22 +10,34 @@ from numpy.typing import NDArray
 
 from eas_neuro.errors import UserError
 from eas_neuro.events.arrays import EVENT, Sensor
-from eas_neuro.events.formats.reader import CHUNK_EVENTS, FileReader, Records, in_chunks
+from eas_neuro.events.formats.reader import (
+    CHUNK_EVENTS,
+    FileReader,
+    Records,
+    SensorGuess,
+    in_chunks,
+)
 from eas_neuro.jit import compiled
 
 _MAX_HEADER_BYTES = 1 << 24
 # Events can start with the byte of "#" too, but do not go on as a line of text.
 _LINE = re.compile(rb"#[^\x00-\x08\x0a-\x1f]*\r?\n")
 _LAST_LINES = (b"#!END-HEADER", b"#End Of ASCII Header")
-_DVS128 = Sensor(128, 128)
-_DAVIS = [Sensor(240, 180), Sensor(346, 260), Sensor(640, 480)]
-_SENSOR_OF_CHIP = {
-    "dvs128|tmpdiff128|davis128": _DVS128,
-    "davis208": Sensor(208, 192),
-    "davis240|sbret": _DAVIS[0],
-    "davis346": _DAVIS[1],
-    "davis640|dvxplorer": _DAVIS[2],
+# The three ways in which jAER's cameras pack a pixel into an address.
+_DVS128, _DAVIS, _DVS640 = range(3)
+_SENSORS_OF_LAYOUT = {
+    _DVS128: [Sensor(128, 128)],
+    _DAVIS: [Sensor(240, 180), Sensor(346, 260), Sensor(640, 480)],
+    _DVS640: [Sensor(640, 480)],
 }
+_SENSOR_OF_CHIP = {
+    "dvs128|tmpdiff128|davis128": Sensor(128, 128),
+    "davis208": Sensor(208, 192),
+    "davis240|sbret": Sensor(240, 180),
+    "davis346": Sensor(346, 260),
+    "davis640|dvs640|dvxplorer": Sensor(640, 480),
+}
+_SAMPLED_BLOCKS, _BLOCK_RECORDS = 16, 4096
 # Type, source, size of an event, offset of its time, wraps of the time, capacity, number, valid.
 _PACKET = struct.Struct("<HHIIIIII")
 _POLARITY_EVENTS = 1
@@ -43,38 +55,61 @@ class Aedat2Reader(FileReader):
         )
         if not self._records.count:
             raise UserError(f"It is {self.format}.0, and has a header and no events.")
+        given, sample = self.given_sensor, self._sample()
         if chip := re.search(r"AEChip: *(\S+)", header):
-            self.sensor = _sensor_of(chip[1])
-            if not self.sensor or re.search("dvxplorer|stereo", chip[1], re.IGNORECASE):
-                raise UserError(
-                    f"It is {self.format} from {chip[1]:.80}, and only the addresses of one DVS128 "
-                    "or DAVIS are read. jAER exports it as text."
-                )
-            self._davis = self.sensor != _DVS128 or "davis" in chip[1].lower()
-            return
-        # As in CIFAR10-DVS and v2e's files. The size must be known, since both axes are mirrored.
-        addresses = self._records.read(0, CHUNK_EVENTS)["address"]
-        self._davis = bool(np.median(addresses) >= 1 << 16)
-        self.sensor = _DVS128
-        if self._davis:
-            self.sensor = max(_DAVIS[::-1], key=lambda size: (self._share_on(size), -size.width))
-        self.warn(f"it names no chip, and has the addresses of a {self.sensor} one.")
+            self._layout, sensor = self._named(chip[1])
+            sizes = [sensor, given] if given else [sensor]
+        else:  # As in CIFAR10-DVS and v2e's files.
+            self._layout = _layout_of(sample["address"], given)
+            sizes = [given] if given else _SENSORS_OF_LAYOUT[self._layout]
+        # Both axes are mirrored, so decoding needs the size: the first with room for most events.
+        self._mirror = max(sizes, key=lambda size: self._share_on(sample, size))
+        self.guess = SensorGuess(self._mirror, "the camera's name" if chip else "the addresses")
+        if not chip and not given:
+            self.warn(
+                f"it names no chip, and has the addresses of a {self._mirror} one. If that is "
+                "wrong, give --sensor."
+            )
 
     def chunks(self) -> Iterator[NDArray]:
-        assert self.sensor
-        for records in self._records:
-            yield self._decode(records, self.sensor)
+        return (self._decode(records, self._mirror) for records in self._records)
+
+    def _named(self, chip: str) -> tuple[int, Sensor]:
+        """The layout of a named chip's addresses, and its size."""
+        sensor, name = _sensor_of(chip), chip.lower()
+        if not sensor or re.search("dvxplorer|stereo", name):
+            raise UserError(
+                f"It is {self.format} from {chip:.80}, and only the addresses of one DVS128, "
+                "DVS640 or DAVIS are read. jAER exports it as text."
+            )
+        if "dvs640" in name:
+            return _DVS640, sensor
+        return _DVS128 if sensor == (128, 128) and "davis" not in name else _DAVIS, sensor
+
+    def _sample(self) -> NDArray:
+        """Records from all through the file."""
+        stride = max(self._records.count // _SAMPLED_BLOCKS, _BLOCK_RECORDS)
+        starts = range(0, self._records.count, stride)
+        return np.concatenate([self._records.read(at, at + _BLOCK_RECORDS) for at in starts])
 
     def _decode(self, records: NDArray, sensor: Sensor) -> NDArray:
         events = np.empty(len(records), EVENT)
         columns = (records[name].astype(np.uint32) for name in ("address", "t"))
-        return events[: _unpack_jaer(*columns, self._davis, *sensor, events)]
+        return events[: _unpack_jaer(*columns, self._layout, *sensor, events)]
 
-    def _share_on(self, sensor: Sensor) -> int:
-        """The percentage of the first events that such a sensor has room for."""
-        events = self._decode(self._records.read(0, CHUNK_EVENTS), sensor)
+    def _share_on(self, records: NDArray, sensor: Sensor) -> int:
+        """How many in 1,000 of these events such a sensor has room for."""
+        events = self._decode(records, sensor)
         inside = (events["x"] < sensor.width) & (events["y"] < sensor.height)
-        return round(100 * np.count_nonzero(inside) / max(len(events), 1))
+        return round(1000 * np.count_nonzero(inside) / max(len(events), 1))
+
+
+def _layout_of(addresses: NDArray, given: Sensor | None) -> int:
+    """A DVS128's addresses take 16 bits and a DVS640's 20. A DAVIS's row starts at bit 22."""
+    if np.median(addresses) >= 1 << 20:
+        return _DAVIS
+    wide = np.mean(addresses >= 1 << 16) > 0.05
+    return _DVS640 if wide or given in _SENSORS_OF_LAYOUT[_DVS640] else _DVS128
 
 
 class Aedat3Reader(FileReader):
@@ -89,7 +124,7 @@ class Aedat3Reader(FileReader):
         if not (sources := re.findall(r"#Source (\d{1,5}): *(\S+)", header)):
             raise UserError("It is corrupt: its AEDAT 3.1 header names no source.")
         number, chip = sources[self.choose_camera(["/".join(source) for source in sources])]
-        self._source, self.sensor = int(number), _sensor_of(chip)
+        self._source, self.guess = int(number), SensorGuess.from_camera(_sensor_of(chip))
 
     def chunks(self) -> Iterator[NDArray]:
         return in_chunks(self._packets())
@@ -141,15 +176,18 @@ def _sensor_of(chip: str) -> Sensor | None:
 
 @compiled
 def _unpack_jaer(
-    addresses: NDArray, times: NDArray, davis: bool, width: int, height: int, events: NDArray
+    addresses: NDArray, times: NDArray, layout: int, width: int, height: int, events: NDArray
 ) -> int:
     """The chips count x from the right, and jAER counts y from the bottom."""
     count = 0
     for index in range(len(addresses)):
         address = np.int64(addresses[index])
-        if davis:
+        if layout == _DAVIS:
             other = address & (1 << 31 | 1 << 10)
             x, y, p = address >> 12 & 0x3FF, address >> 22 & 0x1FF, address >> 11 & 1
+        elif layout == _DVS640:
+            other = address >> 21
+            x, y, p = address >> 1 & 0x3FF, address >> 11 & 0x3FF, address & 1
         else:
             other = address >> 15
             x, y, p = address >> 1 & 0x7F, address >> 8 & 0x7F, 1 - (address & 1)

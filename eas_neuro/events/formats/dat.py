@@ -17,7 +17,7 @@ from eas_neuro.files import replacing
 from eas_neuro.jit import compiled
 
 _RECORD = np.dtype([("t", "<u4"), ("address", "<u4")])
-_CHANGE_TYPES = (0, 12)
+_CHANGE_TYPES, _TRIGGER_TYPE = (0, 12), 14
 
 
 class DatReader(FileReader):
@@ -34,6 +34,8 @@ class DatReader(FileReader):
         kind = np.fromfile(self.path, np.uint8, 2, offset=header.size).tolist()
         if len(kind) < 2:
             raise UserError("It holds no events.")
+        if kind[0] == _TRIGGER_TYPE:
+            raise UserError("It is a DAT file of external triggers, type 14, not of camera events.")
         if kind[0] not in _CHANGE_TYPES or kind[1] != _RECORD.itemsize:
             raise UserError(
                 f"It is not a DAT file of camera events: those have type 0 or 12 and size 8, and "

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from eas_neuro.events.arrays import EVENT, joined
+from eas_neuro.events.columns import copy_events
 from eas_neuro.jit import compiled
 
 ECF_FILTER = 36559
@@ -21,7 +22,9 @@ class EcfArray:
 
     dtype = EVENT
 
-    def __init__(self, dataset: Any) -> None:
+    def __init__(self, dataset: Any, position: int) -> None:
+        """`position` is ECF's among the data set's filters."""
+        self._skipped = 1 << position
         self._dataset, self.shape = dataset, dataset.shape
 
     def __getitem__(self, rows: slice) -> NDArray:
@@ -32,7 +35,9 @@ class EcfArray:
         return events[start - first : stop - first]
 
     def _chunk(self, start: int, length: int) -> NDArray:
-        _, stored = self._dataset.id.read_direct_chunk((start,))
+        mask, stored = self._dataset.id.read_direct_chunk((start,))
+        if mask & self._skipped:  # The filter is optional, and HDF5 reads such a chunk without it.
+            return copy_events(self._dataset[start : start + length])
         header = int.from_bytes(stored[:4], "little")
         count, needed = header >> 2, min(length, self.shape[0] - start)
         if not needed <= count <= _MOST_EVENTS:

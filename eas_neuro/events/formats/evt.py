@@ -14,18 +14,27 @@ from numpy.typing import NDArray
 
 from eas_neuro.errors import UserError
 from eas_neuro.events.arrays import EVENT, GEN4_SENSOR, Sensor, joined
-from eas_neuro.events.formats.header import read_header
-from eas_neuro.events.formats.reader import FileReader, Records
+from eas_neuro.events.formats.header import Header, read_header
+from eas_neuro.events.formats.reader import FileReader, Records, SensorGuess
 from eas_neuro.jit import compiled
 
+_VGA = Sensor(640, 480)
 _SENSOR_OF_PLUGIN = {
-    "gen3": Sensor(640, 480),
-    "gen31": Sensor(640, 480),
+    "gen3": _VGA,
+    "gen31": _VGA,
     "gen4": GEN4_SENSOR,
     "gen41": GEN4_SENSOR,
     "imx636": GEN4_SENSOR,
     "genx320": Sensor(320, 320),
 }
+# Old headers have only a system_ID. These are the encoding and the size that OpenEB gives each.
+_SYSTEMS = {
+    **dict.fromkeys((21, 23, 25, 28, 29, 33, 34, 35, 41, 151, 153, 161, 162), ("2", _VGA)),
+    **dict.fromkeys((26, 31, 39), ("2", GEN4_SENSOR)),
+    **dict.fromkeys((30, 46, 48, 49, 50), ("3", GEN4_SENSOR)),
+    40: ("3", _VGA),
+}
+_TIME_HIGH = 8
 # `high`, `y` and `x` are -1 until the stream gives them. `unplaced` counts events before that.
 # `keeps_low` is for a dialect in which a new upper part of the time leaves the lower as it was.
 _FIELDS = ("high", "low", "y", "x", "p", "unplaced", "reserved", "keeps_low")
@@ -62,7 +71,13 @@ class EvtReader(FileReader):
     def _inspect(self) -> None:
         header = read_header(self.path)
         stated = header.values.get("format", "").partition(";")[0] or header.values.get("evt")
-        if not stated:
+        usual, sensor = _system_of(header)
+        if not (stated := stated or usual):
+            if "system_id" in header.values:
+                raise UserError(
+                    "Its header names no encoding, and its system_ID does not imply one. Add the "
+                    "camera's as a first line, such as '% evt 3.0'."
+                )
             raise UserError("It is not a Prophesee RAW file: no header line names its encoding.")
         self._version = stated.removeprefix("evt").removesuffix(".0").replace("21", "2.1")
         if self._version not in _WORDS:
@@ -72,7 +87,8 @@ class EvtReader(FileReader):
             )
         self.format = f"Prophesee EVT {self._version}"
         plugin = re.split("[_ ]", header.values.get("plugin_name", ""))
-        self.sensor = header.sensor or next(filter(None, map(_SENSOR_OF_PLUGIN.get, plugin)), None)
+        sensor = next(filter(None, map(_SENSOR_OF_PLUGIN.get, plugin)), sensor)
+        self.sensor, self.guess = header.sensor, SensorGuess.from_camera(sensor)
         self._origin = header.origin
         self._words = Records(self.path, header.size, _WORDS[self._version][0])
         self._legacy = self._version == "2.1" and self._is_legacy(header.values.get("endianness"))
@@ -81,19 +97,43 @@ class EvtReader(FileReader):
         """Whether each word's upper half comes first, as from an IMX636. Old headers do not say."""
         halves = self._words.read(0, 4096).view("<u4").reshape(-1, 2)
         # The upper half of a time's word has type 8, and its lower half is empty.
-        first, second = ((halves >> 28 == 8) & (halves[:, ::-1] == 0)).sum(axis=0)
+        first, second = ((halves >> 28 == _TIME_HIGH) & (halves[:, ::-1] == 0)).sum(axis=0)
         return stated == "legacy" if stated else bool(first > second)
 
     def chunks(self) -> Iterator[NDArray]:
         decoder = EvtDecoder(self._version)
-        for words in self._words:
-            events = decoder.decode(
-                words << 32 | words >> 32 if self._legacy else words, self._origin
-            )
+        for words in self._ordered_words():
+            events = decoder.decode(words, self._origin)
             if decoder.state["reserved"] > self._words.count // 100:
                 raise UserError(f"It is corrupt: many of its words are not {self.format}.")
             yield events
         decoder.report(self)
+
+    def metavision_shift(self) -> int:
+        """The time of the first TIME_HIGH word.
+
+        OpenEB takes off exactly this in EVT 2 and 2.1. In EVT 3 it takes off 4,096 microseconds
+        less, which is far under the length of a bin.
+        """
+        for words in self._ordered_words():
+            bits = 8 * words.itemsize
+            for word in words[words >> bits - 4 == _TIME_HIGH][:1].tolist():
+                if self._version == "3":
+                    return self._origin + ((word & 0xFFF) << 12)
+                return self._origin + ((word >> bits - 32 & 0xFFFFFFF) << 6)
+        return 0
+
+    def _ordered_words(self) -> Iterator[NDArray]:
+        return (words << 32 | words >> 32 if self._legacy else words for words in self._words)
+
+
+def _system_of(header: Header) -> tuple[str | None, Sensor | None]:
+    """The encoding and the size that a system_ID implies. Other makers have their own numbers."""
+    makers = {value for key, value in header.values.items() if key.endswith("integrator_name")}
+    number = header.values.get("system_id", "")
+    if makers - {"prophesee"} or not re.fullmatch(r"[1-9][0-9]{0,8}|0x[0-9a-f]{1,8}", number):
+        return None, None
+    return _SYSTEMS.get(int(number, 0), (None, None))
 
 
 @compiled
@@ -125,9 +165,9 @@ def _decode_evt2(words: NDArray, origin: int, states: NDArray, events: NDArray) 
                 event.t = origin + (state.high << 6 | word >> 22 & 0x3F)
                 event.x, event.y, event.p = x + skip, word & 0x7FF, kind
                 count += 1
-        elif kind == 8:  # EVT_TIME_HIGH
+        elif kind == _TIME_HIGH:
             state.high = _advance(state.high, word & 0xFFFFFFF, 1 << 28)
-        elif kind not in (10, 14, 15):  # Triggers and vendors' extras are not events.
+        elif kind not in (10, 13, 14, 15):  # Triggers, IMU samples and extras are not events.
             state.reserved += 1
     return count
 
@@ -152,10 +192,10 @@ def _decode_evt3(words: NDArray, origin: int, states: NDArray, events: NDArray) 
                 state.x = min(x + length, 1 << 15)
         elif kind == 6:  # EVT_TIME_LOW
             state.low = value
-        elif kind == 8:  # EVT_TIME_HIGH
+        elif kind == _TIME_HIGH:
             high = _advance(state.high, value, 1 << 12)
             state.high, state.low = high, state.low if high == state.high or state.keeps_low else 0
-        elif kind not in (7, 9, 10, 14, 15):  # Triggers, padding and extras are not events.
+        elif kind not in (7, 9, 10, 13, 14, 15):  # Triggers, padding, IMU samples and extras.
             state.reserved += 1
         placed = min(state.high, state.y, x) >= 0
         while pixels:

@@ -10,6 +10,7 @@ import numpy as np
 
 from eas_neuro.errors import UserError
 from eas_neuro.events.formats.ecf import ECF_FILTER, EcfArray
+from eas_neuro.events.formats.other_files import refuse_hdf5_model
 from eas_neuro.events.formats.tables import FACTS, Arrays, TableReader
 
 
@@ -34,11 +35,14 @@ class Hdf5Reader(TableReader):
         def collect(path: str, item: Any) -> None:
             # A data set that was never written would read as zeros, however long it claims to be.
             if isinstance(item, h5py.Dataset) and (item.id.get_storage_size() or not item.size):
-                arrays[path] = EcfArray(item) if ECF_FILTER in _filters(item) else item
+                filters = _filters(item)
+                packed = ECF_FILTER in filters
+                arrays[path] = EcfArray(item, filters.index(ECF_FILTER)) if packed else item
             for name in FACTS & item.attrs.keys():
                 arrays[join(path, name)] = np.asarray(item.attrs[name])
 
         with open_hdf5(self.path) as file:
+            refuse_hdf5_model(file)
             collect("", file)
             # This follows no link to another file.
             file.visititems(collect)

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -25,6 +25,17 @@ CHUNK_EVENTS = 1 << 16
 Spans = Iterable[tuple[int, int]]
 
 
+class SensorGuess(NamedTuple):
+    """A sensor's size, and the `source` that suggests it, such as "the camera's name"."""
+
+    sensor: Sensor
+    source: str
+
+    @classmethod
+    def from_camera(cls, sensor: Sensor | None) -> "SensorGuess | None":
+        return cls(sensor, "the camera's name") if sensor else None
+
+
 class Reader(ABC):
     """Events as a file has them. It holds no file open, so it can be sent to another process.
 
@@ -32,7 +43,10 @@ class Reader(ABC):
     """
 
     format: str
+    # The size that the file states.
     sensor: Sensor | None = None
+    # A size that is only inferred, which gives way to the user's.
+    guess: SensorGuess | None = None
     # The unit of the file's times, where its format leaves that open.
     time_unit: str | None = None
     count = 0
@@ -49,13 +63,23 @@ class Reader(ABC):
         """Such an array for each span, which may reach past the end."""
         raise NotImplementedError
 
+    def metavision_shift(self) -> int:
+        """The microseconds that Metavision's readers take off this file's times by default."""
+        return 0
+
 
 class FileReader(Reader):
-    """`time_unit` and `camera` are what the user asked for."""
+    """The reader of one file. `time_unit`, `camera` and `sensor` are what the user said of it."""
 
-    def __init__(self, path: Path, time_unit: str | None = None, camera: str | None = None) -> None:
+    def __init__(
+        self,
+        path: Path,
+        time_unit: str | None = None,
+        camera: str | None = None,
+        sensor: Sensor | None = None,
+    ) -> None:
         self.path, self.files = path, [path]
-        self.given_unit, self._camera = time_unit, camera
+        self.given_unit, self._camera, self.given_sensor = time_unit, camera, sensor
         self._cameras: Sequence[str] = ()
         self._said: set[str] = set()
         self._inspect()

@@ -14,6 +14,7 @@ from eas_neuro.errors import UserError
 from eas_neuro.events.arrays import Sensor, orient, parse_sensor
 from eas_neuro.events.columns import LATEST_TIME, find_columns, to_events, unit_in_name
 from eas_neuro.events.formats.guessing import choose_unit, guess_order
+from eas_neuro.events.formats.other_files import refuse_labels
 from eas_neuro.events.formats.reader import CHUNK_EVENTS, FileReader, Spans, decoding
 
 # By their paths. Each has a shape and a dtype, and is read when it is sliced.
@@ -50,7 +51,7 @@ class TableReader(FileReader):
             units = " ".join(_text(_fact(arrays, first, name)) for name in _UNITS)
             stated = self.given_unit or unit_in_name(units) or unit_in_name(column) or implied
             self.time_unit: str = choose_unit(self.path, stated, t, x, y, len(t) / self.count)
-            self.sensor = _sensor(arrays, first, x, y)
+            self.sensor = _sensor(arrays, first, x, y, self.given_sensor)
 
     @abstractmethod
     def _open(self) -> AbstractContextManager[Arrays]: ...
@@ -82,9 +83,16 @@ def _find_events(arrays: Arrays) -> list[list[str]]:
     with_fields = [[n] for n, a in arrays.items() if len(find_columns(a.dtype.names or ())) == 4]
     plain = [[n] for n, a in arrays.items() if a.shape and a.shape[1:] == (4,)]
     # Poses and calibrations have four columns too.
-    found = found or with_fields or [n for n in plain if "event" in basename(n[0])] or plain
+    found = found or with_fields or [n for n in plain if "event" in basename(n[0])]
     if not found:
-        raise UserError("It has no arrays or fields t, x, y and p, and no array of four columns.")
+        for fields in (map(basename, arrays), *(a.dtype.names or () for a in arrays.values())):
+            refuse_labels(fields)
+    if not (found := found or plain):
+        held = ", ".join(f"{name or 'an array'} of {list(a.shape)}" for name, a in arrays.items())
+        raise UserError(
+            "It has no arrays or fields t, x, y and p, and no array of four columns. It holds "
+            f"{held or 'nothing':.200}."
+        )
     return found
 
 
@@ -123,7 +131,9 @@ def _number(arrays: Arrays, path: str, name: str) -> int | None:
     return _whole(name, values[0]) if len(values) == 1 else None
 
 
-def _sensor(arrays: Arrays, path: str, x: NDArray, y: NDArray) -> Sensor | None:
+def _sensor(
+    arrays: Arrays, path: str, x: NDArray, y: NDArray, given: Sensor | None
+) -> Sensor | None:
     width, height = (_number(arrays, path, name) for name in ("width", "height"))
     if width is not None and height is not None:
         return parse_sensor((width, height))
@@ -132,7 +142,7 @@ def _sensor(arrays: Arrays, path: str, x: NDArray, y: NDArray) -> Sensor | None:
         if len(values) > 1:
             # Producers disagree on the order of the sides. tonic adds the number of polarities.
             *_, short, long = sorted(_whole(name, value) for value in values)
-            return orient(parse_sensor((long, short)), x, y)
+            return orient(parse_sensor((long, short)), x, y, given)
         if (values and name == "geometry") or re.fullmatch(r"\d+x\d+", _text(values)):
             return parse_sensor(_text(values))
     return None

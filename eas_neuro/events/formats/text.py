@@ -14,6 +14,7 @@ from eas_neuro.events.arrays import Sensor, parse_sensor
 from eas_neuro.events.columns import find_columns, to_events, unit_in_name
 from eas_neuro.events.formats.decimals import parse_decimals
 from eas_neuro.events.formats.guessing import choose_unit, guess_order
+from eas_neuro.events.formats.other_files import refuse_labels
 from eas_neuro.events.formats.reader import FileReader
 
 _BLOCK_CHARACTERS = 1 << 20
@@ -38,6 +39,8 @@ class TextReader(FileReader):
         self._width = len(_split(lines[self._skip], self._separator))
         names = self._read_preamble(lines[: self._skip])
         named = {field: names.index(name) for field, name in find_columns(names).items()}
+        if len(named) < 4:
+            refuse_labels(names)
         if len(named) < 4 and self._width != 4:
             raise UserError(
                 f"Line {self._skip + 1} has {self._width} columns. Put a line above it that names "
