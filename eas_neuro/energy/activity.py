@@ -32,12 +32,18 @@ class Traffic:
 
 @dataclass(frozen=True)
 class Activity:
+    """One window's spike counts, by value, and the traffic that each reader received."""
+
     spikes: dict[str, float]
     traffic: dict[FanOut, Traffic]
 
 
 class Meter:
-    """Measures the `readers`, and counts the spikes in the values named in `counted`."""
+    """Measures the traffic into each of `readers`, and the spikes in the values named `counted`.
+
+    A reader is a layer that adds a weight for each spike. `watch` names the values that
+    `measure` needs from a backend.
+    """
 
     def __init__(self, graph: op.Graph, readers: Iterable[FanOut], counted: Iterable[str]) -> None:
         self._counted = {name: (name, graph.edges[name].steps) for name in counted}
@@ -52,6 +58,7 @@ class Meter:
         self.watch = tuple(dict.fromkeys(name for name, _ in served))
 
     def measure(self, values: Mapping[str, NDArray]) -> Activity:
+        """Count one window, given the values named in `watch`."""
         traffic: dict[FanOut, Traffic] = defaultdict(Traffic)
         totals = {
             (name, steps): probe.measure(values[name][:steps], traffic)
@@ -61,7 +68,7 @@ class Meter:
 
 
 def _parts(graph: op.Graph, value: str) -> Iterator[str]:
-    """A concatenation is read from its sources, so that no backend has to build it."""
+    """The values that a concatenation is made of, so that no backend has to build it."""
     if isinstance(graph[value], op.Concat):
         for source in graph[value].sources:
             yield from _parts(graph, source)
@@ -70,8 +77,9 @@ def _parts(graph: op.Graph, value: str) -> Iterator[str]:
 
 
 class _Probe:
-    """One value, and the readers that take its channels from a given place among theirs.
+    """Measures one value for all its readers.
 
+    Each of `uses` is a reader, and the first of the reader's input channels that this value fills.
     Plane 0 of its tables is for values, and plane 1 for whether they are non-zero.
     """
 
@@ -132,7 +140,10 @@ def _tally(
     by_kind: NDArray,
     reached: NDArray,
 ) -> None:
-    """Sums are whole numbers below 2**53, so their order cannot change them."""
+    """Sum a value by kind of position, and multiply by each reader's table, into `reached`.
+
+    The sums are whole numbers below 2**53, so their order cannot change them.
+    """
     planes, kinds_of_row, _, channels = by_kind.shape
     # Adding whole rows keeps the vectors full, however few the channels.
     by_row.fill(0)

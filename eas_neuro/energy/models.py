@@ -15,12 +15,14 @@ class _Strict(BaseModel):
 
 
 class OperationEnergy(_Strict):
+    """The energy of one operation in picojoules, and where that figure comes from."""
+
     pj: float = Field(ge=0, le=1e9, strict=True)
     source: str = Field(min_length=1)
 
 
 class ChipEnergies(_Strict):
-    """For the layers that go to the chip. Their fields are in the order of `CHIP_QUANTITIES`."""
+    """The energy per operation on a chip, in the order of `CHIP_QUANTITIES`."""
 
     weight_op: OperationEnergy
     support_op: OperationEnergy
@@ -29,7 +31,7 @@ class ChipEnergies(_Strict):
 
 
 class EnergyModel(_Strict):
-    """The energy per operation. One that is left out takes none.
+    """The energy of each kind of operation. An operation that is left out takes no energy.
 
     With `chip`, the other energies are the host's and the ANN baseline's.
     """
@@ -56,7 +58,7 @@ class EnergyModel(_Strict):
 
     @property
     def host_pj(self) -> list[float]:
-        """In the order of `QUANTITIES`."""
+        """The picojoules per operation off the chip, in the order of `QUANTITIES`."""
         energies = self.ac, self.mac, self.update, self.spike, self.byte
         return [energy.pj if energy else 0 for energy in energies]
 
@@ -73,10 +75,12 @@ def short_title(name: str) -> str:
 
 
 def names() -> list[str]:
+    """The names of the packaged energy models, with the default first."""
     return sorted(presets.names(FOLDER), key=lambda name: name != defaults.ENERGY_MODEL)
 
 
 def load_energy_model(name: str) -> EnergyModel:
+    """Read a packaged energy model or a TOML file, and fill in what it inherits."""
     model = presets.load(FOLDER, name, EnergyModel, "energy model")
     if model.extends is None:
         return model
@@ -85,6 +89,10 @@ def load_energy_model(name: str) -> EnergyModel:
 
 
 def load_energy_models(chosen: str) -> tuple[str, dict[str, EnergyModel]]:
-    """The chosen one's name, and the packaged models, followed by it if it is the user's own."""
+    """Read the packaged energy models, and the chosen one if it is the user's own file.
+
+    Returns:
+        The key under which the chosen one is found, and all the energy models by key.
+    """
     chosen = chosen.lower() if chosen.lower() in names() else chosen
     return chosen, {name: load_energy_model(name) for name in dict.fromkeys([*names(), chosen])}

@@ -15,6 +15,8 @@ from eas_neuro.graph import Cost
 
 
 class NeuroBench:
+    """Accumulates NeuroBench's metrics over windows."""
+
     def __init__(self, layers: Sequence[Cost]) -> None:
         self._neurons = {x.fires: x.updates for x in layers if x.fan_out and x.fires}
         self._fan_outs = [x.fan_out for x in layers if x.fan_out and x.node in self._neurons]
@@ -22,6 +24,7 @@ class NeuroBench:
         self._acs = self._macs = self._spikes = 0.0
 
     def add(self, activity: Activity, windows: int) -> None:
+        """Count `windows` windows that each had this activity."""
         self._windows += windows
         self._spikes += windows * sum(activity.spikes[name] for name in self._neurons)
         for fan_out in self._fan_outs:
@@ -31,7 +34,7 @@ class NeuroBench:
                 self._acs += windows * traffic.effective
 
     def metrics(self) -> dict[str, Any] | None:
-        """Means for a window, or None if the network has no such layer."""
+        """The means per window, or None if no layer both reads and sends spikes."""
         if not self._neurons:
             return None
         weights = [x.weights for x in self._fan_outs if x.weights is not None]

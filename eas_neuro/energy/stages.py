@@ -14,7 +14,11 @@ HOST_HEAD_REASON = "the host head: it follows the last spike"
 
 @dataclass(frozen=True)
 class StagePart:
-    """`place` is the device. `rounding_error` is the layers' mean relative quantization error."""
+    """The size of the part of one stage that runs on one device, which `place` names.
+
+    `reasons` says why its layers run on the host, if they do. `rounding_error` is the mean of
+    their relative quantization errors.
+    """
 
     stage: str
     place: str
@@ -27,6 +31,7 @@ class StagePart:
 
 
 def stage_parts(graph: op.Graph, host: op.Graph) -> list[StagePart]:
+    """Divide a model's integer graph and host graph by stage and by device."""
     groups: dict[tuple[str, str, op.Graph], list[op.Cost]] = defaultdict(list)
     for cost in graph.costs():
         groups[cost.stage, placement(graph, graph[cost.node])[0], graph].append(cost)
@@ -39,6 +44,7 @@ def stage_parts(graph: op.Graph, host: op.Graph) -> list[StagePart]:
 
 
 def stage_tables(graph: op.Graph, host: op.Graph) -> list[Table]:
+    """One table of the stages' sizes, and one of the reasons why layers run on the host."""
     parts = stage_parts(graph, host)
     headers = "Stage", "Device", "Neurons", "Synapses", "Weights", "Bits", "Quantization error"
     rows = [

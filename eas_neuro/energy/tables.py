@@ -1,19 +1,16 @@
 """A profile's tables, the same in a terminal, in Jupyter and in the report."""
 
-from typing import TYPE_CHECKING
-
 from eas_neuro.display import Table, counted, multiple, number, numbers, percent, short_name
-from eas_neuro.energy.accumulator import Estimate, Row
+from eas_neuro.energy.estimates import EnergyRow, Estimate
 from eas_neuro.energy.models import short_title
+from eas_neuro.energy.results import EnergyResults
 from eas_neuro.targets.loihi2.timing import Timing
-
-if TYPE_CHECKING:
-    from eas_neuro.energy.profile import Profile
 
 Columns = dict[str, list[str]]
 
 
-def estimates_table(profile: "Profile") -> Table:
+def estimates_table(profile: EnergyResults) -> Table:
+    """The energy under each energy model, beside the ANN baseline's."""
     estimates = profile.estimates.values()
     energies = [number(each.energy_mj.mean) for each in estimates]
     columns = {
@@ -24,11 +21,11 @@ def estimates_table(profile: "Profile") -> Table:
     if profile.windows:
         columns["SNN / ANN"] = [multiple(each.ratio) for each in estimates]
         columns["SNN takes less"] = [_break_even(each) for each in estimates]
-    return _table("Estimated dynamic energy for a window", columns)
+    return _table(f"Estimated dynamic energy per {profile.unit}", columns)
 
 
-def operations_table(profile: "Profile") -> Table:
-    """The columns of the paper's energy table."""
+def operations_table(profile: EnergyResults) -> Table:
+    """Operations and energy by stage, in the columns of the paper's energy table."""
     rows = [*profile.used_stages, profile.total]
     unit, size = ("G", 1e9) if profile.total.ann_counts["mac"] >= 1e9 else ("M", 1e6)
     columns = {
@@ -41,45 +38,50 @@ def operations_table(profile: "Profile") -> Table:
     return _table(f"Operations and energy by stage, under {profile.energy_model}", columns)
 
 
-def activity_table(profile: "Profile") -> Table:
+def activity_table(profile: EnergyResults) -> Table:
+    """Firing rates, neuron updates and memory traffic by stage."""
     rows = [*profile.used_stages, profile.total]
     columns = {"Stage": [row.name for row in rows], **_activity(rows, profile)}
     return _table("Activity by stage", columns)
 
 
-def layer_table(profile: "Profile") -> Table:
+def layer_table(profile: EnergyResults) -> Table:
+    """Operations, energy and activity for every layer."""
     rows = profile.layers
-    columns = {
-        "Layer": [short_name(row.name) for row in rows],
-        "Device": [row.place for row in rows],
-    }
+    columns = {"Layer": [short_name(row.name) for row in rows]}
+    if any(row.place for row in rows):
+        columns["Device"] = [row.place for row in rows]
+    text_columns = len(columns)
     columns |= _operations(rows, profile, "M", 1e6) | _activity(rows, profile)
-    return _table(f"Operations and energy by layer, under {profile.energy_model}", columns, 2)
+    title = f"Operations and energy by layer, under {profile.energy_model}"
+    return _table(title, columns, text_columns)
 
 
-def neurobench_table(profile: "Profile") -> Table:
+def neurobench_table(profile: EnergyResults) -> Table:
+    """NeuroBench's metrics, under its own names."""
     metrics = dict(profile.neurobench or {})
     metrics = metrics.pop("SynapticOperations", {}) | metrics
     rows = [
         (name, f"{value:.4f}" if name.endswith("Sparsity") else f"{value:,.0f}")
         for name, value in metrics.items()
     ]
-    title = "NeuroBench's metrics, for the layers that both read and send spikes"
+    title = f"NeuroBench's metrics, for {profile.neurobench_scope}"
     return Table(("Metric", "Value"), rows, title=title)
 
 
 def timing_table(chip: Timing) -> Table:
+    """The chip's estimated time and power."""
     rows = [
-        ("Latency", f"{number(chip.latency_ms)} ms"),
-        ("Most windows a second", number(chip.windows_per_s)),
+        ("Time for one window", f"{number(chip.latency_ms)} ms"),
+        ("Most windows per second", number(chip.windows_per_s)),
         ("Busiest layer", short_name(chip.busiest)),
         ("Static power", f"{number(chip.static_w)} W"),
-        ("Dynamic energy a window", f"{number(chip.dynamic_mj)} mJ"),
+        ("Dynamic energy per window", f"{number(chip.dynamic_mj)} mJ"),
         (
-            f"With static power, at {number(chip.rate_hz)} windows a second",
+            f"With static power, at {number(chip.rate_hz)} windows per second",
             f"{number(chip.total_mj)} mJ",
         ),
-        ("Values that the host sends a window", f"{chip.values_in:,}"),
+        ("Values that the host sends per window", f"{chip.values_in:,}"),
         ("Values that it reads", f"{chip.values_out:,}"),
     ]
     title = f"On {counted(chip.chips, 'Loihi 2 chip')}, without the host"
@@ -93,8 +95,8 @@ def _break_even(estimate: Estimate) -> str:
     return f"below {percent(rate)} firing" if rate else "at no firing rate"
 
 
-def _operations(rows: list[Row], profile: "Profile", unit: str, size: float) -> Columns:
-    """With no window, ACs are unknown."""
+def _operations(rows: list[EnergyRow], profile: EnergyResults, unit: str, size: float) -> Columns:
+    """The AC, MAC and energy columns. Without a window, the ACs are unknown."""
     acs = _counts(rows, "ac", size) if profile.windows else ["-"] * len(rows)
     energies = numbers([row.energy_mj[profile.prices].mean for row in rows])
     return {
@@ -104,7 +106,7 @@ def _operations(rows: list[Row], profile: "Profile", unit: str, size: float) -> 
     }
 
 
-def _activity(rows: list[Row], profile: "Profile") -> Columns:
+def _activity(rows: list[EnergyRow], profile: EnergyResults) -> Columns:
     if not profile.windows:
         return {"Updates (M)": _counts(rows, "updates", 1e6)}
     energies = [row.energy_mj[profile.prices] for row in rows]
@@ -118,7 +120,7 @@ def _activity(rows: list[Row], profile: "Profile") -> Columns:
     }
 
 
-def _counts(rows: list[Row], quantity: str, size: float, digits: int = 4) -> list[str]:
+def _counts(rows: list[EnergyRow], quantity: str, size: float, digits: int = 4) -> list[str]:
     return numbers([row.counts[quantity].mean / size for row in rows], digits)
 
 

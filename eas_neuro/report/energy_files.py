@@ -1,12 +1,12 @@
-"""A profile as JSON and as CSV."""
+"""Writing a profile as JSON and as CSV."""
 
 import csv
 import json
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from eas_neuro.energy.accumulator import Estimate, Figure, Row
+from eas_neuro.energy.estimates import EnergyRow, Estimate, Statistic
 from eas_neuro.energy.profile import Profile
 from eas_neuro.errors import UserError
 from eas_neuro.files import replacing
@@ -15,15 +15,18 @@ from eas_neuro.tasks.detection import spreadsheet_text
 
 # With no window these are unknown, which is not the same as zero.
 _NEED_SPIKES = ("ac", "spikes", "bytes", "chip_weight_ops", "chip_support_ops", "chip_spikes")
+# Scripts look these stages up in the JSON, so they are always there, with zeros if need be.
+_LISTED_STAGES = ("sampler", "backbone", "fpn", "head")
 
 
 def check_format(path: Path) -> None:
+    """Refuse a file name that ends in neither .csv nor .json."""
     if path.suffix.lower() not in (".csv", ".json"):
         raise UserError(f"A profile is written as .csv or .json, and {path.name} is neither.")
 
 
 def write_profile(path: Path, profile: Profile, assumed: dict[str, Any]) -> None:
-    """`assumed` holds the model's settings that nothing stated."""
+    """Write a profile as .csv or .json, with the model's `assumed` settings if there are any."""
     check_format(path)
     with replacing(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
         if path.suffix.lower() == ".json":
@@ -38,9 +41,13 @@ def write_profile(path: Path, profile: Profile, assumed: dict[str, Any]) -> None
 
 
 def as_json(profile: Profile) -> dict[str, Any]:
+    """Every figure of a profile, under the keys that docs/energy.md lists."""
+    stages = {name: _empty_row(profile.total, name) for name in _LISTED_STAGES}
+    stages |= {row.name: row for row in profile.stages}
+    latency = profile.latency
     ann_stages = {
         row.name: row.ann_counts | {"energy_mj": row.ann_energy_mj[profile.prices]}
-        for row in profile.stages
+        for row in stages.values()
     }
     return {
         "estimate": True,
@@ -50,7 +57,7 @@ def as_json(profile: Profile) -> dict[str, Any]:
         "energy_mj": profile.energy_mj if profile.windows else None,
         "ann_energy_mj": profile.ann_energy_mj,
         "firing_rate": profile.firing_rate if profile.windows else None,
-        "stages": {row.name: _row(row, profile) for row in profile.stages},
+        "stages": {name: _row(row, profile) for name, row in stages.items()},
         "ann_stages": ann_stages,
         "total": _row(profile.total, profile),
         "layers": [
@@ -60,18 +67,31 @@ def as_json(profile: Profile) -> dict[str, Any]:
         "estimates": {name: _estimate(each, profile) for name, each in profile.estimates.items()},
         "neurobench": profile.neurobench,
         "chip": asdict(profile.chip) if profile.chip else None,
+        "latency": asdict(latency) | {"dominant": latency.dominant} if latency else None,
         "measured": asdict(profile.measured) if profile.measured else None,
     }
 
 
-def _known(row: Row, profile: Profile) -> dict[str, Figure | None]:
+def _empty_row(like: EnergyRow, stage: str) -> EnergyRow:
+    zero = Statistic(0.0, 0.0, 0.0)
+    return replace(
+        like,
+        name=stage,
+        counts=dict.fromkeys(like.counts, zero),
+        energy_mj=dict.fromkeys(like.energy_mj, zero),
+        ann_counts=dict.fromkeys(like.ann_counts, 0.0),
+        ann_energy_mj=dict.fromkeys(like.ann_energy_mj, 0.0),
+    )
+
+
+def _known(row: EnergyRow, profile: Profile) -> dict[str, Statistic | None]:
     """Each count, and the energy under the chosen energy model."""
     figures = row.counts | {"energy_mj": row.energy_mj[profile.prices]}
     unknown = () if profile.windows else (*_NEED_SPIKES, "energy_mj")
     return {name: None if name in unknown else figure for name, figure in figures.items()}
 
 
-def _row(row: Row, profile: Profile) -> dict[str, Any]:
+def _row(row: EnergyRow, profile: Profile) -> dict[str, Any]:
     figures = _known(row, profile)
     return {
         **{name: figure and figure.mean for name, figure in figures.items()},

@@ -98,7 +98,7 @@ def test_every_layer_of_a_random_graph(seed):
     stem = counts["stem"]
     assert stem["bytes"] == 2 * stem["mac"] + values["stem"].size
     for key, total in counts["total"].items():
-        assert total == sum(counts[stage][key] for stage in op.STAGES)
+        assert total == sum(counts[stage][key] for stage in accumulator.stages)
 
 
 @pytest.mark.parametrize("seed", range(4))

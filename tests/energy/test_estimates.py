@@ -1,4 +1,4 @@
-"""Prices, the paper's table, and statistics over windows."""
+"""Energy models, the paper's table, and statistics over windows."""
 
 import json
 import tracemalloc
@@ -85,7 +85,7 @@ def windows():
     return graph, [program({"bins": random_bins(graph, 0, rate)}) for rate in rates]
 
 
-def ledger_of(graph, windows, prices="paper"):
+def accumulated(graph, windows, prices="paper"):
     accumulator = EnergyAccumulator(graph, graph.costs(), load_energy_models(prices)[1])
     for index, values in enumerate(windows):
         accumulator.add(values, time=1000 * index)
@@ -93,8 +93,8 @@ def ledger_of(graph, windows, prices="paper"):
 
 
 def test_each_energy_model_by_hand(windows):
-    accumulator = ledger_of(*windows)
-    *layers, _, _, _, _, total = accumulator.rows()
+    accumulator = accumulated(*windows)
+    layers, _, total = accumulator.sections()
     estimates, n = accumulator.estimates(), {key: f.mean for key, f in total.counts.items()}
 
     def with_memory(rows):
@@ -121,8 +121,8 @@ def test_each_energy_model_by_hand(windows):
 
 def test_mean_spread_and_worst_window(windows):
     graph, values = windows
-    alone = [ledger_of(graph, [each]).estimates()["loihi"].energy_mj.mean for each in values]
-    together = ledger_of(graph, values).estimates()["loihi"]
+    alone = [accumulated(graph, [each]).estimates()["loihi"].energy_mj.mean for each in values]
+    together = accumulated(graph, values).estimates()["loihi"]
     assert together.energy_mj.std == pytest.approx(np.std(alone)) != 0
     assert together.energy_mj.mean == pytest.approx(np.mean(alone))
     assert together.energy_mj.worst == max(alone)
@@ -132,7 +132,7 @@ def test_mean_spread_and_worst_window(windows):
 
 def test_windows_alike_can_be_counted_at_once(windows):
     graph, (first, second, *_) = windows
-    one_by_one, at_once = ledger_of(graph, [first, *[second] * 3]), ledger_of(graph, [first])
+    one_by_one, at_once = accumulated(graph, [first, *[second] * 3]), accumulated(graph, [first])
     at_once.add(second, 1000, windows=3)
     got, expected = (each.estimates()["paper"].energy_mj for each in (at_once, one_by_one))
     assert vars(got) == pytest.approx(vars(expected), rel=1e-9, abs=0)
@@ -141,7 +141,7 @@ def test_windows_alike_can_be_counted_at_once(windows):
 
 def test_memory_stays_flat(windows):
     graph, values = windows
-    accumulator = ledger_of(graph, values)
+    accumulator = accumulated(graph, values)
     tracemalloc.start()
     for index in range(400):
         accumulator.add(values[index % 4], index)
@@ -153,7 +153,7 @@ def test_memory_stays_flat(windows):
 def test_at_the_break_even_rate_both_cost_the_same():
     graph = random_graph(2, channels=24)
     values = Program(graph, (), list(graph.edges))({"bins": random_bins(graph, 0)})
-    accumulator = ledger_of(graph, [values])
+    accumulator = accumulated(graph, [values])
     estimate, total = accumulator.estimates()["paper"], accumulator.rows()[-1]
     assert estimate.break_even_rate > 0
     acs = total.counts["ac"].mean * estimate.break_even_rate / total.firing_rate
@@ -195,3 +195,14 @@ def test_faulty_energy_models_are_refused(tmp_path, text, cause):
     (path := tmp_path / "own.toml").write_text(f"title = 'Mine'\n{text}")
     with pytest.raises(UserError, match=cause):
         load_energy_model(str(path))
+
+
+def test_the_graph_is_mapped_only_for_an_energy_model_of_a_chip(windows, monkeypatch):
+    graph, values = windows
+    expected = accumulated(graph, values).estimates()["paper"].energy_mj
+    monkeypatch.delattr("eas_neuro.targets.loihi2.counts.lower")
+    accumulator = EnergyAccumulator(graph, graph.costs(), {"paper": load_energy_model("paper")})
+    for each in values:
+        accumulator.add(each, 0)
+    assert accumulator.estimates()["paper"].energy_mj.mean == pytest.approx(expected.mean)
+    assert "chip_updates" not in accumulator.rows()[-1].counts

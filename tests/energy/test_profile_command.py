@@ -12,7 +12,6 @@ from eas_neuro.api.profiling import Profiler, profile
 from eas_neuro.backends.cpu import CpuBackend
 from eas_neuro.events import BOX, Recording, write_dat
 from eas_neuro.frontends.eas_snn.model import save_checkpoint
-from eas_neuro.graph import STAGES
 from eas_neuro.runtime.models import open_model
 
 ENERGY_MODELS = ["paper", "int8", "int8-memory", "loihi"]
@@ -41,7 +40,7 @@ def test_the_output_leads_with_the_answer_and_gives_every_ratio_one_way(profile_
 
 def test_the_energy_model_has_two_names(profile_energy):
     new, old = (profile_energy(name, "loihi").out for name in ("--energy-model", "--prices"))
-    assert new == old and "The energy model is loihi" in new and "The chip takes" in new
+    assert new == old and "chosen energy model (loihi)" in new and "The chip takes" in new
 
 
 def test_a_synthetic_sample_is_called_so(profile_energy):
@@ -54,7 +53,7 @@ def test_json_and_csv_hold_the_same_figures(profile_energy, small):
     profile_energy(small / "clip_td.dat", "-o", "e.JSON")
     assert json.loads(Path("e.JSON").read_text()) == printed
     stages, ann = printed["stages"], printed["ann_stages"]
-    assert list(stages) == list(ann) == list(STAGES)
+    assert list(stages) == list(ann) == ["sampler", "backbone", "fpn", "head"]
     assert stages["fpn"]["ac"] > 0 == stages["fpn"]["mac"] == stages["head"]["ac"]
     assert stages["head"]["mac"] == ann["head"]["mac"] > 0
     for key, side in (("energy_mj", stages), ("ann_energy_mj", ann)):

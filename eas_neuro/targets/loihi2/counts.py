@@ -6,28 +6,34 @@ that is not a layer is counted with the layer whose spikes it passes on.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
-from eas_neuro.energy.activity import Activity
 from eas_neuro.graph import ConvShape, Cost, FanOut, Graph
-from eas_neuro.targets import loihi2 as chip
+from eas_neuro.targets.loihi2.lowering import lower
+from eas_neuro.targets.loihi2.parts import Population, Synapses
 
 CHIP_QUANTITIES = ("chip_weight_ops", "chip_support_ops", "chip_updates", "chip_spikes")
 WEIGHT_OPS, SUPPORT_OPS, UPDATES, SPIKES = range(len(CHIP_QUANTITIES))
+# The two measures of a fan-out's traffic that `ChipCounts.driven` is given.
+_ADDITIONS, _EFFECTIVE = range(2)
 
 
 class ChipCounts:
-    """`driven` needs an activity that measured `fan_outs` and counted `values`."""
+    """Counts the chip's operations, as [layers, CHIP_QUANTITIES].
+
+    `fixed` is the work that is done even if nothing fires, and `driven` gives the rest. `on_chip`
+    says which of the layers run on the chip.
+    """
 
     def __init__(self, graph: Graph, costs: Sequence[Cost]) -> None:
-        lowered = chip.lower(graph)
+        lowered = lower(graph)
         self.on_chip = np.isin([cost.node for cost in costs], [p.name for p in lowered.on_chip])
         self.fixed = np.zeros((len(costs), len(CHIP_QUANTITIES)))
-        self.fan_outs: dict[FanOut, tuple[int, int, str]] = {}
+        self.fan_outs: dict[FanOut, tuple[int, int, int]] = {}
         self._senders: list[tuple[str, int]] = []
         self._by_additions = self.on_chip.copy()
         rows = {cost.name: row for row, cost in enumerate(costs)}
@@ -49,13 +55,13 @@ class ChipCounts:
             if self.on_chip[row] and cost.fan_out and cost.fan_out.value in on_host:
                 # A graded spike reaches each synapse once, whatever its value.
                 self._by_additions[row] = False
-                self.fan_outs[replace(cost.fan_out, weights=None)] = row, WEIGHT_OPS, "effective"
+                self.fan_outs[replace(cost.fan_out, weights=None)] = row, WEIGHT_OPS, _EFFECTIVE
         for link in lowered.connections:
-            if isinstance(link, chip.Synapses) and link.purpose != "weights":
+            if isinstance(link, Synapses) and link.purpose != "weights":
                 source, target = (lowered.populations[n] for n in (link.source, link.target))
                 row = row_of(target.value)
                 if source.value:
-                    counted = "additions" if source.levels > 1 else "effective"
+                    counted = _ADDITIONS if source.levels > 1 else _EFFECTIVE
                     self.fan_outs[_fan_out(link, source, graph)] = row, SUPPORT_OPS, counted
                 else:
                     pixels = math.prod(link.repeat)
@@ -63,20 +69,33 @@ class ChipCounts:
 
     @property
     def values(self) -> list[str]:
+        """The graph's values whose spikes `driven` needs."""
         return [value for value, _ in self._senders]
 
-    def driven(self, additions: NDArray, activity: Activity) -> NDArray:
-        """The work that one window's spikes add, given each layer's ACs."""
+    def driven(
+        self,
+        additions: NDArray,
+        received: Sequence[tuple[float, float]],
+        spikes: Mapping[str, float],
+    ) -> NDArray:
+        """The work that one window's spikes add.
+
+        Args:
+            additions: Each layer's ACs.
+            received: For each of `fan_outs`, its ACs and its effective operations, which are the
+                pairs of a non-zero input and a non-zero weight.
+            spikes: The number of spikes in each of `values`.
+        """
         counts = np.zeros_like(self.fixed)
         counts[:, WEIGHT_OPS] = additions * self._by_additions
-        for fan_out, (row, column, counted) in self.fan_outs.items():
-            counts[row, column] += getattr(activity.traffic[fan_out], counted)
+        for (row, column, counted), traffic in zip(self.fan_outs.values(), received, strict=True):
+            counts[row, column] += traffic[counted]
         for value, row in self._senders:
-            counts[row, SPIKES] += activity.spikes[value]
+            counts[row, SPIKES] += spikes[value]
         return counts
 
 
-def _fan_out(link: chip.Synapses, source: chip.Population, graph: Graph) -> FanOut:
+def _fan_out(link: Synapses, source: Population, graph: Graph) -> FanOut:
     """Synapses within each channel, as a convolution. A weight of zero is no synapse."""
     assert source.value
     (width, height, _), channels = source.shape, source.channels
