@@ -36,6 +36,12 @@ def membrane_bound(drive: ArrayLike, reset: ArrayLike, decay: int, steps: int) -
     return ((np.asarray(drive) + reset) * decays.sum() + reset) * (1 << INPUT_SHIFT)
 
 
+def build_up(steps: int, decay: float, current_decay: float = 0.0) -> float:
+    """The potential that a steady input of 1 builds up in so many steps. Decays are fractions."""
+    currents = np.cumsum(current_decay ** np.arange(steps))
+    return float(currents[::-1] @ decay ** np.arange(steps))
+
+
 @cache
 def activation_table(name: Activation) -> NDArray[np.int16]:
     """The activation of every Q8.8 value, indexed by `x - REAL_MIN`."""

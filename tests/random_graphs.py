@@ -1,5 +1,7 @@
 """Small seeded graphs that have every kind of node, with constants chosen to make layers fire."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from eas_neuro import graph as op
@@ -32,11 +34,31 @@ def random_hard_neurons(rng, channels, spread):
     return op.HardLIF(decay, bias, int(rng.uniform(0.4, 1.0) * spread))
 
 
+def random_current_neurons(rng, channels, spread):
+    """Current-based neurons. Their own bias is never positive, so they may feed a soft reset."""
+    biases = (rng.uniform(-0.1, 0.3, channels) * spread).astype(np.int32) // 16 * 16
+    return op.HardLIF(
+        decay=int(rng.integers(1000, 4096)),
+        bias=-rng.integers(0, 20, channels, np.int32),
+        threshold=int(rng.uniform(0.6, 1.5) * spread),
+        current_decay=int(rng.integers(1000, 4096)),
+        current_bias=biases if rng.integers(4) else None,
+    )
+
+
+NEURONS = {"hard": random_hard_neurons, "soft": random_neurons, "cuba": random_current_neurons}
+
+
 def random_synapses(rng, reads, channels, kernel=1, stride=1, padding=None, bits=8, **options):
-    """Sizes are numbers or pairs. The default padding is half the kernel."""
+    """Sizes are numbers or pairs. The default padding is half the kernel.
+
+    As the chip requires, a convolution's weights are even unless they have an exponent.
+    """
     kernel, stride = (tuple(np.broadcast_to(size, 2).tolist()) for size in (kernel, stride))
     padding = np.array(kernel) // 2 if padding is None else np.broadcast_to(padding, 2)
-    weights = rng.integers(-128, 128, (channels, *kernel, reads)) >> (8 - bits) << (8 - bits)
+    unused = max(8 - bits, not (options.get("dense") or options.get("exponent")))
+    shape = channels, *kernel, reads // options.get("groups", 1)
+    weights = rng.integers(-128, 128, shape) >> unused << unused
     layout = {"stride": stride, "padding": tuple(padding.tolist())}
     return op.Synapses(weights.astype(np.int8), bits, **layout, **options)
 
@@ -117,8 +139,11 @@ def random_graph(seed, steps=None, size=(16, 24), channels=None, bits=8):
     return op.Graph(tuple(nodes), ("output.count", "lateral.count"), steps)
 
 
-def random_network(seed, steps=None, resets=("hard", "soft"), channels=None):
-    """Counts into layers of any geometry: pooling, a shortcut, dense layers and an integrator."""
+def random_network(seed, steps=None, resets=("hard", "soft"), channels=None, groups=1):
+    """Counts into layers of any geometry: pooling, a shortcut, dense layers and an integrator.
+
+    `resets` has the keys of `NEURONS` to choose from. `groups` must divide `channels`.
+    """
     rng = np.random.default_rng(seed)
     steps, channels = steps or int(rng.integers(1, 6)), channels or int(rng.integers(3, 8))
     height, width = (2 * rng.integers(7, 10, 2)).tolist()
@@ -136,8 +161,9 @@ def random_network(seed, steps=None, resets=("hard", "soft"), channels=None):
 
     def layer(name, sources, *connections):
         spread = 25 * sum(c.weights[0].size * 4**c.exponent for c in connections) ** 0.5
-        kind = random_hard_neurons if rng.choice(resets) == "hard" else random_neurons
-        add(op.Layer, name, sources, connections, kind(rng, channels, spread))
+        add(
+            op.Layer, name, sources, connections, NEURONS[rng.choice(resets)](rng, channels, spread)
+        )
 
     def pair(low, high):
         return tuple(rng.integers(low, high, 2).tolist())
@@ -146,21 +172,23 @@ def random_network(seed, steps=None, resets=("hard", "soft"), channels=None):
     if seed % 2:
         add(op.SpaceToDepth, first := "held", "input", 2)
     layer("first", first, synapses(first, pair(1, 5), pair(1, 3 - seed % 2), pair(0, 3)))
-    layer("branch", "first", synapses("first", 3))
+    layer("branch", "first", synapses("first", 3, groups=groups))
     shortcut = op.Synapses(np.eye(channels, dtype=np.int8)[:, None, None] * 40, exponent=1)
-    layer("residual", "branch first", synapses("branch", (1, 3)), shortcut)
+    layer("residual", "branch first", synapses("branch", (1, 3), groups=groups), shortcut)
     add(op.Add, "sum", "residual first")
     add(op.Pool, "max", "residual", "max", op.Geometry((3, 2), (2, 2), (1, 0)))
     add(op.Pool, "summed", "sum", "sum", op.Geometry((2, 2), (2, 2)))
     add(op.Pool, "averaged", "branch", "avg", op.Geometry((3, 3), pair(1, 3), (1, 1)))
     add(op.Upsample, "up", "max", pair(1, 4))
-    layer("after_up", "up", synapses("up", 2, 3))
-    layer("after_sum", "summed", synapses("summed", 3))
+    layer("after_up", "up", synapses("up", 2, 3, groups=groups))
+    layer("after_sum", "summed", synapses("summed", 3, groups=groups))
     layer("after_average", "averaged", synapses("averaged", 2))
     ends = "after_up", "after_sum", "after_average"
     dense = (synapses(name, edge(name).shape[1:3], 1, 0, dense=True) for name in ends)
     layer("dense", " ".join(ends), *dense)
     integrator = op.Accumulator(int(rng.integers(3000, 4097)), np.arange(channels, dtype=np.int32))
+    if "cuba" in resets:
+        integrator = replace(integrator, current_decay=3000, current_bias=2 - integrator.bias)
     add(op.Layer, "integrator", "dense", (synapses("dense", dense=True),), integrator)
     add(op.TimeSum, "after_sum.count", "after_sum", True)
     return op.Graph(tuple(nodes), ("integrator", "after_sum.count", "dense"), steps)

@@ -45,19 +45,20 @@ def under_kernel(x, kernel, stride, padding):
     return sides, reads
 
 
-def correlate(x, weights, stride, padding):
+def correlate(x, weights, stride, padding, groups=1):
     sides, reads = under_kernel(x, weights.shape[1:3], stride, padding)
     y, kernels = np.zeros((*sides, len(weights)), int), weights.tolist()
     for row, column, out in np.ndindex(y.shape):
+        first = out // (len(weights) // groups) * weights.shape[3]
         y[row, column, out] = sum(
-            sum(map(int.__mul__, pixel, kernels[out][down][across]))
+            sum(map(int.__mul__, pixel[first:], kernels[out][down][across]))
             for down, across, pixel in reads[row, column]
         )
     return y
 
 
 def filtered(x, layer):
-    y = correlate(x, layer.weights, layer.stride, layer.padding)
+    y = correlate(x, layer.weights, layer.stride, layer.padding, layer.groups)
     for at in np.ndindex(y.shape):
         total = int(y[at]) * int(layer.gain[at[2]]) + int(layer.bias[at[2]])
         y[at] = saturate(total // 2**layer.shift)
@@ -73,7 +74,7 @@ def stacked(x, stack):
 def connected(x, connection):
     if isinstance(connection, op.QuantizedConv):
         return filtered(x, connection)
-    y = correlate(x, connection.weights, connection.stride, connection.padding)
+    y = correlate(x, connection.weights, connection.stride, connection.padding, connection.groups)
     return y * 2**connection.exponent
 
 
@@ -91,9 +92,13 @@ def soft_reset(currents, neurons, channel):
 
 
 def hard_reset(currents, neurons, channel):
-    v = 0
+    u = v = 0
+    current_bias = 0 if neurons.current_bias is None else int(neurons.current_bias[channel])
     for current in currents:
-        v = towards_zero(v * neurons.decay, 4096) + 64 * (current + int(neurons.bias[channel]))
+        u = towards_zero(u * neurons.current_decay, 4096) + 64 * (current + current_bias)
+        while neurons.current_decay and not -(2**23) < u <= 2**23:
+            u += -(2**24) if u > 0 else 2**24
+        v = towards_zero(v * neurons.decay, 4096) + u + 64 * int(neurons.bias[channel])
         v = max(-8388607, min(8388607, v))
         if isinstance(neurons, op.Accumulator):
             yield v, v

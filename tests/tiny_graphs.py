@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 import scalar_rules
 from random_graphs import (
+    NEURONS,
     fixed_input,
     random_bins,
     random_filter,
-    random_hard_neurons,
     random_neurons,
     random_synapses,
 )
@@ -73,8 +73,7 @@ def chain_graph(steps=2, resets=("hard", "hard"), seed=0, size=(8, 12), channels
     ]
     for index, reset in enumerate(resets):
         synapses = random_synapses(rng, channels if index else 16, channels, 3)
-        kind = random_hard_neurons if reset == "hard" else random_neurons
-        neurons = kind(rng, channels, 200 if index else 500)
+        neurons = NEURONS[reset](rng, channels, 200 if index else 500)
         nodes.append(op.Layer(f"layer{index}", "backbone", (nodes[-1].name,), (synapses,), neurons))
     counts = [op.TimeSum(f"{node.name}.count", "backbone", (node.name,)) for node in nodes[2:][-2:]]
     return op.Graph((*nodes, *counts), tuple(node.name for node in counts), steps)
@@ -93,3 +92,11 @@ def saturated_graph(channels, weight, decay=4095, steps=3):
         neurons=op.SoftLIF(decay, zeros, zeros + 255, zeros + 4000),
     )
     return op.Graph(graph.nodes[:4], ("first",), steps)
+
+
+def wrapping_graph():
+    """Integrators whose synaptic current passes 24 bits, upwards and downwards."""
+    bias = np.int32([16_128, -16_128, 0, 256])
+    neurons = op.Accumulator(1, bias * 0, current_decay=4000, current_bias=bias)
+    graph = op.Graph(chain_graph().nodes[:3], ("layer0",), 12)
+    return with_node(graph, "layer0", neurons=neurons)

@@ -1,12 +1,22 @@
 """The pass that restates each neuron's input as a sum of convolutions, which synapses can carry."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from eas_neuro import graph as op
-from eas_neuro.compiler.linear import added, as_conv, composed, identity, scaled, unflattened
+from eas_neuro.compiler.linear import (
+    added,
+    as_conv,
+    composed,
+    identity,
+    linear_conv,
+    regrouped,
+    scaled,
+    unflattened,
+)
 from eas_neuro.compiler.rewriting import graph_pass
 from eas_neuro.graph.geometry import Pair
 
@@ -39,13 +49,33 @@ def connect_neurons(graph: op.Graph, node: op.Node) -> list[op.Node] | None:
             return None  # An integrator can run on the host instead.
         raise op.GraphError(f"{node.name} cannot be converted: {error}. {_SUPPORTED}") from None
     nodes, currents = list[op.Node](), []
+    # Without a synaptic current, it makes no difference where a bias is added.
+    bias, kept = (None, node.membrane_bias) if node.current_decay else (node.membrane_bias, None)
     for index, (source, conv, factor) in enumerate(_merged(graph, terms)):
         currents.append(name := f"{node.name}/{index}")
         if factor != (1, 1):
             nodes.append(op.Upsample(f"{name}.upsample", node.stage, (source,), factor))
             source = nodes[-1].name
-        nodes.append(op.Conv(name, node.stage, (source,), _times(conv, node.gain)))
-    return [*nodes, replace(node, sources=tuple(currents), gain=1.0)]
+        conv = _times(conv, node.gain)
+        if bias is not None and not index:
+            conv = replace(conv, bias=conv.bias + bias)
+        nodes.append(op.Conv(name, node.stage, (source,), conv))
+    return [*nodes, replace(node, sources=tuple(currents), gain=1.0, membrane_bias=kept)]
+
+
+def connections(graph: op.Graph, node: op.Node) -> Iterator[tuple[str, op.FloatConv]]:
+    """Each value that a neuron of a prepared graph reads, with the convolution that carries it."""
+    for current in map(graph.__getitem__, node.sources):
+        conv = linear_conv(current)
+        assert conv
+        yield current.sources[0], conv
+
+
+def reads_spikes(graph: op.Graph, node: op.Node) -> bool:
+    """Whether an op of a prepared graph is a layer of neurons that reads only spikes or counts."""
+    return isinstance(node, op.Neuron) and all(
+        graph.edges[source].spikes for source, _ in connections(graph, node)
+    )
 
 
 def _terms(graph: op.Graph, value: str, outer: op.FloatConv | None) -> list[_Term]:
@@ -111,6 +141,7 @@ def _parts(
     outer = outer or identity(graph.edges[node.name].channels)
     weights = [outer.weights] * len(node.sources)
     if isinstance(node, op.Concat):
+        outer = regrouped(outer, 1)
         weights = np.split(
             outer.weights, np.cumsum([x.channels for x in graph.reads(node)])[:-1], 3
         )

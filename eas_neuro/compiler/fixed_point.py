@@ -3,16 +3,22 @@
 from dataclasses import fields, replace
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from eas_neuro import arithmetic as rule
 from eas_neuro import graph as op
 from eas_neuro.compiler.linear import scaled
 from eas_neuro.targets.loihi2.exact_quantization import denominator
-from eas_neuro.targets.loihi2.quantization import quantize_decay
+from eas_neuro.targets.loihi2.weight_matrix import (
+    quantize_current_decay,
+    quantize_decay,
+    reset_share,
+)
 from eas_neuro.targets.loihi2.weight_rounding import relative_error
 
 # The first spiking layer's threshold, in its convolution's units. Currents saturate at 32 of them.
 ENCODER_THRESHOLD = 1024
+_LEAST_ENCODER_THRESHOLD = 128
 MAX_SHIFT = 20
 _WEIGHT_MAX = 127
 
@@ -40,23 +46,33 @@ def quantize_conv(conv: op.FloatConv) -> op.QuantizedConv:
 
 
 def quantize_encoder(
-    conv: op.FloatConv, node: op.LIF
+    conv: op.FloatConv, node: op.LIF, steps: int
 ) -> tuple[op.QuantizedConv, op.SoftLIF | op.HardLIF]:
-    decay, threshold = quantize_decay(node), float(ENCODER_THRESHOLD)
+    """Quantize a spiking layer that reads activations, and the convolution before it."""
+    decay, current_decay = quantize_decay(node), quantize_current_decay(node)
+    # A current that builds up needs more room, or it would wrap before its input saturates.
+    room = rule.POTENTIAL_MAX / (rule.REAL_MAX << rule.INPUT_SHIFT)
+    room /= rule.build_up(steps, node.current_decay)
+    whole = int(np.clip(ENCODER_THRESHOLD * room, _LEAST_ENCODER_THRESHOLD, ENCODER_THRESHOLD))
+    threshold = float(whole)
 
-    def each(value: int) -> np.ndarray:
-        return np.full(len(conv.bias), value, np.int32)
+    def each(value: ArrayLike) -> np.ndarray:
+        return np.rint(np.broadcast_to(value, len(conv.bias))).astype(np.int32)
 
     # The integers fire above the threshold. Where a potential can equal it, it is one unit lower.
     ties = not node.strict and denominator(
         conv.weights / node.threshold, conv.bias / node.threshold
     )
     margin = 1 if ties else 0
-    neurons: op.SoftLIF | op.HardLIF = op.HardLIF(decay, each(0), ENCODER_THRESHOLD - margin)
-    if node.reset == "soft":
+    neurons: op.SoftLIF | op.HardLIF
+    if node.reset == "hard":
+        bias = 0 if node.membrane_bias is None else node.membrane_bias * whole / node.threshold
+        neurons = op.HardLIF(decay, each(bias), whole - margin, current_decay=current_decay)
+    else:
         # The threshold is lowered until the reset, which acts a step late, is a whole number.
-        reset = ENCODER_THRESHOLD * decay // rule.DECAY_ONE
-        threshold = reset * rule.DECAY_ONE / decay if reset else threshold
+        share = reset_share(node, decay / rule.DECAY_ONE)
+        reset = int(whole * share)
+        threshold = reset / share if reset else threshold
         shifted = round((threshold - margin) * (1 << rule.INPUT_SHIFT))
         neurons = op.SoftLIF(decay, each(0), each(reset), each(shifted))
     return quantize_conv(scaled(conv, threshold / rule.ONE / node.threshold)), neurons

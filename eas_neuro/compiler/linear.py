@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from eas_neuro.graph import Affine, Conv, FloatConv, Node, Pool, TensorType
-from eas_neuro.graph.geometry import Pair
+from eas_neuro.graph.geometry import Pair, split_groups
 
 
 def linear_conv(node: Node | None) -> FloatConv | None:
@@ -39,10 +39,19 @@ def scaled(conv: FloatConv, gain: ArrayLike, bias: ArrayLike = 0) -> FloatConv:
     return replace(conv, weights=weights, bias=conv.bias * gain + bias)
 
 
+def regrouped(conv: FloatConv, *choices: int) -> FloatConv:
+    """The same convolution, with the greatest of these numbers of groups that its weights allow."""
+    weights = conv.ungrouped_weights
+    for groups in sorted(set(choices) - {1}, reverse=True):
+        if (own := split_groups(weights, groups)) is not None:
+            return replace(conv, weights=own, groups=groups)
+    return replace(conv, weights=weights, groups=1)
+
+
 def unflattened(conv: FloatConv, x: TensorType) -> FloatConv:
     """A dense layer after a flattening of x, as a kernel that covers x."""
-    weights = conv.weights.reshape(-1, x.channels, x.height, x.width).transpose(0, 2, 3, 1)
-    return FloatConv(weights, conv.bias, dense=True)
+    weights = conv.ungrouped_weights.reshape(-1, x.channels, x.height, x.width)
+    return FloatConv(weights.transpose(0, 2, 3, 1), conv.bias, dense=True)
 
 
 def padded(conv: FloatConv, rows: Pair, columns: Pair) -> FloatConv:
@@ -60,6 +69,7 @@ def composed(outer: FloatConv, inner: FloatConv, x: TensorType) -> FloatConv | N
     leaks = (kernel > stride + margin) | (reach < x.shape[1:3]) | inner.bias.any()
     if (leaks & (np.array(outer.padding) > 0)).any():
         return None
+    groups, outer, inner = (outer.groups, inner.groups), regrouped(outer), regrouped(inner)
     size = kernel + (np.array(outer.geometry.kernel) - 1) * stride
     weights = np.zeros((len(outer.weights), *size, inner.weights.shape[3]))
     for tap in np.ndindex(outer.geometry.kernel):
@@ -73,17 +83,17 @@ def composed(outer: FloatConv, inner: FloatConv, x: TensorType) -> FloatConv | N
         weights = np.pad(weights, ((0, 0), (0, short[0]), (0, short[1]), (0, 0)))
         covering = weights[:, down : down + x.height, across : across + x.width]
         return FloatConv(covering.copy(), bias, dense=True)
-    return FloatConv(
-        weights, bias, stride=tuple((stride * outer.stride).tolist()), padding=(down, across)
-    )
+    strides = tuple((stride * outer.stride).tolist())
+    return regrouped(FloatConv(weights, bias, stride=strides, padding=(down, across)), *groups)
 
 
 def added(first: FloatConv, second: FloatConv) -> FloatConv | None:
     """first(x) + second(x) as one convolution, if their kernels slide with one centre."""
-    small, large = sorted((first, second), key=lambda conv: conv.weights.size)
+    small, large = sorted(map(regrouped, (first, second)), key=lambda conv: conv.weights.size)
     rings = np.subtract(large.padding, small.padding)
     sides = np.subtract(large.geometry.kernel, small.geometry.kernel)
     if small.stride != large.stride or rings.min() < 0 or (sides != 2 * rings).any():
         return None
     weights = np.pad(small.weights, ((0, 0), *zip(rings, rings, strict=True), (0, 0)))
-    return replace(large, weights=large.weights + weights, bias=large.bias + small.bias)
+    both = replace(large, weights=large.weights + weights, bias=large.bias + small.bias)
+    return regrouped(both, first.groups, second.groups)

@@ -15,7 +15,9 @@ from eas_neuro.arithmetic import DECAY_ONE
 from eas_neuro.backends import open_backend
 from eas_neuro.bundle import Bundle
 from eas_neuro.exporters.spiking_part import SpikingPart, spiking_part
+from eas_neuro.graph.geometry import merge_groups
 from eas_neuro.targets.loihi2 import formats
+from eas_neuro.targets.loihi2.restating import has_odd_weights, restated
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +29,11 @@ _WEIGHT_MIN, _WEIGHT_MAX = -256, 254
 
 def netx_file(bundle: Bundle, head: str | None = None) -> bytes:
     """`head` is the name of the host head's file."""
+    bundle = replace(bundle, graph=restated(bundle.graph))
     graph, part = bundle.graph, spiking_part(bundle, "netx", _objection)
+    for node in part.nodes:
+        if has_odd_weights(graph, node):
+            raise op.GraphError(f"netx cannot hold {node.name}: it has {formats.ODD_WEIGHTS}.")
     layers = list(_layers(part))
     numbers = {name: number for number, (name, _) in enumerate(layers)}
     contents = {
@@ -58,7 +64,9 @@ def _objection(graph: op.Graph, node: op.Node) -> str | None:
         if node.geometry != op.Geometry(kernel, kernel) or x.height % rows or x.width % columns:
             return "pools patches that do not tile its input"
     if isinstance(node, op.Layer):
-        assert node.neurons
+        assert isinstance(node.neurons, op.HardLIF | op.Accumulator)
+        if node.neurons.current_bias is not None:
+            return "adds a bias to its synaptic current, where lava-dl adds one to the potential"
         weights = _weights(node.synapses[0])
         if weights.min() < _WEIGHT_MIN or weights.max() > _WEIGHT_MAX:
             return f"has weights outside {_WEIGHT_MIN} to {_WEIGHT_MAX}"
@@ -96,7 +104,9 @@ def _layers(part: SpikingPart) -> Iterator[tuple[str | None, dict[str, Any]]]:
             continue
         assert isinstance(node, op.Layer)
         synapses, y = _unpooled(node.synapses[0], pooled), graph.edges[node.name]
-        weights = _weights(synapses)
+        groups = 1 if synapses.dense or flat else formats.conv_groups(synapses.groups)
+        merged = merge_groups(synapses.weights, synapses.groups, groups)
+        weights = _weights(replace(synapses, weights=merged, groups=groups))
         if synapses.dense or flat:
             if not flat:
                 yield None, {"type": "flatten", "shape": np.array([1, 1, weights[0].size])}
@@ -104,7 +114,7 @@ def _layers(part: SpikingPart) -> Iterator[tuple[str | None, dict[str, Any]]]:
             weights, flat = weights.reshape(y.channels, -1), True
         else:
             entries = {"type": "conv", "inChannels": x.channels, "outChannels": y.channels}
-            entries |= {"kernelSize": weights.shape[2:], "dilation": (1, 1), "groups": 1}
+            entries |= {"kernelSize": weights.shape[2:], "dilation": (1, 1), "groups": groups}
             entries |= {"stride": synapses.stride, "padding": synapses.padding}
         yield node.name, entries | {"shape": _shape(y), "weight": weights} | _neurons(node)
         x, pooled = y, np.ones(2, int)
@@ -123,9 +133,9 @@ def _weights(synapses: op.Synapses) -> NDArray:
 
 def _neurons(layer: op.Layer) -> dict[str, Any]:
     neurons = layer.neurons
-    assert neurons
+    assert isinstance(neurons, op.HardLIF | op.Accumulator)
     threshold = neurons.threshold if isinstance(neurons, op.HardLIF) else formats.VTH_MAX
-    decays = {"iDecay": DECAY_ONE, "vDecay": DECAY_ONE - neurons.decay}
+    decays = {"iDecay": DECAY_ONE - neurons.current_decay, "vDecay": DECAY_ONE - neurons.decay}
     constants = {"type": "CUBA", "vThMant": threshold, "refDelay": 1, "gradedSpike": False}
     return {"bias": neurons.bias, "neuron": decays | constants}
 

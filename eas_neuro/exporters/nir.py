@@ -15,13 +15,14 @@ from eas_neuro import graph as op
 from eas_neuro.arithmetic import DECAY_ONE, INPUT_SHIFT
 from eas_neuro.bundle import Bundle
 from eas_neuro.exporters.spiking_part import spiking_part
+from eas_neuro.targets.loihi2.formats import TIE_MARGIN
 
 log = logging.getLogger(__name__)
 
 # In seconds. snnTorch can read no other.
 DT = 1e-4
-# Half of a potential's last bit, so that no tie depends on how a reader rounds or compares.
-_MARGIN = 0.5 / (1 << INPUT_SHIFT)
+# NIR itself leaves these to the reader, so a file states them in its metadata.
+CONVENTIONS = {"producer": "eas-neuro", "dt": DT, "reset": "hard", "comparison": ">"}
 
 
 def nir_file(bundle: Bundle, head: str | None = None) -> bytes:
@@ -58,7 +59,8 @@ def nir_file(bundle: Bundle, head: str | None = None) -> bytes:
     for leaf in leaves:
         name = end if len(leaves) == 1 else f"{leaf}.output"
         add(name, nir.Output(_shape(graph.edges[leaf])), [leaf])
-    metadata = part.host_entries(head) | {"T": graph.steps, "dt": DT, "taps": json.dumps(part.taps)}
+    metadata = part.host_entries(head) | CONVENTIONS
+    metadata |= {"T": graph.steps, "taps": json.dumps(part.taps)}
     for caveat in _caveats(nodes, edges):
         log.warning(caveat)
     image = io.BytesIO()
@@ -69,16 +71,22 @@ def nir_file(bundle: Bundle, head: str | None = None) -> bytes:
 def _caveats(nodes: dict[str, Any], edges: list[tuple[str, str]]) -> Iterator[str]:
     """Where a right file meets a fault in a reader."""
     entered = Counter(target for _, target in edges)
-    for name, node in nodes.items():
-        if isinstance(node, nir.Conv2d) and node.weight.shape[2] != node.weight.shape[3]:
+    convs = {name: node for name, node in nodes.items() if isinstance(node, nir.Conv2d)}
+    for name, conv in convs.items():
+        if conv.groups > 1 or conv.weight.shape[2] != conv.weight.shape[3]:
+            what = "groups" if conv.groups > 1 else "a kernel that is not square"
             yield (
-                f"{name} has a kernel that is not square, whose output nir 1.0 sizes wrongly. "
+                f"{name} has {what}, for which nir 1.0 works out the wrong shapes. "
                 "Read the file with nir.read(path, type_check=False)."
             )
             break
     for name, node in nodes.items():
         padded = isinstance(node, nir.SumPool2d) and node.padding.any()
-        if padded or entered[name] > 1 or isinstance(node, nir.AvgPool2d | nir.LI | nir.I):
+        if (
+            padded
+            or entered[name] > 1
+            or isinstance(node, nir.AvgPool2d | nir.LI | nir.CubaLI | nir.I)
+        ):
             yield (
                 f"Norse 1.1 loads this file and runs {name} wrongly. It lacks integrators, "
                 "average pooling, padded pooling and branches that join."
@@ -91,6 +99,10 @@ def _objection(graph: op.Graph, node: op.Node) -> str | None:
         added = isinstance(graph[value], op.Add)
         return [term for x in graph[value].sources for term in terms(x)] if added else [value]
 
+    if isinstance(node, op.Layer) and node.current_based:
+        assert node.neurons
+        if node.neurons.decay == DECAY_ONE:
+            return "has current-based neurons with no leak, which need an infinite time constant"
     added = terms(node.name)
     return "adds the same spikes twice" if len(set(added)) < len(added) else None
 
@@ -110,17 +122,20 @@ def _pool(node: op.Pool) -> Any:
 
 
 def _connection(layer: op.Layer, index: int, x: op.TensorType) -> Iterator[tuple[str, Any]]:
-    """The layer's first connection brings its bias."""
+    """The NIR nodes of one of a layer's connections. The first brings the bias of its input."""
     synapses, neurons = layer.synapses[index], layer.neurons
-    assert neurons
-    # An integrator's potential is the network's output, so it keeps the source's unit.
-    unit = neurons.unit * (1 << INPUT_SHIFT) if isinstance(neurons, op.Accumulator) else 1
-    scale = unit * (1 << synapses.exponent) / x.unit
-    weights = (synapses.weights.transpose(0, 3, 1, 2) * np.float32(scale)).copy()
-    bias = (neurons.bias * (unit * (index == 0))).astype(np.float32)
-    if "H" in x.axes and not synapses.dense:
-        size = x.height, x.width
-        yield "conv", nir.Conv2d(size, weights, synapses.stride, synapses.padding, 1, 1, bias)
+    assert isinstance(neurons, op.HardLIF | op.Accumulator)
+    unit, slides = _unit(neurons), "H" in x.axes and not synapses.dense
+    scale = np.float32(unit * (1 << synapses.exponent) / x.unit)
+    weights = synapses.weights if slides else synapses.ungrouped_weights
+    weights = (weights.transpose(0, 3, 1, 2) * scale).copy()
+    bias = np.zeros(len(weights), np.float32)
+    integers = neurons.current_bias if neurons.current_decay else neurons.bias
+    if integers is not None and not index:
+        bias[:] = integers * unit
+    if slides:
+        sliding = synapses.stride, synapses.padding, 1, synapses.groups
+        yield "conv", nir.Conv2d((x.height, x.width), weights, *sliding, bias)
         return
     if "H" in x.axes:
         # Counted from the end, the dimensions are right with a batch and without one.
@@ -128,14 +143,27 @@ def _connection(layer: op.Layer, index: int, x: op.TensorType) -> Iterator[tuple
     yield "dense", nir.Affine(weights.reshape(len(weights), -1), bias)
 
 
+def _unit(neurons: op.HardLIF | op.Accumulator) -> float:
+    """What a weight of 1 becomes. An integrator's potential keeps the source network's unit."""
+    return neurons.unit * (1 << INPUT_SHIFT) if isinstance(neurons, op.Accumulator) else 1
+
+
 def _neurons(layer: op.Layer, y: op.TensorType) -> Any:
-    """By forward Euler. Norse ignores r, so for spikes it is 1, and the threshold makes up."""
+    """The NIR node that gives the layer's neurons when it is stepped by forward Euler."""
     neurons = layer.neurons
-    assert neurons
+    assert isinstance(neurons, op.HardLIF | op.Accumulator)
     leak, ones = 1 - neurons.decay / DECAY_ONE, np.ones(_shape(y))
-    if not isinstance(neurons, op.HardLIF):
-        return nir.LI(ones * DT / leak, ones / leak, ones * 0) if leak else nir.I(ones)
-    threshold = ones * (neurons.threshold + _MARGIN)
+    fires = isinstance(neurons, op.HardLIF)
+    # With the margin, no tie depends on how a reader rounds or compares.
+    threshold = ones * (neurons.threshold + TIE_MARGIN if isinstance(neurons, op.HardLIF) else 0)
     if not leak:
-        return nir.IF(ones, threshold)
-    return nir.LIF(ones * DT / leak, ones, ones * 0, threshold * leak)
+        return nir.IF(ones, threshold) if fires else nir.I(ones)
+    # Norse ignores r, so for spikes it is 1, and the potential is scaled by the leak instead.
+    tau, r = ones * DT / leak, ones if fires else ones / leak
+    if not neurons.current_decay:
+        return nir.LIF(tau, r, ones * 0, threshold * leak) if fires else nir.LI(tau, r, ones * 0)
+    loss = 1 - neurons.current_decay / DECAY_ONE
+    constants = ones * DT / loss, tau, r, (r.T * neurons.bias * _unit(neurons)).T
+    if fires:
+        return nir.CubaLIF(*constants, threshold * leak, w_in=ones / loss)
+    return nir.CubaLI(*constants, w_in=ones / loss)

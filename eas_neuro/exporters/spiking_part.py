@@ -69,7 +69,7 @@ def _objection(node: op.Node) -> str | None:
         case op.Layer() if not node.synapses:
             return "reads fixed-point activations, not spikes or counts"
         case op.Layer(neurons=op.SoftLIF()):
-            return "has a soft reset"
+            return "has a soft reset, which subtracts the threshold"
         case op.Pool(mode="max"):
             return "is max pooling"
         case op.Layer() | op.Pool() | op.Add():

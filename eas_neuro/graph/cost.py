@@ -11,29 +11,35 @@ from eas_neuro.graph.tensor_type import TensorType
 
 @dataclass(frozen=True)
 class ConvShape:
-    """A convolution on an input of `height` x `width`."""
+    """A convolution on an input of `height` x `width`. The channels are those of all `groups`."""
 
     height: int
     width: int
     in_channels: int
     out_channels: int
     geometry: Geometry
+    groups: int = 1
 
     @classmethod
     def of(cls, connection: Connection, x: TensorType) -> "ConvShape":
-        channels, _, _, reads = connection.weights.shape
-        return cls(x.height, x.width, reads, channels, connection.geometry)
+        (channels, _, _, reads), groups = connection.weights.shape, connection.groups
+        return cls(x.height, x.width, reads * groups, channels, connection.geometry, groups)
+
+    @property
+    def channel_pairs(self) -> int:
+        """The pairs of an input and an output channel that a kernel joins."""
+        return self.in_channels * self.out_channels // self.groups
 
     @property
     def weights(self) -> int:
         rows, columns = self.geometry.kernel
-        return rows * columns * self.in_channels * self.out_channels
+        return rows * columns * self.channel_pairs
 
     @property
     def synapses(self) -> int:
         """The operations of one dense pass."""
         down, across = self.geometry.taps(0, self.height), self.geometry.taps(1, self.width)
-        return int(down.sum()) * int(across.sum()) * self.in_channels * self.out_channels
+        return int(down.sum()) * int(across.sum()) * self.channel_pairs
 
     @property
     def outputs(self) -> int:
@@ -45,7 +51,7 @@ class ConvShape:
 class FanOut:
     """A convolution that adds a weight for each spike in the first `steps` of a value.
 
-    A value that is held is read `repeats` times.
+    A value that is held is read `repeats` times. `weights` are [out, rows, columns, in / groups].
     """
 
     value: str

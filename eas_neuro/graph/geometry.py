@@ -67,7 +67,11 @@ class Connection:
     @property
     def ungrouped_weights(self) -> NDArray:
         """The weights as [out, rows, columns, in], with zeros between the groups."""
-        return ungroup(self.weights, self.groups)
+        return merge_groups(self.weights, self.groups, 1)
+
+    def is_matrix(self, x: TensorType) -> bool:
+        """Whether it is a dense layer with exactly one weight for each input and output."""
+        return self.dense and self.geometry.kernel == x.shape[1:3] and not any(self.padding)
 
     def infer(self, x: TensorType) -> TensorType:
         """The currents, in float."""
@@ -86,12 +90,22 @@ class Connection:
             raise GraphError(f"needs one {dtype.__name__} constant for each channel")
 
 
-def ungroup(weights: NDArray, groups: int) -> NDArray:
-    """Spread grouped weights of [out, ..., in / groups] over all inputs, as diagonal blocks."""
-    if groups == 1:
+def merge_groups(weights: NDArray, groups: int, fewer: int) -> NDArray:
+    """Restate the weights of `groups` groups for `fewer`, a divisor, by filling in zeros."""
+    if groups == fewer:
         return weights
     outputs, *kernel, reads = weights.shape
-    spread = np.zeros((outputs, *kernel, groups, reads), weights.dtype)
-    channels = np.arange(outputs)
-    spread[channels, ..., channels // (outputs // groups), :] = weights
-    return spread.reshape(outputs, *kernel, groups * reads)
+    channels, merged = np.arange(outputs), groups // fewer
+    spread = np.zeros((outputs, *kernel, merged, reads), weights.dtype)
+    spread[channels, ..., channels // (outputs // groups) % merged, :] = weights
+    return spread.reshape(outputs, *kernel, merged * reads)
+
+
+def split_groups(weights: NDArray, groups: int) -> NDArray | None:
+    """Restate ungrouped weights for so many groups, or give None if that would lose a weight."""
+    outputs, *kernel, reads = weights.shape
+    if outputs % groups or reads % groups:
+        return None
+    channels, blocks = np.arange(outputs), weights.reshape(outputs, *kernel, groups, -1)
+    own = blocks[channels, ..., channels // (outputs // groups), :]
+    return own if np.count_nonzero(own) == np.count_nonzero(weights) else None

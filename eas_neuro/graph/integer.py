@@ -67,7 +67,7 @@ class Synapses(Connection):
     def one_to_one(self) -> bool:
         """Whether it is a shortcut, which joins each channel to itself alone."""
         channels = len(self.weights)
-        if self.weights.shape != (channels, 1, 1, channels):
+        if self.weights.shape != (channels, 1, 1, channels) or self.groups > 1:
             return False
         return (
             np.count_nonzero(self.weights) == np.count_nonzero(self.weights.diagonal(0, 0, 3)) > 0
@@ -201,6 +201,11 @@ class Layer(Node):
     @property
     def fires(self) -> str | None:
         return self.name if isinstance(self.neurons, SoftLIF | HardLIF) else None
+
+    @property
+    def current_based(self) -> bool:
+        """Whether its neurons keep a synaptic current from step to step."""
+        return isinstance(self.neurons, StockNeurons) and self.neurons.current_decay > 0
 
     @property
     def synapses(self) -> tuple[Synapses, ...]:

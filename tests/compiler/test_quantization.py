@@ -33,39 +33,45 @@ def one_layer(weights, bias, steps, kind=op.LIF, **neuron):
     bits=st.integers(2, 8),
     steps=st.sampled_from([1, 3, 64]),
     reads=st.sampled_from([1, 700]),
-    reset=st.sampled_from(["soft", "hard"]),
+    reset=st.sampled_from(["soft", "hard", "delayed", "cuba"]),
 )
 def test_any_layer_fits_the_chips_fields(size, bias, decay, bits, steps, reads, reset):
     rng = np.random.default_rng(0)
     weights = size * rng.normal(size=(5, 3, 3, reads)) * rng.lognormal(0, 2, (5, 1, 1, 1))
-    graph = one_layer(weights, bias * rng.normal(size=5), steps, decay=decay, reset=reset)
+    neuron = {"reset": "hard", "current_decay": 0.9} if reset == "cuba" else {"reset": reset}
+    graph = one_layer(weights, bias * rng.normal(size=5), steps, decay=decay, **neuron)
     graph = compile_graph(graph, Recipe(bits=bits)).graph
     (synapses,) = graph["layer"].synapses
     assert synapses.weights.shape == weights.shape
     assert len(np.unique(synapses.weights)) <= 2**bits
     assert np.isfinite(synapses.quantization_error)
-    assert loihi2.lower(graph).neurons >= 5 * 2 * 2
+    lowered = loihi2.lower(graph)
+    assert lowered.neurons >= 5 * 2 * 2
+    assert not any("odd" in fault for fault in loihi2.faults(graph, lowered))
 
 
-def test_the_soft_reset_is_exact():
+@pytest.mark.parametrize("reset", ["soft", "delayed"])
+def test_a_reset_that_subtracts_is_exact(reset):
     conv = op.FloatConv(np.random.default_rng(0).normal(0, 0.1, (32, 3, 3, 16)), np.zeros(32))
     neuron, spikes = (
-        op.LIF("layer", "", ("input",), decay=0.43),
+        op.LIF("layer", "", ("input",), decay=0.43, reset=reset),
         op.TensorType(3, 4, 4, 16).counting(1),
     )
     layer, scale = quantize_synapses(neuron, [conv], [spikes], steps=3, bits=8)
-    assert layer.neurons.reset == pytest.approx(scale * layer.neurons.decay / 4096)
+    share = 1 if reset == "delayed" else layer.neurons.decay / 4096
+    assert layer.neurons.reset == pytest.approx(2 * scale * share)
+    assert np.abs(layer.synapses[0].weights - conv.weights * scale.reshape(-1, 1, 1, 1)).max() < 0.8
     assert layer.synapses[0].quantization_error < 0.01
 
 
 def test_no_input_takes_a_hard_reset_layers_sum_past_16_bits():
     weights = np.random.default_rng(0).uniform(0, 0.01, (4, 3, 3, 500))
     graph = compile_graph(one_layer(weights, np.zeros(4), 2, decay=0.5, reset="hard")).graph
-    worst = 3 * graph["layer"].synapses[0].weights.sum((1, 2, 3), int).max()
+    worst = graph["layer"].bounds([graph.edges["input"]]).max()
     assert 29_000 < worst <= 32_767
 
 
-@pytest.mark.parametrize("reset", ["soft", "hard"])
+@pytest.mark.parametrize("reset", ["soft", "hard", "delayed"])
 def test_neurons_that_get_no_input_fire_as_in_float(reset):
     weights = np.random.default_rng(0).normal(0, 1, (200, 1, 1, 4))
     graph = one_layer(weights, np.linspace(0.4, 1.3, 200), 3, decay=0.45, reset=reset)
@@ -79,8 +85,9 @@ def test_neurons_that_get_no_input_fire_as_in_float(reset):
 def test_a_layer_of_integers_keeps_them():
     weights, bias = np.random.default_rng(0).integers(-60, 60, (4, 3, 3, 2)), np.arange(4.0)
     neuron = {"decay": 0.75, "threshold": 90.0, "reset": "hard", "strict": True}
-    layer = compile_graph(one_layer(weights * 1.0, bias, 2, **neuron)).graph["layer"]
+    layer = compile_graph(one_layer(weights * 2.0, bias, 2, **neuron)).graph["layer"]
     np.testing.assert_array_equal(layer.synapses[0].weights, weights)
+    assert layer.synapses[0].exponent == 1
     assert (layer.neurons.decay, layer.neurons.threshold) == (3072, 90)
     assert layer.neurons.bias.tolist() == [0, 1, 2, 3]
 

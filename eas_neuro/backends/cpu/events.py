@@ -37,8 +37,8 @@ class _Events(NamedTuple):
 
 
 def rows(grouped: Grouped) -> int:
-    (height, width), reads = grouped.geometry.kernel, grouped.connection.weights.shape[3]
-    return height * round_up(width * reads, CHUNK)
+    (height, width), connection = grouped.geometry.kernel, grouped.connection
+    return height * round_up(width * connection.weights.shape[3] * connection.groups, CHUNK)
 
 
 def event_driven(

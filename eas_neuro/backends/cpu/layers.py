@@ -44,7 +44,9 @@ def add_synapses(
     group, steps = group_for(y.layout, WIDTH), max(x.layout.shape[0] for x in xs)
     written, parts = target(plan, y, group), [Grouped(each, group) for each in synapses]
     by_events = [
-        peak == 1 and each.weights.size >= _EVENT_WEIGHTS and events.rows(part) <= events.MAX_ROWS
+        peak == 1
+        and each.weights.size * each.groups >= _EVENT_WEIGHTS
+        and events.rows(part) <= events.MAX_ROWS
         for each, part, peak in zip(synapses, parts, peaks, strict=True)
     ]
     pitch = round_up(written.channels, events.BLOCK if any(by_events) else LANES)

@@ -14,11 +14,12 @@ from eas_neuro.backends.cpu.tasks import Boxed, Call, Scratch
 from eas_neuro.graph import HardLIF, Neurons, SoftLIF
 
 _FRACTION = DECAY_ONE - 1
+_CURRENT_MASK = 2 * POTENTIAL_MAX + 1
 # Two registers at a time, since each step waits for the one before.
 WIDTH = 2 * LANES
 
 
-class _Neurons(NamedTuple):
+class _Constants(NamedTuple):
     y: Target
     soft: bool
     decay: int
@@ -27,6 +28,14 @@ class _Neurons(NamedTuple):
     threshold: NDArray[np.int32]
     steps: int  # of the sums
     pitch: int
+
+
+class _Currents(NamedTuple):
+    """What current-based neurons have besides."""
+
+    neurons: _Constants
+    decay: int
+    bias: NDArray[np.int32]
 
 
 def fire(neurons: Neurons, y: Target, steps: int, pitch: int) -> Call:
@@ -38,7 +47,12 @@ def fire(neurons: Neurons, y: Target, steps: int, pitch: int) -> Call:
         rest = np.zeros_like(neurons.bias), np.full_like(neurons.bias, top)
     width, soft = round_up(y.channels, WIDTH), isinstance(neurons, SoftLIF)
     bias, reset, threshold = (packed(np.resize(x, width)) for x in (neurons.bias, *rest))
-    return _fire, _Neurons(y, soft, neurons.decay, bias, reset, threshold, steps, pitch)
+    constants = _Constants(y, soft, neurons.decay, bias, reset, threshold, steps, pitch)
+    if isinstance(neurons, SoftLIF) or not neurons.current_decay:
+        return _fire, constants
+    bias = np.zeros(1, np.int32) if neurons.current_bias is None else neurons.current_bias
+    currents = _Currents(constants, neurons.current_decay, packed(np.resize(bias, width)))
+    return _fire_current_based, currents
 
 
 def _fire(work: Boxed, scratch: Boxed, _: int) -> None:
@@ -49,7 +63,7 @@ def _fire(work: Boxed, scratch: Boxed, _: int) -> None:
 
 
 @inlined
-def _integrate(neurons: _Neurons, scratch: Scratch, soft: bool) -> None:
+def _integrate(neurons: _Constants, scratch: Scratch, soft: bool) -> None:
     """Each vector of neurons runs through every step, so that their state never reaches memory."""
     y, step_apart = neurons.y, neurons.pitch if neurons.steps > 1 else 0
     for slot in range(scratch.counts[0]):
@@ -76,6 +90,30 @@ def _integrate(neurons: _Neurons, scratch: Scratch, soft: bool) -> None:
                     u = _decay(u, neurons.decay)
                 u = simd.where(spike, u - reset, u) if soft else simd.where(spike, 0, u)
                 v = (min(v, 0) + _FRACTION) >> DECAY_BITS
+
+
+def _fire_current_based(work: Boxed, memory: Boxed, _: int) -> None:
+    currents, neurons, scratch = work[0], work[0].neurons, memory[0]
+    y, step_apart = neurons.y, neurons.pitch if neurons.steps > 1 else 0
+    for slot in range(scratch.counts[0]):
+        pixel = get(y.pixels, get(scratch.picked, slot))
+        for channel in range(0, y.channels, WIDTH):
+            bias = load(neurons.bias, channel, WIDTH) << INPUT_SHIFT
+            current_bias = load(currents.bias, channel, WIDTH)
+            threshold = load(neurons.threshold, channel, WIDTH)
+            first = slot * neurons.steps * neurons.pitch + channel
+            u = v = simd.zeros(np.int32, WIDTH)
+            for step in range(y.steps):
+                x = current_bias + load(scratch.sums, first + step * step_apart, WIDTH)
+                u = _decay(u, currents.decay) + (x << INPUT_SHIFT)
+                u = ((u + POTENTIAL_MAX) & _CURRENT_MASK) - POTENTIAL_MAX
+                v = max(min(_decay(v, neurons.decay) + u + bias, POTENTIAL_MAX), -POTENTIAL_MAX)
+                spike, at = v > threshold, pixel + step * y.step_apart + channel
+                if y.y.itemsize > 1:
+                    simd.store_first(y.y, at, v, y.channels - channel)
+                else:
+                    simd.store_first(y.y, at, spike, y.channels - channel)
+                v = simd.where(spike, 0, v)
 
 
 @inlined

@@ -40,7 +40,7 @@ class Grouped:
 
     def weights(self, unit: int) -> NDArray:
         """[out, rows, a row's entries], with zeros up to a multiple of `unit`."""
-        single, across = self.connection.weights, self.connection.stride[1]
+        single, across = self.connection.ungrouped_weights, self.connection.stride[1]
         channels, rows, columns, reads = single.shape
         run = simd.round_up(self.geometry.kernel[1] * reads, unit)
         wide = np.zeros((self.group, channels, rows, run), single.dtype)

@@ -11,7 +11,14 @@ from numpy.typing import ArrayLike
 from eas_neuro import arithmetic as rule
 from eas_neuro import graph as op
 from eas_neuro.backends.cuda.kernels import convolution, elementwise
-from eas_neuro.backends.cuda.kernels.convolution import BIAS, GAIN, OFFSET, RESET, THRESHOLD
+from eas_neuro.backends.cuda.kernels.convolution import (
+    BIAS,
+    CURRENT_BIAS,
+    GAIN,
+    OFFSET,
+    RESET,
+    THRESHOLD,
+)
 from eas_neuro.backends.cuda.launch import Launch, upload
 from eas_neuro.backends.cuda.memory import Constants, View
 from eas_neuro.backends.cuda.plan import Plan
@@ -75,8 +82,11 @@ class IntegerPlan(Plan):
         constants[BIAS.value] = neurons.bias
         constants[RESET.value] = getattr(neurons, "reset", 0)
         constants[THRESHOLD.value] = getattr(neurons, "threshold", 0)
+        if (current_bias := getattr(neurons, "current_bias", None)) is not None:
+            constants[CURRENT_BIAS.value] = current_bias
         conv = Convolution(connection, x, y, earlier, shortcut, device=self.device)
-        arguments = *conv.arguments(constants), shift, int(neurons.decay), type(neurons).__name__
+        decays = int(neurons.decay), int(getattr(neurons, "current_decay", 0)) or None
+        arguments = *conv.arguments(constants), shift, *decays, type(neurons).__name__
         views = conv.x, *conv.others, conv.y
         self.launches.append(
             Launch(convolution.neuron_layer, views, arguments, conv.programs, warps=conv.warps)

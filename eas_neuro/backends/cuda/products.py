@@ -59,7 +59,7 @@ class Convolution:
         self.x = x.grouped(reads)
         self.y = y.grouped(writes)
         self.others = [view and view.grouped(writes) for view in others]
-        self._weights = weights = _banded(connection.weights, stride, left, reads, writes)
+        self._weights = weights = _banded(connection.ungrouped_weights, stride, left, reads, writes)
         outputs, rows, columns, _ = weights.shape
         depth, pixels = weights[0].size, self.y.layout.height * self.y.layout.width
         tile = _tile(pixels, outputs, depth, self.x.layout)

@@ -53,7 +53,8 @@ def synapses(connection: Connection, source: Population, target: Population) -> 
         input_shape=source.shape,
         padding=connection.geometry.padding[::-1],
         stride=connection.geometry.stride[::-1],
-        num_weight_bits=connection.bits,
+        groups=connection.groups,
+        num_weight_bits=connection.field_bits,
         **fields,
     )
 

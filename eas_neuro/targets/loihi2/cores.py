@@ -79,9 +79,19 @@ def _sizes(whole: int) -> list[int]:
 def _words(link: Connection, source: Shape, target: Shape, chip: Chip) -> Callable[[Shape], int]:
     """The words that a connection takes in the core of a tile."""
     if isinstance(link, Convolution):
-        bits = link.bits + _DENSE_INDEX_BITS * link.dense
-        return lambda tile: link.weights[0].size * (tile[2] * bits // chip.word_bits + 1)
+        return _conv_words(link, chip)
     return _sparse_words(link, source, target, chip)
+
+
+def _conv_words(link: Convolution, chip: Chip) -> Callable[[Shape], int]:
+    bits, width = link.field_bits + _DENSE_INDEX_BITS * link.dense, len(link.weights) // link.groups
+
+    def words(tile: Shape) -> int:
+        # Only the axons of the tile's own groups reach it, each with a weight for one group.
+        groups, fan_out = -(-tile[2] // width), min(tile[2], width)
+        return groups * link.weights[0].size * (fan_out * bits // chip.word_bits + 1)
+
+    return words
 
 
 def _sparse_words(

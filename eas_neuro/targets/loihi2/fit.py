@@ -196,7 +196,9 @@ def fit_lowered(graph: Graph, lowered: ChipGraph, board_name: str = defaults.BOA
         if population := lowered.populations.get(node.name):
             whole = [
                 (
-                    Convolution("", "", c.weights, c.geometry, c.bits, dense=c.dense),
+                    Convolution(
+                        "", "", c.weights, c.geometry, c.bits, c.exponent, c.dense, groups=c.groups
+                    ),
                     population.shape,
                 )
                 for c in node.synapses

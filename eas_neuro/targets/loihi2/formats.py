@@ -10,9 +10,10 @@ SIGNED_MANTISSA_MAX = 127
 UNSIGNED_MANTISSA_MAX = 255
 EXPONENT_MAX = 7
 SYNAPSE_MAX = UNSIGNED_MANTISSA_MAX << EXPONENT_MAX
+SIGNED_SYNAPSE_MAX = SIGNED_MANTISSA_MAX << EXPONENT_MAX
 DELAY_MAX = 62
 
-# Lava's Conv holds its kernel, stride and padding as int8.
+# Lava's Conv holds its kernel, stride, padding and groups as int8.
 CONV_SIZE_MAX = 127
 # The size of a graded spike.
 MESSAGE_BITS = 16
@@ -28,6 +29,13 @@ BIAS_MAX = BIAS_MANTISSA_MAX << EXPONENT_MAX
 # The 24-bit u wraps. Just under half of its range leaves room for a threshold and for blanking.
 MEMBRANE_MAX = 2 * SYNAPSE_MAX << INPUT_SHIFT
 
+# What our NIR files add to a whole threshold: half of a potential's last bit.
+TIE_MARGIN = 0.5 / (1 << INPUT_SHIFT)
+
+ODD_WEIGHTS = (
+    "odd weights of both signs, whose lowest bit Loihi 2 would drop. Export the model again from "
+    "its checkpoint or module, which makes them even"
+)
 REEXPORT = "Export the model again from its source: that scales each layer to fit."
 
 
@@ -46,6 +54,21 @@ def round_up(values: NDArray) -> NDArray[np.int64]:
     """The least values, at or above these, that one connection of a single sign can hold."""
     unit = 1 << shared_exponent(values, UNSIGNED_MANTISSA_MAX)
     return np.ceil(values / unit).astype(np.int64) * unit
+
+
+def has_mixed_signs(weights: NDArray) -> bool:
+    """Whether a connection needs the field of mixed signs, which has no lowest bit."""
+    return bool(weights.min() < 0 < weights.max())
+
+
+def loses_lowest_bit(weights: NDArray, exponent: int) -> bool:
+    """Whether a Conv would lose a bit of these weights. It is not known to rescale them."""
+    return not exponent and has_mixed_signs(weights) and bool((weights & 1).any())
+
+
+def conv_groups(groups: int) -> int:
+    """The groups that a Conv gets. Past its limit, neighbouring groups are merged."""
+    return max(n for n in range(1, min(groups, CONV_SIZE_MAX) + 1) if groups % n == 0)
 
 
 def reset_interval(steps: int) -> int:

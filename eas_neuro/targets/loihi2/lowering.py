@@ -16,9 +16,10 @@ from numpy.typing import NDArray
 
 from eas_neuro import graph as op
 from eas_neuro.arithmetic import INPUT_SHIFT
+from eas_neuro.graph.geometry import merge_groups
 from eas_neuro.targets.loihi2 import neurons
 from eas_neuro.targets.loihi2.devices import phases
-from eas_neuro.targets.loihi2.formats import DELAY_MAX
+from eas_neuro.targets.loihi2.formats import DELAY_MAX, conv_groups
 from eas_neuro.targets.loihi2.parts import (
     POINTWISE,
     ChipGraph,
@@ -31,6 +32,7 @@ from eas_neuro.targets.loihi2.parts import (
     Shape,
     Synapses,
 )
+from eas_neuro.targets.loihi2.restating import restated
 from eas_neuro.targets.loihi2.schedule import schedule
 
 # A DelaySparse shares no weights between pixels. Past this many synapses for each source neuron,
@@ -55,7 +57,7 @@ def lower(graph: op.Graph, watch: Iterable[str] = ()) -> ChipGraph:
 
     It is empty if no layer reads spikes. `faults` says whether the chip can hold its constants.
     """
-    lowering = _Lowering(graph)
+    lowering = _Lowering(restated(graph))
     readouts = lowering.readouts([*graph.outputs, *watch])
     connections, period = tuple(lowering.connections), lowering.schedule.period
     return ChipGraph(lowering.populations, connections, readouts, graph.steps, period)
@@ -89,15 +91,24 @@ class _Lowering:
         depth = 1 + max(part.population.depth for part, _ in reads)
         target = self.add(neurons.layer(node, self.shape(node.name), depth, self.schedule))
         for part, synapses in reads:
-            source, weights = part.population, part.columns(synapses.weights)
+            source = part.population
+            # Groups are kept where one population holds all of the channels, each of them once.
+            if (
+                source.levels == 1
+                and source.channels == synapses.weights.shape[3] * synapses.groups
+            ):
+                groups = conv_groups(synapses.groups)
+                weights = merge_groups(synapses.weights, synapses.groups, groups)
+            else:
+                groups, weights = 1, part.columns(synapses.ungrouped_weights)
             fields: dict[str, Any] = {
                 name: getattr(synapses, name) for name in ("geometry", "bits", "exponent")
             }
             if synapses.one_to_one and len(node.synapses) > 1:
                 self.link(source, target, "weights", weights[:, 0, 0], **fields)
                 continue
-            whole = synapses.geometry.kernel == source.shape[1::-1] and not any(synapses.padding)
-            read = Convolution("", node.name, weights, dense=synapses.dense and whole, **fields)
+            dense = synapses.is_matrix(self.graph.edges[str(source.value)])
+            read = Convolution("", node.name, weights, dense=dense, groups=groups, **fields)
             self.reads[source, depth - 1].append(read)
         self.connections += neurons.support(node, target, self.schedule)
 
@@ -149,7 +160,7 @@ class _Lowering:
     def deliver(self, source: Population, depth: int, reads: list[Convolution]) -> None:
         """Bring a population's spikes to the layers that need them as if fired at `depth`."""
         lags = source.role != "input" and 0 < depth - source.depth <= DELAY_MAX
-        pointwise = all(read.geometry == POINTWISE for read in reads)
+        pointwise = all(read.geometry == POINTWISE and read.groups == 1 for read in reads)
         direct = lags and pointwise and sum(len(r.weights) for r in reads) <= DIRECT_SYNAPSES
         for read in reads:
             if direct:

@@ -1,6 +1,7 @@
 """The graph's neurons as Lava's LIFReset, which has only a hard reset and no bias on u.
 
 A hard-reset neuron is that neuron itself, and an integrator is one whose threshold is out of reach.
+If either is current-based, a clock delivers any bias on its current.
 
 For a soft reset the membrane lives in u, and v only compares it with the threshold, which sits in
 the neuron's bias. A synapse from each neuron to itself makes the reset. A clock delivers the
@@ -60,14 +61,16 @@ def layer(node: Layer, shape: Shape, depth: int, schedule: Schedule) -> Populati
         mantissa = -(neurons.threshold >> exponent)
         return replace(plain, du=FORGET - neurons.decay, bias_mant=mantissa, bias_exp=exponent)
     assert neurons
-    bias = neurons.bias - _clocked_bias(node, schedule)
+    bias = neurons.bias if neurons.current_decay else neurons.bias - _clocked_bias(node, schedule)
     exponent = formats.exponent_for(bias, formats.BIAS_MANTISSA_MAX)
+    # dv is one bit short of clearing v. A reset at every step does it, but clears u too.
+    clears = not (neurons.decay or neurons.current_decay)
     return replace(
         plain,
         role="integrator" if isinstance(neurons, Accumulator) else "layer",
-        # dv is one bit short of clearing v, which a reset at every step does.
-        reset_interval=interval if neurons.decay else 1,
-        dv=min(rule.DECAY_ONE - neurons.decay, FORGET),
+        reset_interval=1 if clears else interval,
+        du=FORGET - neurons.current_decay,
+        dv=FORGET if clears else rule.DECAY_ONE - neurons.decay,
         vth=neurons.threshold if isinstance(neurons, HardLIF) else formats.VTH_MAX,
         bias_mant=bias >> exponent,
         bias_exp=exponent + rule.INPUT_SHIFT,
@@ -85,20 +88,25 @@ def support(node: Layer, population: Population, schedule: Schedule) -> Iterator
         width, height, _ = population.shape
         return Synapses(CLOCK, node.name, purpose, matrix, exponent, repeat=(height, width))
 
-    soft, steps = isinstance(node.neurons, SoftLIF), schedule.steps
+    assert node.neurons
+    signed, steps = isinstance(node.neurons, SoftLIF) or node.neurons.current_decay, schedule.steps
     if isinstance(node.neurons, SoftLIF) and (reset := node.neurons.reset).any():
         exponent = formats.shared_exponent(reset, formats.UNSIGNED_MANTISSA_MAX)
         yield Synapses(node.name, node.name, "reset", -(reset >> exponent), exponent)
     if (bias := _clocked_bias(node, schedule)).any():
-        largest = formats.SIGNED_MANTISSA_MAX if soft else formats.UNSIGNED_MANTISSA_MAX
+        largest = formats.SIGNED_MANTISSA_MAX if signed else formats.UNSIGNED_MANTISSA_MAX
         yield clocked("bias", range(steps), bias, largest)
     if (blank := schedule.blanks.get(node.name)) is not None:
         yield clocked("blank", range(steps, steps + 1), -blank, formats.UNSIGNED_MANTISSA_MAX)
 
 
 def _clocked_bias(node: Layer, schedule: Schedule) -> NDArray:
-    """A hard-reset layer that feeds a soft-reset one keeps no bias that could fire it when idle."""
+    """The bias that a clock must bring to a layer's input, for each channel."""
     assert node.neurons
     if isinstance(node.neurons, SoftLIF):
         return node.neurons.bias
+    if node.neurons.current_decay:
+        bias = node.neurons.current_bias
+        return np.zeros_like(node.neurons.bias) if bias is None else bias
+    # A hard-reset layer that feeds a soft-reset one keeps no bias that could fire it when idle.
     return formats.round_up(node.neurons.bias.clip(min=0) * (node.name in schedule.silent))

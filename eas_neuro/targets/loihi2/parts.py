@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from eas_neuro.arithmetic import DECAY_ONE, WEIGHT_BITS
 from eas_neuro.graph.geometry import Geometry, Pair
+from eas_neuro.targets.loihi2.formats import has_mixed_signs
 
 # As `du`, this clears u at every step. As `dv`, it keeps 1/4096th of v.
 FORGET = DECAY_ONE - 1
@@ -63,7 +64,10 @@ class Population:
 
 @dataclass(frozen=True, eq=False)
 class Convolution:
-    """A Conv, or a Dense. Its weights are the graph's [out, rows, columns, in] * 2 ** exponent."""
+    """A Conv, or a Dense. A synapse is its weight times 2 ** `exponent`.
+
+    The weights are [out, rows, columns, in / groups], as in the graph.
+    """
 
     source: str
     target: str
@@ -73,6 +77,16 @@ class Convolution:
     exponent: int = 0
     dense: bool = False
     purpose: Purpose = "weights"
+    groups: int = 1
+
+    @property
+    def field_bits(self) -> int:
+        """The bits that a weight takes on the chip.
+
+        Without an exponent, a Conv's signed weights lie one bit below the top of their field.
+        """
+        low = not (self.dense or self.exponent) and has_mixed_signs(self.weights)
+        return min(self.bits + low, WEIGHT_BITS)
 
 
 @dataclass(frozen=True, eq=False)

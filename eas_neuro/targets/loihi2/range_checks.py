@@ -10,6 +10,7 @@ from eas_neuro import arithmetic as rule
 from eas_neuro.graph import Graph, Layer, SoftLIF
 from eas_neuro.targets.loihi2 import formats
 from eas_neuro.targets.loihi2.parts import FORGET, ChipGraph, Connection, Population, Synapses
+from eas_neuro.targets.loihi2.schedule import silent_when_idle
 
 _Field = tuple[str, ArrayLike, int, int]
 
@@ -26,9 +27,13 @@ def faults(graph: Graph, chip: ChipGraph) -> list[str]:
                 f"{owner} needs {name} of {least if least < low else most:,}, "
                 f"and Loihi 2 holds {low:,} to {high:,}."
             )
-    for node in graph.nodes:
-        if isinstance(node, Layer) and node.synapses and node.name in chip.populations:
-            found += [f"{node.name} has {fault}." for fault in _layer_faults(graph, node)]
+    odd = (link.target for link in chip.connections if _loses_lowest_bit(link))
+    found += [f"{name} has {formats.ODD_WEIGHTS}." for name in dict.fromkeys(odd)]
+    layers = [x for x in graph.nodes if isinstance(x, Layer) and x.synapses]
+    layers = [layer for layer in layers if layer.name in chip.populations]
+    silent = silent_when_idle(graph, layers)
+    for layer in layers:
+        found += [f"{layer.name} has {x}." for x in _layer_faults(graph, layer, silent)]
     return found
 
 
@@ -41,9 +46,11 @@ def overflows(chip: ChipGraph) -> list[str]:
             worst = high.max() if high.max() > formats.INPUT_MAX else -low.max()
             found.append(f"{name}'s input can add up to {worst:,}, which is over 16 bits.")
         elif population.role == "integrator":
-            drive = (high << rule.INPUT_SHIFT) + (population.bias_mant << population.bias_exp)
-            decays = (1 - population.dv / rule.DECAY_ONE) ** np.arange(population.reset_interval)
-            if drive.max() * decays.sum() > population.vth << rule.INPUT_SHIFT:
+            steps, decay = population.reset_interval, 1 - population.dv / rule.DECAY_ONE
+            kept = (FORGET - population.du) / rule.DECAY_ONE
+            highest = (high << rule.INPUT_SHIFT) * rule.build_up(steps, decay, kept)
+            highest += (population.bias_mant << population.bias_exp) * rule.build_up(steps, decay)
+            if highest.max() > population.vth << rule.INPUT_SHIFT:
                 found.append(f"{name} only integrates, and can reach the highest threshold.")
     return found
 
@@ -67,6 +74,11 @@ def input_bounds(chip: ChipGraph, population: Population) -> NDArray:
     return np.maximum(active, blank) + reset
 
 
+def _loses_lowest_bit(link: Connection) -> bool:
+    conv = not (isinstance(link, Synapses) or link.dense)
+    return conv and formats.loses_lowest_bit(link.weights, link.exponent)
+
+
 def _neuron_fields(population: Population) -> Iterator[_Field]:
     yield "a decay", [population.du, population.dv], 0, FORGET
     yield "a threshold", population.vth, 0, formats.VTH_MAX
@@ -78,7 +90,7 @@ def _neuron_fields(population: Population) -> Iterator[_Field]:
 
 def _synapse_fields(connection: Connection) -> Iterator[_Field]:
     weights, name = connection.weights, f"a {connection.purpose} mantissa"
-    if weights.min() < 0 < weights.max():
+    if formats.has_mixed_signs(weights):
         yield name, weights, -formats.SIGNED_MANTISSA_MAX - 1, formats.SIGNED_MANTISSA_MAX
     else:
         yield name, weights, -formats.UNSIGNED_MANTISSA_MAX, formats.UNSIGNED_MANTISSA_MAX
@@ -90,7 +102,7 @@ def _synapse_fields(connection: Connection) -> Iterator[_Field]:
             yield f"a {name}", sizes, 0, formats.CONV_SIZE_MAX
 
 
-def _layer_faults(graph: Graph, layer: Layer) -> Iterator[str]:
+def _layer_faults(graph: Graph, layer: Layer, silent: set[str]) -> Iterator[str]:
     neurons = layer.neurons
     assert neurons
     exponents: dict[str, ArrayLike] = {
@@ -105,6 +117,14 @@ def _layer_faults(graph: Graph, layer: Layer) -> Iterator[str]:
         bound = neurons.membrane_bound(layer.bounds(graph.reads(layer)).max(0), graph.steps).max()
         if bound > formats.MEMBRANE_MAX:
             yield f"a membrane potential of up to {bound:,.0f}, over {formats.MEMBRANE_MAX:,}"
+    elif neurons.current_decay:
+        if (bias := neurons.current_bias) is not None:
+            exponents["current_bias"] = formats.shared_exponent(bias, formats.SIGNED_MANTISSA_MAX)
+        if layer.name in silent and neurons.bias.max() > 0:
+            yield (
+                "current-based neurons with a positive bias on their potential, which could fire "
+                "between windows and disturb the soft reset of a later layer"
+            )
     for name, exponent in exponents.items():
         if (getattr(neurons, name) % np.left_shift(1, exponent)).any():
-            yield f"a {name} that the chip's mantissa and exponent cannot hold"
+            yield f"a {name.replace('_', ' ')} that the chip's mantissa and exponent cannot hold"

@@ -34,18 +34,26 @@ class Schedule:
 def schedule(graph: Graph, layers: Sequence[Layer]) -> Schedule:
     steps, interval = graph.steps, formats.reset_interval(graph.steps)
     soft = {layer.name: layer.neurons for layer in layers if isinstance(layer.neurons, SoftLIF)}
-    silent = {node.name for node in graph.between((), soft)}
+    silent = silent_when_idle(graph, layers)
     blanks = {
         layer.name: _blank(soft[layer.name], layer.bounds(graph.reads(layer))[0], steps)
         for layer in layers
         if layer.name in soft
     }
-    if all(
+    # A synaptic current outlasts its input, and would fire its neurons after the blanking.
+    lingers = any(layer.current_based for layer in layers if layer.name in silent)
+    if not lingers and all(
         steps < interval and (blank + soft[name].reset).max() <= formats.SYNAPSE_MAX
         for name, blank in blanks.items()
     ):
         return Schedule(steps, interval, interval, silent, blanks)
     return Schedule(steps, interval, 2 * interval, silent, {})
+
+
+def silent_when_idle(graph: Graph, layers: Sequence[Layer]) -> set[str]:
+    """The soft-reset layers among those on the chip, and every op that feeds one."""
+    soft = (layer.name for layer in layers if isinstance(layer.neurons, SoftLIF))
+    return {node.name for node in graph.between((), soft)}
 
 
 def _blank(neurons: SoftLIF, current: NDArray, steps: int) -> NDArray:

@@ -29,6 +29,7 @@ def without_precedent(chip: ChipGraph) -> dict[str, list[str]]:
             c.target for c in convs if c.geometry.kernel not in _KERNELS
         ],
         "a stride other than 1 or 2": [c.target for c in convs if {*c.geometry.stride} - _STRIDES],
+        "a Conv with groups": [c.target for c in convs if c.groups > 1],
         "a Conv with a weight exponent": [c.target for c in convs if c.exponent > 1],
         "several inputs": [p.name for p in chip.inputs if len(chip.inputs) > 1],
         "several readouts": [r.population.name for r in chip.readouts if len(chip.readouts) > 1],

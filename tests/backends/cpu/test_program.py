@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import scalar_rules
 from random_graphs import random_bins, random_graph, random_network
+from tiny_graphs import wrapping_graph
 
 from eas_neuro import graph as op
 from eas_neuro.backends import open_backend
@@ -34,9 +35,10 @@ def test_every_value_follows_the_scalar_rules(seed):
     assert_follows_the_rules(graph, random_bins(graph, seed))
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(9))
 def test_layers_of_any_geometry_follow_the_scalar_rules(seed):
-    graph = random_network(seed)
+    grouped = {"resets": ("cuba", "soft"), "channels": 6, "groups": (2, 3, 6)[seed % 3]}
+    graph = random_network(seed, **grouped) if seed > 5 else random_network(seed)
     bins = random_bins(graph, seed)
     values = assert_follows_the_rules(graph, bins)
     for name in ("first", "residual", "dense", "integrator"):
@@ -45,6 +47,14 @@ def test_layers_of_any_geometry_follow_the_scalar_rules(seed):
         currents = scalar_rules.layer_currents(layer, inputs, graph.steps)
         expected = {wanted: scalar_rules.integrate(currents, layer.neurons)[1]}
         assert_same(Program(graph, (), [wanted])({"input": bins}), expected)
+
+
+def test_a_synaptic_current_wraps_as_lavas_does():
+    graph = wrapping_graph()
+    bins = random_bins(graph, 0)
+    potential = Program(graph, (), ["layer0"])({"counts": bins})["layer0"]
+    np.testing.assert_array_equal(potential, scalar_rules.evaluate(graph, bins)["layer0"])
+    assert potential[..., 0].min() < 0 < potential[..., 0].max()
 
 
 @pytest.mark.parametrize("scene", ["silence", "hot pixel", "flash"])

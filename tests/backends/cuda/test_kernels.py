@@ -15,6 +15,7 @@ from random_graphs import (
     random_synapses,
 )
 from tiny_detector import float_conv, int8_conv
+from tiny_graphs import wrapping_graph
 
 from eas_neuro import graph as op
 from eas_neuro.backends.cuda import products
@@ -67,6 +68,12 @@ def test_a_layer_that_only_a_sum_reads_does_the_adding():
 def test_layers_of_any_geometry_follow_the_scalar_rules(seed):
     graph = random_network(seed, steps=2 + seed % 2)
     assert_follows_the_rules(graph, [random_bins(graph, seed)])
+
+
+def test_current_based_neurons_and_groups_follow_the_scalar_rules():
+    grouped = random_network(2, steps=3, resets=("cuba",), channels=4, groups=2)
+    for graph in (grouped, wrapping_graph()):
+        assert_follows_the_rules(graph, [random_bins(graph, 0)])
 
 
 @pytest.mark.parametrize(

@@ -54,26 +54,34 @@ def test_u_decays_by_one_more_than_du_rounds_towards_zero_and_wraps():
     assert model.v[:2].tolist() == [kept[0] - 1, kept[1]]
 
 
-@pytest.mark.parametrize(("kernel", "stride"), [(1, 1), (3, 1), (3, 2), (5, 2)])
+@pytest.mark.parametrize(
+    ("kernel", "stride", "groups"), [(1, 1, 1), (3, 1, 1), (3, 2, 2), (5, 2, 1), (3, 1, 6)]
+)
 @pytest.mark.parametrize("message_bits", [0, 16])
-def test_the_faster_conv_equals_lavas_which_ignores_its_exponent(kernel, stride, message_bits):
+def test_the_faster_conv_equals_lavas_which_ignores_its_exponent(
+    kernel, stride, groups, message_bits
+):
     from lava.proc.conv.models import PyConvModelFixed
 
     from eas_neuro.backends.lava.fast_models import ConvModel
 
     rng = np.random.default_rng(kernel)
-    weight = rng.integers(-128, 128, (5, kernel, kernel, 3)).astype(np.int32)
-    spikes = rng.integers(0, 3, (7, 6, 3))
+    weight = 2 * rng.integers(-128, 128, (6, kernel, kernel, 6 // groups)).astype(np.int32)
+    spikes = rng.integers(0, 3, (7, 6, 6))
     flipped = weight[:, ::-1, ::-1]
     expected = scalar_rules.correlate(
-        spikes if message_bits else spikes.clip(max=1), flipped, [stride] * 2, [kernel // 2] * 2
+        spikes if message_bits else spikes.clip(max=1),
+        flipped,
+        [stride] * 2,
+        [kernel // 2] * 2,
+        groups,
     )
     for kind in (PyConvModelFixed, ConvModel):
         model, sent = kind({}), []
         pairs = {"kernel_size": kernel, "stride": stride, "padding": kernel // 2, "dilation": 1}
         vars(model).update({name: np.array([value] * 2) for name, value in pairs.items()})
-        model.groups, model.num_message_bits, model.weight_exp = np.array(
-            [[1], [message_bits], [3]]
+        model.groups, model.num_message_bits, model.weight_exp, model.num_weight_bits = np.array(
+            [[groups], [message_bits], [3], [8]]
         )
         model.weight, model.a_buf = weight, np.zeros_like(expected)
         model.s_in, model.a_out = (
@@ -113,7 +121,7 @@ def test_bits_exponents_and_sign_modes_agree_with_lava_dl(bits):
         if isinstance(link, chip.Convolution):
             packed, needed, exponent, _ = optimize_weight_bits(ours.weight.init)
             np.testing.assert_array_equal(packed * 2.0**exponent, ours.weight.init)
-            assert needed <= ours.num_weight_bits.init == bits
+            assert needed <= ours.num_weight_bits.init == min(bits + 1, 8)
             continue
         # Only the stored synapses: lava-dl would take a zero among negative weights as mixed signs.
         packed, needed, exponent, sign_mode = optimize_weight_bits(link.weights[link.weights != 0])

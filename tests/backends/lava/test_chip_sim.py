@@ -11,6 +11,7 @@ from tiny_graphs import (
     saturated_graph,
     windows_for,
     with_node,
+    wrapping_graph,
 )
 
 from eas_neuro import graph as op
@@ -67,6 +68,65 @@ def test_any_number_of_steps_and_a_second_run(steps):
 )
 def test_any_geometry_pooling_shortcuts_dense_layers_and_integrators(seed, resets):
     run_and_check(random_network(seed, resets=resets))
+
+
+@pytest.mark.parametrize(
+    ("seed", "steps", "resets", "groups"),
+    [(2, 3, ("cuba",), 6), (4, 4, ("cuba", "hard"), 2), (1, 3, ("cuba", "soft"), 3)],
+)
+def test_current_based_neurons_and_groups(seed, steps, resets, groups):
+    lowered = run_and_check(random_network(seed, steps, resets, channels=6, groups=groups))
+    assert groups in {getattr(connection, "groups", 1) for connection in lowered.connections}
+
+
+@pytest.mark.parametrize("steps", [2, 3, 5])
+def test_a_synaptic_current_does_not_outlast_its_window(steps):
+    run_and_check(chain_graph(steps, ("cuba", "soft", "cuba")))
+
+
+def test_a_current_based_layer_that_could_fire_between_windows_is_refused():
+    graph = chain_graph(3, ("cuba", "soft"))
+    restless = replace(graph["layer0"].neurons, bias=np.full(4, 50, np.int32))
+    with pytest.raises(GraphError, match="layer0 has current-based neurons with a positive bias"):
+        open_backend("chip-sim", with_node(graph, "layer0", neurons=restless))
+
+
+def test_a_synaptic_current_wraps_as_on_the_cpu():
+    run_and_check(wrapping_graph())
+
+
+def test_more_groups_than_lava_holds_are_merged():
+    graph = chain_graph(size=(4, 4), channels=128)
+    depthwise = random_synapses(np.random.default_rng(0), 128, 128, 3, groups=128)
+    lowered = run_and_check(with_node(graph, "layer1", connections=(depthwise,)))
+    assert [link.groups for link in lowered.into("layer1")] == [64]
+
+
+def with_odd_weights(steps, decay):
+    graph = chain_graph(steps)
+    (synapses,), neurons = graph["layer1"].synapses, graph["layer1"].neurons
+    odd = replace(synapses, weights=synapses.weights | 1)
+    return with_node(graph, "layer1", connections=(odd,), neurons=replace(neurons, decay=decay))
+
+
+@pytest.mark.parametrize(("steps", "decay"), [(1, 1245), (5, 4096), (7, 2048), (4, 3072), (3, 0)])
+def test_odd_weights_are_doubled_where_that_is_exact(steps, decay):
+    lowered = run_and_check(with_odd_weights(steps, decay))
+    assert [link.exponent for link in lowered.into("layer1")] == [1]
+
+
+@pytest.mark.parametrize(("steps", "decay"), [(2, 1245), (8, 2048), (5, 3072)])
+def test_odd_weights_are_refused_where_doubling_could_change_a_spike(steps, decay):
+    graph = with_odd_weights(steps, decay)
+    with pytest.raises(GraphError, match=r"layer1 has odd weights.*Export the model again"):
+        open_backend("chip-sim", graph)
+    assert verify(graph, windows_for(graph), "sim").passed
+
+
+def test_odd_weights_that_reached_the_chip_would_show(monkeypatch):
+    graph = with_odd_weights(2, 1245)
+    monkeypatch.setattr("eas_neuro.backends.lava.wiring.faults", lambda *_: [])
+    assert verify(graph, windows_for(graph), "chip-sim").first.layer == "layer1"
 
 
 @pytest.mark.parametrize("steps", [1, 2, 3, 5])
@@ -131,13 +191,13 @@ def test_counts_come_from_the_readout_even_when_their_layer_is_watched(monkeypat
 @pytest.mark.parametrize(("channels", "period"), [(9, 4), (10, 8), (18, 8)])
 def test_membranes_at_their_limits_neither_leak_nor_wrap(channels, period):
     """Half of the neurons end each window as high as any can be, and half as low."""
-    lowered = run_and_check(saturated_graph(channels, 127))
+    lowered = run_and_check(saturated_graph(channels, 126))
     assert lowered.period == period and not chip.overflows(lowered)
 
 
 def test_only_a_sum_that_does_wrap_stops_the_run():
-    graph = saturated_graph(30, 127, decay=1000)
-    with open_backend("chip-sim", graph) as backend, pytest.raises(BackendError, match="-34,290"):
+    graph = saturated_graph(30, 126, decay=1000)
+    with open_backend("chip-sim", graph) as backend, pytest.raises(BackendError, match="-34,020"):
         list(backend.run(windows_for(graph)))
     graph = with_node(graph, "encoder", neurons=residual_graph(channels=30)["encoder"].neurons)
     assert chip.overflows(run_and_check(graph))
@@ -193,6 +253,7 @@ def wrong_weight(lowered):
     def change(connection):
         weights = connection.weights.copy()
         weights[2, 1, 1, np.abs(weights[2, 1, 1].astype(int)).argmax()] //= -2
+        weights &= -2
         return replace(connection, weights=weights)
 
     return rewired(lowered, "second", "weights", change)

@@ -37,7 +37,7 @@ def assert_fires_as_in_float(graph, x, bits=8):
 
 @pytest.mark.parametrize("between", BETWEEN)
 @pytest.mark.parametrize("decay", [1.0, 0.5])
-@pytest.mark.parametrize("reset", ["hard", "soft"])
+@pytest.mark.parametrize("reset", ["hard", "soft", "delayed"])
 @pytest.mark.parametrize("strict", [False, True])
 @pytest.mark.parametrize("bits", [8, 4])
 def test_a_layer_that_reads_spikes(between, decay, reset, strict, bits):
@@ -46,10 +46,19 @@ def test_a_layer_that_reads_spikes(between, decay, reset, strict, bits):
 
 
 @pytest.mark.parametrize("decay", [1.0, 0.5])
-@pytest.mark.parametrize("reset", ["hard", "soft"])
+@pytest.mark.parametrize("reset", ["hard", "soft", "delayed"])
 def test_a_layer_that_reads_activations(decay, reset):
-    graph = network(SPIKES.real(), BETWEEN["nothing"], decay, reset=reset)
+    graph = network(
+        SPIKES.real(), BETWEEN["nothing"], decay, reset=reset, strict=reset == "delayed"
+    )
     assert_fires_as_in_float(graph, np.random.default_rng(1).integers(0, 5, graph.input.shape) / 4)
+
+
+@pytest.mark.parametrize("strict", [False, True])
+def test_a_current_based_layer(strict):
+    neuron = {"reset": "hard", "strict": strict, "current_decay": 0.5}
+    graph = network(SPIKES, BETWEEN["ternary weights"], 0.5, **neuron)
+    assert_fires_as_in_float(graph, np.random.default_rng(1).random(graph.input.shape) < 0.5)
 
 
 @given(

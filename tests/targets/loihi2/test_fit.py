@@ -102,7 +102,7 @@ def test_wide_inputs_and_unproved_sums_are_warnings():
         "layer0 reads 256 columns",
         "layer1 reads 256 columns",
     ]
-    unproved = fit(saturated_graph(30, 127, decay=1000))
+    unproved = fit(saturated_graph(30, 126, decay=1000))
     assert unproved.fits and "over 16 bits. The loihi backend refuses" in unproved.warnings[0]
 
 

@@ -11,7 +11,18 @@ READS = 600
 @pytest.mark.parametrize("steps", [1, 3, 5])
 @pytest.mark.parametrize("decay", [0.3, 1.0])
 @pytest.mark.parametrize("sign", [1, -1])
-@pytest.mark.parametrize("kinds", ["soft soft", "hard soft", "soft hard", "hard integrator"])
+@pytest.mark.parametrize(
+    "kinds",
+    [
+        "soft soft",
+        "hard soft",
+        "soft hard",
+        "hard integrator",
+        "delayed delayed",
+        "cuba soft",
+        "cuba cuba-integrator",
+    ],
+)
 def test_no_input_can_overflow_a_quantized_layer(kinds, sign, decay, steps):
     """At the full 8 bits, these weights would add up to several times what the input holds."""
     rng = np.random.default_rng(0)
@@ -19,7 +30,10 @@ def test_no_input_can_overflow_a_quantized_layer(kinds, sign, decay, steps):
     for index, kind in enumerate(kinds.split()):
         sources = (nodes[-1].name,)
         fields = f"layer{index}", "backbone", sources, decay
-        node = op.Integrator(*fields) if kind == "integrator" else op.LIF(*fields, reset=kind)
+        current = {"current_decay": 0.9 * kind.startswith("cuba")}
+        node = op.Integrator(*fields, **current)
+        if not kind.endswith("integrator"):
+            node = op.LIF(*fields, reset=kind.replace("cuba", "hard"), **current)
         weights = sign * rng.uniform(0.01, 0.02, (READS, 1, 1, READS))
         conv = op.FloatConv(weights, sign * rng.uniform(0, 2, READS))
         inputs = [op.Graph(tuple(nodes), sources, steps).edges[sources[0]]]

@@ -57,7 +57,7 @@ def test_profile_energy_gives_total_energy_at_the_runs_rate(cli, small):
     assert chip["dynamic_mj"] == result["estimates"]["loihi"]["chip_mj"] > 0
     assert chip["total_mj"] == pytest.approx(chip["dynamic_mj"] + 25 * chip["static_w"])
     assert min(chip[key] for key in ("latency_ms", "windows_per_s", "values_in", "values_out")) > 0
-    assert "at 40.0 windows a second" in cli(*command).out
+    assert "at 40.0 windows per second" in cli(*command).out
 
     model = read_bundle(small / "model.eas.h5")
     frames = open_source(small / "clip_td.dat").frames(model.settings, 25)

@@ -11,7 +11,7 @@ from eas_neuro import arithmetic as rule
 from eas_neuro.backends.cuda.kernels.access import clip, in_window, load, saturate, store
 
 # The rows of `constants`. The sums of weights come after them.
-GAIN, OFFSET, BIAS, RESET, THRESHOLD, SUMS = map(tl.constexpr, range(6))
+GAIN, OFFSET, BIAS, CURRENT_BIAS, RESET, THRESHOLD, SUMS = map(tl.constexpr, range(7))
 
 _DECAY_BITS = tl.constexpr(rule.DECAY_BITS)
 _INPUT_SHIFT = tl.constexpr(rule.INPUT_SHIFT)
@@ -122,7 +122,7 @@ def _decayed(x: tl.tensor, decay: tl.tensor) -> tl.tensor:
     return tl.where(x < 0, -size, size)
 
 
-@triton.jit(do_not_specialize=["shift", "decay"])
+@triton.jit(do_not_specialize=["shift", "decay", "current_decay"])
 def neuron_layer(
     x: tl.tensor,
     X: tl.constexpr,
@@ -138,11 +138,13 @@ def neuron_layer(
     G: tl.constexpr,
     shift: tl.tensor,
     decay: tl.tensor,
+    current_decay: tl.tensor,
     KIND: tl.constexpr,
 ) -> None:
     """A connection and all steps of its neurons, whose state stays in registers.
 
     `earlier` holds the currents of the layer's other connections. `shortcut` is added to y.
+    `current_decay` is None unless the neurons are current-based.
     """
     pixel, channel, mask = _tile(Y, G)
     area: tl.constexpr = Y.height * Y.width
@@ -159,7 +161,13 @@ def neuron_layer(
             drive = drive + load(
                 earlier, EARLIER, pixel + step % EARLIER.steps * area, channel, mask
             )
-        drive = (drive + _constant(constants, G, BIAS, channel)) << _INPUT_SHIFT
+        if current_decay is None:
+            drive = (drive + _constant(constants, G, BIAS, channel)) << _INPUT_SHIFT
+        else:
+            drive = (drive + _constant(constants, G, CURRENT_BIAS, channel)) << _INPUT_SHIFT
+            u = _decayed(u, current_decay) + drive
+            u = ((u + _POTENTIAL_MAX) & (2 * _POTENTIAL_MAX + 1)) - _POTENTIAL_MAX
+            drive = u + (_constant(constants, G, BIAS, channel) << _INPUT_SHIFT)
         threshold = _constant(constants, G, THRESHOLD, channel)
         if KIND == "SoftLIF":
             # Between steps, u and v hold what they will carry into the next.
