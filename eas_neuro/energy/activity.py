@@ -76,6 +76,17 @@ def _parts(graph: op.Graph, value: str) -> Iterator[str]:
         yield value
 
 
+def _targets(reader: FanOut) -> NDArray:
+    """For each tap and input channel, all the synapses and the non-zero ones, as two planes."""
+    shape = reader.shape
+    per_group = shape.out_channels // shape.groups
+    targets = np.full((2, *shape.geometry.kernel, shape.in_channels), per_group)
+    if reader.weights is not None:
+        groups = np.split(reader.weights, shape.groups)
+        targets[1] = np.concatenate([np.count_nonzero(each, 0) for each in groups], -1)
+    return targets
+
+
 class _Probe:
     """Measures one value for all its readers.
 
@@ -95,9 +106,7 @@ class _Probe:
         tables = np.ones((len(uses) + 1, 2, *self.by_kind.shape[1:]))
         for table, (reader, first) in zip(tables, uses, strict=False):
             geometry = reader.shape.geometry
-            targets = np.full((2, *geometry.kernel, edge.channels), reader.shape.out_channels)
-            if reader.weights is not None:
-                targets[1] = np.count_nonzero(reader.weights[..., first:][..., : edge.channels], 0)
+            targets = _targets(reader)[..., first : first + edge.channels]
             down, across = (
                 geometry.taps(0, edge.height)[rows],
                 geometry.taps(1, edge.width)[columns],

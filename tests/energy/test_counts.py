@@ -118,6 +118,25 @@ def test_shortcuts_held_inputs_and_integrators(seed):
         assert sum(row.updates for row in rows) == values[node.name].size
 
 
+@pytest.mark.parametrize("groups", [2, 3, 6])
+def test_grouped_convolutions_reach_their_own_group_only(groups):
+    graph = random_network(groups, resets=("cuba", "soft"), channels=6, groups=groups)
+    values = Program(graph, (), list(graph.edges))({"input": random_bins(graph, 0)})
+    readers = [x.fan_out for x in graph.costs() if x.fan_out and x.fan_out.shape.groups == groups]
+    activity = Meter(graph, readers, ()).measure(values)
+    assert readers
+    for reader in readers:
+        geometry, traffic = reader.shape.geometry, activity.traffic[reader]
+        parts = np.split(values[reader.value], groups, 3), np.split(reader.weights, groups)
+        walked = reader.repeats * sum(
+            np.array(brute_force(x, weights, geometry.stride, geometry.padding))
+            for x, weights in zip(*parts, strict=True)
+        )
+        dense = reader.steps * reader.repeats * reader.shape.synapses
+        assert [dense, traffic.additions, traffic.effective] == walked.tolist()
+        assert traffic.effective > 0
+
+
 @pytest.mark.parametrize("seed", SEEDS)
 def test_the_sampler_adds_for_every_spike_but_the_final_bins(seed):
     graph, values, accumulator = run(seed)
