@@ -7,8 +7,9 @@ either side of the comparison.
 from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
+from eas_neuro.arithmetic import WEIGHT_BITS
 from eas_neuro.energy.activity import Activity
 from eas_neuro.graph import Cost
 
@@ -27,36 +28,58 @@ UPDATE_BYTES = 2 + 2 * 3
 SPIKE_BYTES = 2 * 4
 
 
+def with_memory(
+    *,
+    ac: ArrayLike = 0,
+    mac: ArrayLike = 0,
+    updates: ArrayLike = 0,
+    spikes: ArrayLike = 0,
+    outputs: ArrayLike = 0,
+    weight_bits: ArrayLike = WEIGHT_BITS,
+) -> NDArray:
+    """Each layer's counts, with the memory traffic that follows from them.
+
+    `outputs` are the results that are written to memory, because no neuron takes them.
+    """
+    counts = np.zeros((np.broadcast(ac, mac, updates, spikes).size, len(QUANTITIES)))
+    counts[:, AC], counts[:, MAC], counts[:, UPDATES], counts[:, SPIKES] = ac, mac, updates, spikes
+    counts[:, BYTES] = (
+        counts[:, AC] * (np.divide(weight_bits, 8) + AC_SUM_BYTES)
+        + counts[:, MAC:BYTES] @ (MAC_BYTES, UPDATE_BYTES, SPIKE_BYTES)
+        + np.multiply(outputs, OUTPUT_BYTES)
+    )
+    return counts
+
+
 def fixed_counts(layers: Sequence[Cost]) -> NDArray:
     """The work that is done even if no neuron fires."""
     integrating = {layer.node for layer in layers if layer.shape and layer.updates}
-    counts = np.zeros((len(layers), len(QUANTITIES)))
-    for row, layer in zip(counts, layers, strict=True):
-        row[UPDATES] = layer.updates
-        if layer.shape:
-            row[MAC] = layer.passes * layer.shape.synapses
-        if layer.shape and layer.node not in integrating:
-            steps = layer.fan_out.steps if layer.fan_out else layer.passes
-            row[BYTES] = steps * layer.shape.outputs * OUTPUT_BYTES
-    counts[:, BYTES] += counts[:, MAC] * MAC_BYTES + counts[:, UPDATES] * UPDATE_BYTES
-    return counts
+
+    def written(layer: Cost) -> int:
+        if not layer.shape or layer.node in integrating:
+            return 0
+        return (layer.fan_out.steps if layer.fan_out else layer.passes) * layer.shape.outputs
+
+    return with_memory(
+        mac=[x.passes * x.shape.synapses if x.shape else 0 for x in layers],
+        updates=[x.updates for x in layers],
+        outputs=[written(x) for x in layers],
+    )
 
 
 def driven_counts(layers: Sequence[Cost], activity: Activity) -> NDArray:
     """The work that one window's spikes add."""
-    counts = np.zeros((len(layers), len(QUANTITIES)))
-    counts[:, AC] = [activity.traffic[x.fan_out].additions if x.fan_out else 0 for x in layers]
-    counts[:, SPIKES] = [activity.spikes[x.fires] if x.fires else 0 for x in layers]
-    ac_bytes = np.array([layer.weight_bits / 8 + AC_SUM_BYTES for layer in layers])
-    counts[:, BYTES] = counts[:, AC] * ac_bytes + counts[:, SPIKES] * SPIKE_BYTES
-    return counts
+    return with_memory(
+        ac=[activity.traffic[x.fan_out].additions if x.fan_out else 0 for x in layers],
+        spikes=[activity.spikes[x.fires] if x.fires else 0 for x in layers],
+        weight_bits=[x.weight_bits for x in layers],
+    )
 
 
 def ann_counts(layers: Sequence[Cost]) -> NDArray:
     """The ANN baseline, as in the paper: one dense pass of the network, and no sampler."""
-    counts = np.zeros((len(layers), len(QUANTITIES)))
-    for row, layer in zip(counts, layers, strict=True):
-        if layer.shape and layer.stage != "sampler":
-            row[MAC] = layer.shape.synapses
-            row[BYTES] = row[MAC] * MAC_BYTES + layer.shape.outputs * OUTPUT_BYTES
-    return counts
+    shapes = [layer.shape if layer.stage != "sampler" else None for layer in layers]
+    return with_memory(
+        mac=[shape.synapses if shape else 0 for shape in shapes],
+        outputs=[shape.outputs if shape else 0 for shape in shapes],
+    )

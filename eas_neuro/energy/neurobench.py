@@ -41,14 +41,36 @@ class NeuroBench:
         dense = sum(x.steps * x.repeats * x.shape.synapses for x in self._fan_outs)
         activations = sum(self._neurons.values())
         count = sum(w.size for w in weights)
-        return {
-            "SynapticOperations": {
-                "Effective_ACs": self._acs / self._windows,
-                "Effective_MACs": self._macs / self._windows,
-                "Dense": dense,
-            },
-            "ActivationSparsity": 1 - self._spikes / self._windows / activations,
-            "ConnectionSparsity": 1 - sum(map(np.count_nonzero, weights)) / count,
-            "ParameterCount": count,
-            "Footprint": sum(w.nbytes for w in weights),
-        }
+        return named_metrics(
+            effective_acs=self._acs / self._windows,
+            effective_macs=self._macs / self._windows,
+            dense=dense,
+            activation_sparsity=1 - self._spikes / self._windows / activations,
+            connection_sparsity=1 - sum(map(np.count_nonzero, weights)) / count,
+            parameters=count,
+            footprint=sum(w.nbytes for w in weights),
+        )
+
+
+def named_metrics(
+    *,
+    effective_acs: float,
+    effective_macs: float,
+    dense: float,
+    activation_sparsity: float,
+    connection_sparsity: float,
+    parameters: int,
+    footprint: int,
+) -> dict[str, Any]:
+    """The metrics under the names, and in the nesting, that NeuroBench's own results have."""
+    return {
+        "SynapticOperations": {
+            "Effective_ACs": effective_acs,
+            "Effective_MACs": effective_macs,
+            "Dense": dense,
+        },
+        "ActivationSparsity": activation_sparsity,
+        "ConnectionSparsity": connection_sparsity,
+        "ParameterCount": parameters,
+        "Footprint": footprint,
+    }

@@ -19,6 +19,7 @@ class EnergyResults:
         total: The whole network's row.
         estimates: The whole network's estimate under each energy model.
         neurobench: NeuroBench's metrics, or None if no layer has them.
+        greatest_rate: The most spikes that a neuron can send in one step.
     """
 
     windows: int
@@ -28,6 +29,7 @@ class EnergyResults:
     total: EnergyRow
     estimates: dict[str, Estimate]
     neurobench: dict[str, Any] | None = None
+    greatest_rate: float = 1
 
     unit: ClassVar[str] = "window"
     """What every figure is given per."""

@@ -20,7 +20,7 @@ def estimates_table(profile: EnergyResults) -> Table:
     }
     if profile.windows:
         columns["SNN / ANN"] = [multiple(each.ratio) for each in estimates]
-        columns["SNN takes less"] = [_break_even(each) for each in estimates]
+        columns["SNN takes less"] = [_break_even(each, profile.greatest_rate) for each in estimates]
     return _table(f"Estimated dynamic energy per {profile.unit}", columns)
 
 
@@ -57,6 +57,19 @@ def layer_table(profile: EnergyResults) -> Table:
     return _table(title, columns, text_columns)
 
 
+def reasons_table(profile: EnergyResults) -> Table:
+    """For each layer of a module, whether it costs ACs or MACs, and why."""
+    rows = profile.layers
+    columns = {
+        "Layer": [row.name for row in rows],
+        "Counts as": [row.operation for row in rows],
+        "Why": [row.reason for row in rows],
+    }
+    columns |= _operations(rows, profile, "M", 1e6)
+    columns["Firing rate"] = [percent(row.firing_rate) for row in rows]
+    return _table(f"What each layer costs, under {profile.energy_model}", columns, 3)
+
+
 def neurobench_table(profile: EnergyResults) -> Table:
     """NeuroBench's metrics, under its own names."""
     metrics = dict(profile.neurobench or {})
@@ -88,9 +101,21 @@ def timing_table(chip: Timing) -> Table:
     return Table(("Quantity", "Estimate"), rows, title=title)
 
 
-def _break_even(estimate: Estimate) -> str:
+def as_text(table: Table) -> str:
+    """A table as plain text, in aligned columns."""
+    rows = [table.headers, *table.rows]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    aligners = [str.ljust] * table.text_columns + [str.rjust] * len(widths)
+    lines = (
+        "  ".join(align(x, width) for align, x, width in zip(aligners, row, widths, strict=False))
+        for row in rows
+    )
+    return "\n".join([f"{table.title}:", *lines])
+
+
+def _break_even(estimate: Estimate, greatest_rate: float) -> str:
     rate = estimate.break_even_rate
-    if rate is None or rate >= 1:
+    if rate is None or rate >= greatest_rate:
         return "at any firing rate"
     return f"below {percent(rate)} firing" if rate else "at no firing rate"
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from eas_neuro.energy.estimates import EnergyRow, Estimate, Statistic
+from eas_neuro.energy.module_profile import ModuleProfile
 from eas_neuro.energy.profile import Profile
 from eas_neuro.errors import UserError
 from eas_neuro.files import replacing
@@ -15,8 +16,8 @@ from eas_neuro.tasks.detection import spreadsheet_text
 
 # With no window these are unknown, which is not the same as zero.
 _NEED_SPIKES = ("ac", "spikes", "bytes", "chip_weight_ops", "chip_support_ops", "chip_spikes")
-# Scripts look these stages up in the JSON, so they are always there, with zeros if need be.
-_LISTED_STAGES = ("sampler", "backbone", "fpn", "head")
+# Scripts look these stages up in a bundle's JSON, so they are there even if they hold no layer.
+_LISTED_STAGES: tuple[str, ...] = ("sampler", "backbone", "fpn", "head")
 
 
 def check_format(path: Path) -> None:
@@ -25,9 +26,20 @@ def check_format(path: Path) -> None:
         raise UserError(f"A profile is written as .csv or .json, and {path.name} is neither.")
 
 
-def write_profile(path: Path, profile: Profile, assumed: dict[str, Any]) -> None:
-    """Write a profile as .csv or .json, with the model's `assumed` settings if there are any."""
-    check_format(path)
+def write_profile(
+    path: str | Path, profile: Profile, assumed: dict[str, Any] | None = None
+) -> None:
+    """Write every figure of a profile to a file.
+
+    Args:
+        path: The file, which must end in .csv or .json.
+        profile: What `eas_neuro.profile` returned.
+        assumed: The model's settings that nothing stated, to be recorded beside the figures.
+
+    Raises:
+        UserError: The file has another ending, or cannot be written.
+    """
+    check_format(path := Path(path))
     with replacing(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
         if path.suffix.lower() == ".json":
             caveat = {"assumed": assumed} if assumed else {}
@@ -42,7 +54,10 @@ def write_profile(path: Path, profile: Profile, assumed: dict[str, Any]) -> None
 
 def as_json(profile: Profile) -> dict[str, Any]:
     """Every figure of a profile, under the keys that docs/energy.md lists."""
-    stages = {name: _empty_row(profile.total, name) for name in _LISTED_STAGES}
+    listed, of_module = _LISTED_STAGES, {}
+    if isinstance(profile, ModuleProfile):
+        listed, of_module = (), {"T": profile.steps, "uncounted": list(profile.uncounted)}
+    stages = {name: _empty_row(profile.total, name) for name in listed}
     stages |= {row.name: row for row in profile.stages}
     latency = profile.latency
     ann_stages = {
@@ -61,7 +76,9 @@ def as_json(profile: Profile) -> dict[str, Any]:
         "ann_stages": ann_stages,
         "total": _row(profile.total, profile),
         "layers": [
-            {"name": row.name, "stage": row.stage, "place": row.place} | _row(row, profile)
+            {"name": row.name, "stage": row.stage, "place": row.place}
+            | _cost(row, profile)
+            | _row(row, profile)
             for row in profile.layers
         ],
         "estimates": {name: _estimate(each, profile) for name, each in profile.estimates.items()},
@@ -69,6 +86,7 @@ def as_json(profile: Profile) -> dict[str, Any]:
         "chip": asdict(profile.chip) if profile.chip else None,
         "latency": asdict(latency) | {"dominant": latency.dominant} if latency else None,
         "measured": asdict(profile.measured) if profile.measured else None,
+        **of_module,
     }
 
 
@@ -82,6 +100,12 @@ def _empty_row(like: EnergyRow, stage: str) -> EnergyRow:
         ann_counts=dict.fromkeys(like.ann_counts, 0.0),
         ann_energy_mj=dict.fromkeys(like.ann_energy_mj, 0.0),
     )
+
+
+def _cost(row: EnergyRow, profile: Profile) -> dict[str, str]:
+    """For a module's layer, whether it costs ACs or MACs, and why."""
+    cost = {"operation": row.operation, "reason": row.reason}
+    return cost if isinstance(profile, ModuleProfile) else {}
 
 
 def _known(row: EnergyRow, profile: Profile) -> dict[str, Statistic | None]:
@@ -134,8 +158,9 @@ def _records(profile: Profile) -> list[dict[str, Any]]:
         record: dict[str, Any] = {
             "kind": kind,
             "name": spreadsheet_text(row.name),
-            "stage": row.stage,
+            "stage": spreadsheet_text(row.stage),
             "place": row.place,
+            **{key: spreadsheet_text(text) for key, text in _cost(row, profile).items()},
             "windows": profile.windows,
             "synthetic": profile.synthetic,
             "firing_rate": row.firing_rate if profile.windows else None,

@@ -1,0 +1,97 @@
+"""Settling how many samples and time steps a batch had, from what the module did with it.
+
+The samples divide every count. The steps only decide the ANN baseline, which runs one of them.
+"""
+
+import math
+from typing import Any
+
+from torch import Tensor
+from torch.utils._pytree import tree_leaves
+
+from eas_neuro.errors import UserError
+from eas_neuro.frontends.pytorch.profiling.batches import ModuleInput
+from eas_neuro.frontends.pytorch.profiling.layers import CallGroup
+from eas_neuro.frontends.pytorch.profiling.libraries import takes_one_step
+from eas_neuro.frontends.pytorch.profiling.neurons import ModuleCall
+from eas_neuro.frontends.pytorch.profiling.observer import ModuleObserver
+
+
+def check_batch_axis(observer: ModuleObserver, batch: ModuleInput, result: Any) -> None:
+    """Refuse a batch axis that was taken from the shape, if the module's run contradicts it."""
+    if batch.axis == 0:
+        return
+    samples, first = batch.samples, batch.shape[0]
+    output = next((y.shape for y in tree_leaves(result) if isinstance(y, Tensor)), ())
+    batch_first = first > 1 and output[:1] == (first,) and samples not in output[:2]
+    groups = _groups(observer)
+    if batch_first or (groups and all(math.prod(x.leading) % samples for x in groups)):
+        raise UserError(
+            f"{_reading(batch)}, but the module does not treat it so. Give batch_axis=0 if the "
+            "samples come first, or batch_axis=1 if that reading is right."
+        )
+
+
+def settle_steps(observer: ModuleObserver, batch: ModuleInput, stated: int | None) -> int:
+    """The batch's time steps: those stated, those on its time axis, or those that the layers ran.
+
+    Raises:
+        UserError: The module did not run that many steps, or nothing shows how many it ran.
+    """
+    steps = stated or batch.steps
+    neurons = [call for call in observer.top.walk() if call.library and call.calls]
+    if steps != 1 and neurons and all(x.calls == 1 and takes_one_step(x.module) for x in neurons):
+        raise UserError(
+            "The module's neurons advance by one step in a call, and each was called once. Put "
+            "the loop over time in its forward(), or use SpikingJelly's step_mode 'm'. To count a "
+            "single step, give T=1."
+        )
+    groups = _groups(observer)
+    if steps and (
+        steps == 1 or not groups or any(x.ann_share(batch.samples, steps) < 1 for x in groups)
+    ):
+        return steps
+    if stated:
+        raise UserError(
+            f"T is {stated}, but no layer runs {stated} times for each of the {batch.samples} "
+            f"samples on axis {batch.axis} of {list(batch.shape)}. Check T and batch_axis."
+        )
+    if steps and batch.axis:
+        raise UserError(
+            f"{_reading(batch)}, but no layer runs {steps} times for a sample. Give batch_axis=0 "
+            "if the samples come first, or T=1 if the module runs a single step."
+        )
+    evident = _evident_steps(observer, batch.samples)
+    several = {each for each in evident if each and each > 1}
+    if len(several) == 1:
+        return several.pop()
+    if not evident or (evident == {1} and not steps):
+        return 1
+    raise UserError(
+        f"The shapes do not show how many time steps the module runs on {list(batch.shape)}, and "
+        "the ANN baseline depends on it. Give T."
+    )
+
+
+def _evident_steps(observer: ModuleObserver, samples: int) -> set[int | None]:
+    """How often a sample passed each layer with weights that reads spikes or feeds neurons."""
+    return {
+        group.evident_steps(samples)
+        for layer in observer.layers.values()
+        if layer.pattern
+        and (layer.spiking_side is not None or any(map(_may_be_neurons, layer.followers)))
+        for group in layer.groups.values()
+        if group.calls
+    }
+
+
+def _may_be_neurons(call: ModuleCall) -> bool:
+    return call.library or call.fired
+
+
+def _groups(observer: ModuleObserver) -> list[CallGroup]:
+    return [x for layer in observer.layers.values() for x in layer.groups.values() if x.calls]
+
+
+def _reading(batch: ModuleInput) -> str:
+    return f"{list(batch.shape)} was read as {batch.steps} steps of {batch.samples} samples"
