@@ -53,7 +53,7 @@ def run_case(bundle: str, split: str) -> None:
     model = open_model(read_bundle(bundle), {"test_conf": 0})
     with tempfile.TemporaryDirectory() as cache:
         result = evaluate(model, split, threads=2, keep=Path(cache))
-    boxes = sum(len(each.boxes) for each in result.detections)
+    boxes = sum(len(each.predictions) for each in result.results)
     print(json.dumps([peak_bytes(), result.windows, boxes]))
 
 

@@ -8,7 +8,7 @@ from eas_neuro.api.verification import float_disagreement
 from eas_neuro.compiler.calibration import spread_bins
 from eas_neuro.evaluation import evaluate
 from eas_neuro.events import open_split
-from eas_neuro.frontends.eas_snn.model import load_checkpoint
+from eas_neuro.models.checkpoint import load_checkpoint
 
 COMPARED_WINDOWS = 30
 
@@ -24,7 +24,7 @@ def main() -> None:
     for path in arguments.checkpoints:
         checkpoint, run = load_checkpoint(path), f"`{path.parent.name}`"
         print(f"| {run} | float | {evaluate(path, test).map:.3f} | | |")
-        windows = list(spread_bins(test, checkpoint.settings, COMPARED_WINDOWS))
+        windows = list(spread_bins(test, checkpoint.config.settings, COMPARED_WINDOWS))
         for bits, calibrate in ((8, None), (8, train), (4, None), (4, train)):
             bundle = export(path, bits=bits, calibrate=calibrate)
             cells = [f"{bits} bits{', calibrated' if calibrate else ''}"]

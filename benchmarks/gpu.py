@@ -29,9 +29,9 @@ from eas_neuro.api.verification import verify
 from eas_neuro.backends.cuda.device import find_device
 from eas_neuro.evaluation import evaluate
 from eas_neuro.events import BOX, EVENT, Sensor, open_split, write_dat
-from eas_neuro.frontends.eas_snn.model import Network
+from eas_neuro.models import ModelConfig, configure
+from eas_neuro.models.network import Network
 from eas_neuro.runtime.models import open_model
-from eas_neuro.settings import Settings
 from eas_neuro.training.batches import Batch, Batches
 from eas_neuro.training.learner import Learner
 from eas_neuro.training.loop import train
@@ -57,7 +57,7 @@ class Row(NamedTuple):
 
 @dataclass(frozen=True)
 class Size:
-    settings: Settings
+    config: ModelConfig
     batches: tuple[int, ...]
     verified_windows: int
     recordings: int
@@ -69,9 +69,9 @@ class Size:
     timed_steps: int
 
 
-FULL = Size(Settings(use_spike="full_spike"), (32, 1), 8, 64, 120, 500_000, 64, 20, 60)
+FULL = Size(configure(use_spike="full_spike"), (32, 1), 8, 64, 120, 500_000, 64, 20, 60)
 TOY_SETTINGS = {"width": 1 / 32, "input_size": (32, 32), "T": 1, "Tm": 1, "embedding_ksize": 1}
-TOY = Size(Settings(use_spike="full_spike", **TOY_SETTINGS), (1,), 1, 1, 1, 200_000, 4, 1, 1)
+TOY = Size(configure(use_spike="full_spike", **TOY_SETTINGS), (1,), 1, 1, 1, 200_000, 4, 1, 1)
 
 
 @dataclass(frozen=True)
@@ -103,14 +103,14 @@ class Case:
     def bins(self, count: int) -> NDArray:
         """[count, Tm, C, H, W], of the split's first windows."""
         split = open_split(self.split)
-        frames = (split.frame(n % len(split), self.size.settings) for n in range(count))
+        frames = (split.frame(n % len(split), self.size.config.input) for n in range(count))
         return np.stack([frame.bins() for frame in frames])
 
     @cached_property
     def network(self) -> Network:
         """Its sampler and batch norms are fitted to the events, so that its layers fire."""
         torch.manual_seed(0)
-        network, bins = Network(self.size.settings), torch.from_numpy(self.bins(2))
+        network, bins = Network(self.size.config), torch.from_numpy(self.bins(2))
         bins[1] = bins[1].flip(-1)  # Batch norm needs two different samples.
         network.get_submodule("embedding").initialize_from(bins.transpose(0, 1))
         for module in network.modules():
@@ -157,7 +157,7 @@ def exactness(case: Case) -> Iterator[Row]:
 def forward(case: Case) -> Iterator[Row]:
     """From bins on the GPU. Ours includes decoding and the cost of launching; theirs does not."""
     sys.path.insert(0, str(case.reference))
-    on_gpu, steps = case.device.type == "cuda", case.size.settings.T
+    on_gpu, steps = case.device.type == "cuda", case.size.config.T
     dtype = torch.half if on_gpu else torch.float32
     weights = case.network.state_dict()
     tuned = importlib.import_module("tuned_forward").Tuned(weights, case.device, dtype, steps)
@@ -183,7 +183,7 @@ def evaluation(case: Case) -> Iterator[Row]:
     model, start = open_model(case.bundle, {"test_conf": float(threshold)}), time.perf_counter()
     result = evaluate(model, case.split, "cuda", "coco")
     seconds = time.perf_counter() - start
-    boxes = sum(len(each.boxes) for each in result.detections)
+    boxes = sum(len(each.predictions) for each in result.results)
     yield Row("evaluate: boxes a window", boxes / result.windows, 1)
     yield Row("evaluate: windows a second", result.windows / seconds, 540)
 
@@ -191,12 +191,12 @@ def evaluation(case: Case) -> Iterator[Row]:
 def training_plan(case: Case, batch_size: int) -> Plan:
     split, size = open_split(case.split), case.size
     recipe = Recipe(batch_size=batch_size, steps=size.warm_steps + size.timed_steps, validations=1)
-    return Plan(split, split.subset([0]), size.settings, recipe, None)
+    return Plan(split, split.subset([0]), size.config, recipe, None)
 
 
 def step_rate(case: Case, plan: Plan, step: Callable[[Batch], object]) -> float:
     """Samples a second, on one batch that is ready on the device."""
-    made = Batches(plan.train, plan.settings, plan.recipe).make(0)
+    made = Batches(plan.train, plan.config, plan.recipe).make(0)
     batch, times = Batch(*(part.to(case.device) for part in made)), []
     with ProcessGroup(case.device).tuned():
         for count in (case.size.warm_steps, case.size.timed_steps):

@@ -18,14 +18,13 @@ from tempfile import TemporaryDirectory
 import numpy as np
 from numpy.typing import NDArray
 
-from eas_neuro.events import EVENT, Sensor, open_recording, write_dat
-from eas_neuro.settings import Settings
+from eas_neuro.events import EVENT, InputSpec, Sensor, open_recording, write_dat
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 import event_files as files
 
 # Every format can hold this sensor.
-SENSOR, SETTINGS = Sensor(240, 180), Settings(input_size=(256, 320))
+SENSOR, SETTINGS = Sensor(240, 180), InputSpec(input_size=(256, 320))
 SECONDS, EVENTS_A_SECOND = 1, 4_000_000
 BINARY_TARGET, TEXT_TARGET, TARGET_GROWTH = 25, 8, 1.2
 Writer = Callable[[Path, NDArray], object]
@@ -79,7 +78,7 @@ WRITERS: dict[str, Writer] = {
 }
 
 
-def read_and_bin(path: Path, settings: Settings = SETTINGS, every_ms: int = 50) -> float:
+def read_and_bin(path: Path, settings: InputSpec = SETTINGS, every_ms: int = 50) -> float:
     start = time.process_time()
     for frame in open_recording(path).frames(settings, every_ms):
         frame.bins()

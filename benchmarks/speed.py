@@ -34,9 +34,8 @@ from eas_neuro import Bundle, Detector, Session, export
 from eas_neuro.api.profiling import profile
 from eas_neuro.backends import lava_installed
 from eas_neuro.backends.cpu import Program
+from eas_neuro.backends.host import Host
 from eas_neuro.events import Frame, open_recording
-from eas_neuro.runtime.host import Host
-from eas_neuro.tasks.detection import to_boxes
 from eas_neuro.workers import Workers
 
 EVERY_MS = 50
@@ -188,7 +187,8 @@ def latency(case: Case) -> Iterator[Row]:
 
 
 def stages(case: Case) -> Iterator[Row]:
-    graph, settings, host = case.s.bundle.graph, case.s.bundle.settings, Host(case.s.bundle)
+    bundle = case.s.bundle
+    graph, host = bundle.graph, Host(bundle.host, bundle.task.min_score)
     programs, known = {}, []
     for stage, group in groupby(graph.nodes, lambda node: node.stage):
         names = {node.name for node in group}
@@ -212,8 +212,8 @@ def stages(case: Case) -> Iterator[Row]:
             values = {graph.input.name: timed("reading and binning", frame.bins)}
             for stage, program in programs.items():
                 values |= timed(stage, program, values)
-            (rows,) = timed("host head", partial(host, boxes_only=True), values)
-            timed("boxes", to_boxes, rows[0, 0], frame.time, frame.sensor, settings)
+            (rows,) = timed("host head", partial(host, skip_low_scores=True), values)
+            timed("boxes", bundle.task.decode, [rows], bundle.outputs, frame)
     for stage, spent in seconds.items():
         yield Row(f"share of the time, %: {stage}", 100 * spent / seconds.total())
 

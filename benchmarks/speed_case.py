@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 
 from eas_neuro import Bundle, export
 from eas_neuro.events import open_recording, write_dat
-from eas_neuro.frontends.eas_snn.model import Checkpoint, Network, load_checkpoint
+from eas_neuro.models.checkpoint import Checkpoint, load_checkpoint
+from eas_neuro.models.network import Network
 
 SIZE = (256, 320)
 M_DEPTH = 0.67
@@ -57,7 +58,7 @@ class Case:
     def m(self) -> Exported:
         """M's width and depth. The added units repeat the trained ones, so every layer fires."""
         wide = self._widened(3)
-        deep = Network(wide.settings.model_copy(update={"depth": M_DEPTH}))
+        deep = Network(wide.config.changed(depth=M_DEPTH))
 
         def trained(key: str) -> torch.Tensor:
             while key not in wide.weights:

@@ -18,9 +18,9 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from eas_neuro.frontends.eas_snn.model import Network
-from eas_neuro.frontends.eas_snn.model.neurons import PLIF, neuron
-from eas_neuro.frontends.eas_snn.model.samplers import Sampled
+from eas_neuro.models.eas_snn.samplers import Sampled
+from eas_neuro.models.network import Network
+from eas_neuro.models.neurons import PLIF, neuron
 from eas_neuro.training.batches import Batch, Batches
 from eas_neuro.training.learner import Learner
 from eas_neuro.training.loss import detection_loss
@@ -98,7 +98,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         write_data_set(Path(scratch, "data"), {"train": 4, "val": 1}, seconds=0.5, seed=0)
         plan = make_plan(Path(scratch, "data"), "tiny", {"input_size": "128x160"})
-        batch = Batches(plan.train, plan.settings, plan.recipe).make(0)
+        batch = Batches(plan.train, plan.config, plan.recipe).make(0)
         network = plan.network()
 
     def our_step(bfloat16: bool) -> Callable[[Batch], Tensor]:

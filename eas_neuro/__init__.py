@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from eas_neuro.report.page import write_report
     from eas_neuro.runtime.detector import Detector
     from eas_neuro.runtime.session import Session
+    from eas_neuro.runtime.windows import as_windows
 
 # Recent releases of ONNX Runtime report their use to Microsoft, unless this is set when they load.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
@@ -27,6 +28,7 @@ _MODULES = {
     "Detector": "runtime.detector",
     "Session": "runtime.session",
     "UserError": "errors",
+    "as_windows": "runtime.windows",
     "compare": "analysis.comparison",
     "evaluate": "evaluation",
     "export": "api.exporting",
@@ -43,6 +45,7 @@ __all__ = [
     "Detector",
     "Session",
     "UserError",
+    "as_windows",
     "compare",
     "evaluate",
     "export",

@@ -61,7 +61,7 @@ def small(tmp_path_factory):
 
     from eas_neuro import export
     from eas_neuro.events import write_dat
-    from eas_neuro.frontends.eas_snn.model import save_checkpoint
+    from eas_neuro.models.checkpoint import save_checkpoint
 
     folder = tmp_path_factory.mktemp("small")
     save_checkpoint(folder / "checkpoint.pt", lively_network(class_names="=1+1,[bold]b"))

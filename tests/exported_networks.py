@@ -4,11 +4,10 @@ import numpy as np
 from random_graphs import random_hard_neurons, random_synapses
 from small_networks import lively_network
 
-from eas_neuro import Session, export
+from eas_neuro import Bundle, Session, export
 from eas_neuro import graph as op
-from eas_neuro.compiler import Compiled
-from eas_neuro.frontends.eas_snn.model import save_checkpoint
-from eas_neuro.frontends.imported import imported_bundle
+from eas_neuro.frontends.imported import describe_imported
+from eas_neuro.models.checkpoint import save_checkpoint
 
 CHAIN = {"architecture": "chain", "channels": (4, 6, 6, 8), "depths": (1, 1, 1, 1)}
 
@@ -25,7 +24,7 @@ def bundle_of(nodes, steps):
     last = nodes[-1].name
     graph = op.Graph(tuple(nodes), (last,), steps)
     host = op.Graph((op.Dequantize(last, "head", (), graph.edges[last]),), (last,), steps)
-    return imported_bundle(Compiled(graph, host), "by hand", "")
+    return Bundle(graph, host, *describe_imported(graph, "by hand", "", host=host))
 
 
 def layer(rng, name, sources, reads, channels, spread, **geometry):

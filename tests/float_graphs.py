@@ -3,8 +3,8 @@
 import numpy as np
 
 from eas_neuro import graph as op
-from eas_neuro.compiler import compile_graph
-from eas_neuro.frontends.imported import imported_bundle
+from eas_neuro.compiler.bundling import FloatNetwork
+from eas_neuro.frontends.imported import describe_imported
 
 STEPS, CLASSES = 4, 5
 
@@ -32,7 +32,9 @@ def classifier(channels=2, outputs=("scores",)):
 
 
 def bundle_of(graph, **settings):
-    return imported_bundle(compile_graph(graph), "classifier", "0" * 64, settings)
+    return FloatNetwork(
+        graph, *describe_imported(graph, "classifier", "0" * 64, settings)
+    ).compile()
 
 
 def counts(windows, channels=2):

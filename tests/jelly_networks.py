@@ -7,11 +7,10 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from eas_neuro.frontends.eas_snn.model.neurons import neuron  # isort: skip
+from eas_neuro.models.neurons import neuron  # isort: skip
 from spikingjelly.activation_based import functional, layer
 
-from eas_neuro.frontends.eas_snn.model.samplers import SAMPLERS
-from eas_neuro.settings import Settings
+from eas_neuro.models import configure
 
 
 class Net(nn.Module):
@@ -154,10 +153,10 @@ class Embedding(nn.Module):
 
     def __init__(self, settings):
         super().__init__()
-        sampler = SAMPLERS[settings.embedding](settings)
+        sampler = settings.changed(norm=False, T=settings.Ts).input_module()
         self._modules.update(sampler.named_children())
         self.inner, self.flat = [sampler], settings.embedding != "arsnn"
-        self.nb_steps, self.thresh, self.vreset = settings.Tm, settings.thresh, settings.reset
+        self.nb_steps, self.thresh, self.vreset = settings.input.Tm, settings.thresh, settings.reset
         self.Ts, self.readout, self.abs = settings.Ts, settings.readout, settings.abs
         self.write_zero = settings.write_zero
 
@@ -284,7 +283,7 @@ class SpikingYOLOX(nn.Module):
 
     def __init__(self, make=plif, extra=0, levels=3, use_spike="full_spike", **sampler):
         super().__init__()
-        settings, base = Settings(**sampler), 4
+        settings, base = configure(**sampler), 4
         self.nb_steps, self.embedding = settings.T, Embedding(settings)
         if settings.norm:
             self.embedding = nn.ModuleList([self.embedding, nn.BatchNorm2d(2, 1e-3)])

@@ -4,11 +4,11 @@ import numpy as np
 import torch
 
 from eas_neuro.compiler import compile_graph
-from eas_neuro.compiler.recipe import Recipe
+from eas_neuro.compiler.recipe import QuantizationRecipe as Recipe
 from eas_neuro.events import EVENT, Sensor
-from eas_neuro.frontends.eas_snn.graph import float_graph
-from eas_neuro.frontends.eas_snn.model import Network
-from eas_neuro.settings import Settings
+from eas_neuro.models import configure
+from eas_neuro.models.float_graph import float_graph
+from eas_neuro.models.network import Network
 
 SMALL = {"width": 0.125, "input_size": (64, 96), "use_spike": "full_spike"}
 SENSOR = Sensor(90, 60)
@@ -20,17 +20,18 @@ def compiled(settings, weights=None, **recipe):
 
 
 def poisson_bins(settings, seed, rate=0.5):
+    settings = getattr(settings, "input", settings)
     shape = (settings.Tm, settings.in_dim, *settings.input_size)
     return np.random.default_rng(seed).poisson(rate, shape).astype(np.float32)
 
 
 def lively_chain(**changes):
     small = {"input_size": (64, 96), "channels": (8, 16, 16, 24), "head_channels": 8}
-    return lively(Settings(architecture="chain", **small | changes))
+    return lively(configure(architecture="chain", **small | changes))
 
 
 def lively_network(seed=0, **changes):
-    return lively(Settings(**SMALL | changes), seed)
+    return lively(configure(**SMALL | changes), seed)
 
 
 def lively(settings, seed=0):

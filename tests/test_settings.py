@@ -1,16 +1,17 @@
 import pytest
 
 from eas_neuro import UserError
-from eas_neuro.settings import Settings, display, parse_assignments, resolve
+from eas_neuro.models import configure, resolve
+from eas_neuro.settings import display, parse_assignments
 
 
 def with_set(*assignments):
-    return resolve({"--set": parse_assignments(assignments)})[0]
+    return resolve({"--set": parse_assignments(assignments)})[0].settings
 
 
 def test_the_strongest_source_wins_and_the_rest_is_assumed():
-    settings, sources = resolve({"--set": {"Tm": "8"}, "log": {"Tm": 6, "T": 2}})
-    assert (settings.Tm, settings.T, settings.window) == (8, 2, -200)
+    config, sources = resolve({"--set": {"Tm": "8"}, "log": {"Tm": 6, "T": 2}})
+    assert (config.input.Tm, config.T, config.input.window) == (8, 2, -200)
     assert [sources[name] for name in ("Tm", "T", "window")] == ["--set", "log", "assumed"]
 
 
@@ -26,9 +27,9 @@ def test_letter_case_and_spaces_do_not_matter_except_in_names():
 
 
 def test_what_is_displayed_can_be_typed_back():
-    settings = Settings(reset=None, width=0.109375, input_size=(64, 96), class_names=("a", "b"))
-    typed = [f"{name}={display(value)}" for name, value in settings.model_dump().items()]
-    assert with_set(*typed) == settings
+    settings = configure(reset=None, width=0.109375, input_size=(64, 96), class_names=("a", "b"))
+    typed = [f"{name}={display(value)}" for name, value in settings.values().items()]
+    assert with_set(*typed) == settings.settings
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,8 @@ from random_graphs import fixed_input, random_filter, random_neurons, random_syn
 from eas_neuro import Bundle
 from eas_neuro import graph as op
 from eas_neuro.bundle.samples import synthetic_sample
-from eas_neuro.settings import Settings
+from eas_neuro.models import configure
+from eas_neuro.models.exporting import provenance_of
 
 
 def float_conv(rng, reads, channels, size=1, stride=1):
@@ -24,7 +25,7 @@ def int8_conv(rng, *sizes):
 
 
 def tiny_detector():
-    rng, settings = np.random.default_rng(0), Settings(input_size=(32, 32), Tm=1, T=2)
+    rng, settings = np.random.default_rng(0), configure(input_size=(32, 32), Tm=1, T=2)
     encoder = random_filter(rng, 2, 8, 4, 8, 0, strength=2)
     layers = (
         fixed_input(1, 32, 32, 2),
@@ -41,6 +42,12 @@ def tiny_detector():
         op.Conv("maps", "head", ("hidden",), float_conv(rng, 8, 7)),
         op.DecodeBoxes("rows", "head", ("maps",), (8,)),
     )
-    sources = dict.fromkeys(Settings.model_fields, "checkpoint")
-    host, sample = op.Graph(head, ("rows",), 2), synthetic_sample(settings)
-    return Bundle(graph, host, settings, sources, "tiny", "0" * 64, sample)
+    host, sample = op.Graph(head, ("rows",), 2), synthetic_sample(settings.input)
+    return Bundle(
+        graph,
+        host,
+        settings.input,
+        settings.task,
+        provenance_of(settings, "tiny", "0" * 64),
+        sample,
+    )

@@ -12,15 +12,15 @@ from numpy.typing import NDArray
 
 from eas_neuro import defaults
 from eas_neuro.api.verification import Disagreement
-from eas_neuro.bundle import Bundle
+from eas_neuro.bundle import Model
 from eas_neuro.display import Displayed, Table, counted, short_name
 from eas_neuro.errors import UserError
-from eas_neuro.evaluation.evaluating import match_classes, renumbered
 from eas_neuro.events import Split
 from eas_neuro.report.figures import save_figure
 from eas_neuro.runtime.detector import Detector
 from eas_neuro.runtime.inputs import Events, Track, open_data, untracked
-from eas_neuro.runtime.models import Model, open_model, running_graph, shared_classes
+from eas_neuro.runtime.models import open_model, shared_classes
+from eas_neuro.tasks.classes import renumbered
 from eas_neuro.tasks.detection.matching import OUTCOMES, Matched, match_window
 
 if TYPE_CHECKING:
@@ -153,20 +153,18 @@ def compare(
     if not 0 <= min_score <= 1:
         raise UserError(f"The lowest score must be from 0 to 1, not {min_score}.")
     first, second = models = open_model(a), open_model(b)
-    if backend == "loihi" and all(isinstance(model, Bundle) for model in models):
+    if backend == "loihi" and all(model.quantized for model in models):
         raise UserError("A board runs one model at a time. --backend cpu gives the same spikes.")
     result = Comparison(display_names(a, b), shared_classes(first, second), min_score)
     data, shared = open_data(first, events), _shared_layers(first, second)
-    class_ids = match_classes(first.settings, data)[1] if isinstance(data, Split) else None
+    class_ids = first.task.match_classes(data)[1] if isinstance(data, Split) else None
     detectors = (
-        Detector(
-            model, backend if isinstance(model, Bundle) else "cpu", threads=threads, watch=shared
-        )
+        Detector(model, backend if model.quantized else "cpu", threads=threads, watch=shared)
         for model in models
     )
     with next(detectors) as ours, next(detectors) as theirs:
-        runs = (each.process(data.frames(each.model.settings, every)) for each in (ours, theirs))
-        for x, y in track(zip(*runs, strict=True), data.frame_count(first.settings, every)):
+        runs = (each.process(data.frames(each.model.input, every)) for each in (ours, theirs))
+        for x, y in track(zip(*runs, strict=True), data.frame_count(first.input, every)):
             frame = x.frame
             if frame.labels is not None and class_ids is not None:
                 frame = replace(frame, labels=renumbered(frame.labels, class_ids))
@@ -190,6 +188,6 @@ def display_names(*models: Model | str | PathLike[str]) -> tuple[str, str]:
 def _shared_layers(a: Model, b: Model) -> list[str]:
     ours, theirs = (
         {node.fires: graph.edges[node.fires].shape for node in graph.nodes if node.fires}
-        for graph in map(running_graph, (a, b))
+        for graph in (a.running_graph, b.running_graph)
     )
     return [name for name, shape in ours.items() if theirs.get(name) == shape]

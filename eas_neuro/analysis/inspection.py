@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from eas_neuro import defaults
 from eas_neuro.analysis.traces import Trace, trace_layers
 from eas_neuro.api.profiling import distinct
+from eas_neuro.bundle import Model
 from eas_neuro.display import Displayed, Table, counted, short_name
 from eas_neuro.errors import UserError
 from eas_neuro.files import replacing
@@ -19,7 +20,7 @@ from eas_neuro.report.figures import PICTURE_SUFFIXES, check_suffix, save_figure
 from eas_neuro.runtime.detector import Detector
 from eas_neuro.runtime.inputs import Events, Track, open_data, untracked
 from eas_neuro.runtime.layers import select
-from eas_neuro.runtime.models import Model, open_model, running_graph
+from eas_neuro.runtime.models import open_model
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -138,10 +139,10 @@ def inspect(
     counted from 0, and by default in the one where they fire most.
     """
     model = open_model(model)
-    graph, data = running_graph(model), open_data(model, events)
+    graph, data = model.running_graph, open_data(model, events)
     names = [node.fires for node in graph.nodes if node.fires]
     chosen = select(graph, layers, names)
-    count = data.frame_count(model.settings, every)
+    count = data.frame_count(model.input, every)
     if not (names and count):
         raise UserError("There is nothing to inspect without spiking neurons and a window.")
     if window is not None and not 0 <= window < count:
@@ -153,7 +154,7 @@ def inspect(
     by_pixel = {name: np.zeros(graph.edges[name].shape[1:3]) for name in chosen}
     seen, most = 0, -1
     with Detector(model, backend, threads=threads, watch=names) as detector:
-        frames = track(data.frames(model.settings, every), count)
+        frames = track(data.frames(model.input, every), count)
         for result, alike in distinct(detector.process(frames)):
             for name, total in by_channel.items():
                 total += alike * _by_channel(result.values[name])

@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 from eas_neuro import defaults
 from eas_neuro.api import verification
 from eas_neuro.api.verification import Verification
-from eas_neuro.bundle import Bundle
+from eas_neuro.bundle import Model
 from eas_neuro.errors import UserError
 from eas_neuro.runtime.inputs import Events, Track, open_data, untracked
-from eas_neuro.runtime.models import Model, open_model
+from eas_neuro.runtime.models import open_model
 from eas_neuro.targets.loihi2.fit import Fit
 from eas_neuro.targets.loihi2.fit import fit as fit_graph
 from eas_neuro.workers import DEFAULT_THREADS
@@ -43,16 +43,16 @@ def verify(
     bundle's sample.
     """
     bundle = open_model(model)
-    if not isinstance(bundle, Bundle):
+    if not bundle.quantized:
         raise UserError("verify takes a bundle. Export this, and give it as the checkpoint too.")
     if windows < 1:
         raise UserError(f"verify needs at least one window, not {windows}.")
     source = verification.source_checkpoint(bundle, Path(checkpoint)) if checkpoint else None
     data = open_data(bundle, events)
-    count = min(windows, data.frame_count(bundle.settings, every))
+    count = min(windows, data.frame_count(bundle.input, every))
 
     def bins() -> Iterable[NDArray]:
-        frames = dropwhile(lambda frame: frame.silent, data.frames(bundle.settings, every))
+        frames = dropwhile(lambda frame: frame.silent, data.frames(bundle.input, every))
         return track((frame.bins() for frame in islice(frames, windows)), count)
 
     threads = DEFAULT_THREADS if threads is None else threads

@@ -9,10 +9,9 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from eas_neuro import assumptions
 from eas_neuro.api import outputs
 from eas_neuro.api.networks import open_network
-from eas_neuro.bundle import SUFFIX, Bundle, is_bundle, read_bundle, write_bundle
+from eas_neuro.bundle import SUFFIX, Bundle, assumptions, is_bundle, read_bundle, write_bundle
 from eas_neuro.bundle.samples import recorded_sample
 from eas_neuro.errors import UserError
 from eas_neuro.events import Recording, Split, open_source
@@ -70,7 +69,7 @@ def export(
     source = open_network(checkpoint, settings, example)
     data = calibrate
     if isinstance(data, str | PathLike):
-        data = open_source(data, **(reading or {}), settings=source.settings)
+        data = open_source(data, **(reading or {}), settings=source.input)
 
     taken = [Path(recipe), *source.files, *(data.files if data else ())]
     for written in map(Path, filter(None, (output, onnx))):
@@ -83,7 +82,7 @@ def export(
 
     bundle = source.compile(bits, recipe, data)
     if keep_sample and data is not None:
-        bundle = replace(bundle, sample=recorded_sample(data, source.settings))
+        bundle = replace(bundle, sample=recorded_sample(data, source.input))
     assumptions.warn(bundle)
     files = outputs.converted(bundle, source.float_graph, path) if path and converts else {}
     for head in files.keys() - {path}:

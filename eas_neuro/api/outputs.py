@@ -6,8 +6,8 @@ from pathlib import Path
 from eas_neuro.bundle import SUFFIX, Bundle, is_bundle
 from eas_neuro.errors import UserError
 from eas_neuro.graph import Graph, Input
+from eas_neuro.runtime.models import NETWORK_SUFFIXES
 
-NETWORK_SUFFIXES = (".nir", ".net")
 BUNDLE_SUFFIXES = (".h5", ".hdf5", ".eas", "")
 ONNX_SUFFIX = ".onnx"
 

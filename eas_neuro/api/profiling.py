@@ -11,20 +11,18 @@ from typing import Any
 from pydantic import BaseModel
 
 from eas_neuro import defaults, presets
+from eas_neuro.bundle import Model
 from eas_neuro.compiler import compile_graph
-from eas_neuro.compiler.quantization import connections
 from eas_neuro.energy.accumulator import EnergyAccumulator
 from eas_neuro.energy.models import load_energy_models
 from eas_neuro.energy.profile import Profile
 from eas_neuro.errors import UserError
 from eas_neuro.events import Frame, Split
-from eas_neuro.frontends.eas_snn.graph import float_graph
-from eas_neuro.graph import Cost
+from eas_neuro.models import ModelConfig, resolve
+from eas_neuro.models.float_graph import float_graph
 from eas_neuro.runtime.detector import Detector, Result
-from eas_neuro.runtime.floating import FloatModel
 from eas_neuro.runtime.inputs import Events, Track, open_data, untracked
-from eas_neuro.runtime.models import Model, open_model
-from eas_neuro.settings import Settings, resolve
+from eas_neuro.runtime.models import open_model
 from eas_neuro.targets.loihi2.fit import fit
 from eas_neuro.targets.loihi2.timing import Timing, timing
 
@@ -38,9 +36,7 @@ class Profiler:
 
     def __init__(self, model: Model, energy_model: str = defaults.ENERGY_MODEL) -> None:
         self._chosen, energy_models = load_energy_models(energy_model)
-        layers = model.graph.costs() + model.host.costs()
-        if isinstance(model, FloatModel):
-            layers = _with_float_weights(layers, model)
+        layers = model.costs()
         self._accumulator = EnergyAccumulator(model.graph, layers, energy_models)
         self.watch = self._accumulator.watch
         self._graph, self._costs = model.graph, layers
@@ -96,8 +92,8 @@ def profile(
     profiler, measured = Profiler(model, prices), None
     if isinstance(events, Events):
         data, period = open_data(model, events), defaults.EVERY_MS if every is None else every
-        count = data.frame_count(model.settings, period)
-        frames = track(data.frames(model.settings, period), count)
+        count = data.frame_count(model.input, period)
+        frames = track(data.frames(model.input, period), count)
     else:
         frames = events
     if backend == "loihi":
@@ -113,7 +109,7 @@ def profile(
             profiler.add(result, windows)
     found = profiler.profile(every)
     if isinstance(data, Split):
-        recordings = data.for_model(model.settings).recordings
+        recordings = data.for_model(model.input).recordings
         ends = zip(recordings, accumulate(map(len, recordings)), strict=True)
         worst = next(each.name for each, end in ends if found.estimate.worst_window < end)
         found = replace(found, worst_recording=worst)
@@ -126,10 +122,10 @@ def distinct(results: Iterable[Result]) -> Iterator[tuple[Result, int]]:
         yield next(alike), 1 + sum(1 for _ in alike)
 
 
-def silent_profile(settings: Settings, prices: str = defaults.ENERGY_MODEL) -> Profile:
+def silent_profile(config: ModelConfig, prices: str = defaults.ENERGY_MODEL) -> Profile:
     """What the architecture alone decides: the work of a window in which nothing fires."""
     (graph, host), (chosen, energy_models) = (
-        compile_graph(float_graph(settings)),
+        compile_graph(float_graph(config)),
         load_energy_models(prices),
     )
     accumulator = EnergyAccumulator(graph, graph.costs() + host.costs(), energy_models)
@@ -142,7 +138,7 @@ class _Size(BaseModel):
     depth: float
 
 
-def table_settings(preset: str, overrides: Mapping[str, Any]) -> Settings:
+def table_settings(preset: str, overrides: Mapping[str, Any]) -> ModelConfig:
     """A model preset's width and depth, at the settings of the paper's energy table."""
     size = presets.load("models", preset, _Size, "model preset").model_dump()
     return resolve({"--set": overrides, preset: size, "the paper": _TABLE_SETTINGS})[0]
@@ -152,16 +148,3 @@ def _summary(accumulator: EnergyAccumulator, chosen: str) -> Profile:
     *rows, total = accumulator.rows()
     layers, stages = rows[: -len(accumulator.stages)], rows[-len(accumulator.stages) :]
     return Profile(accumulator.windows, chosen, layers, stages, total, accumulator.estimates())
-
-
-def _with_float_weights(layers: list[Cost], model: FloatModel) -> list[Cost]:
-    """Quantization makes zeros that the checkpoint does not have, and NeuroBench counts zeros."""
-    graph = model.float_graph
-
-    def in_float(layer: Cost) -> Cost:
-        if not (layer.fan_out and layer.fires):
-            return layer
-        ((_, conv),) = connections(graph, graph[layer.node])
-        return replace(layer, fan_out=replace(layer.fan_out, weights=conv.weights))
-
-    return list(map(in_float, layers))

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from eas_neuro.backends import Values, find_backend, open_backend
 from eas_neuro.backends.cpu import Program
-from eas_neuro.bundle import Bundle
+from eas_neuro.bundle import Model
 from eas_neuro.display import Displayed, Table, counted, short_name
 from eas_neuro.errors import UserError
 from eas_neuro.graph import Add, Concat, Graph, Input
@@ -22,7 +22,8 @@ from eas_neuro.targets.loihi2.verification_plan import Load, plan_loads
 from eas_neuro.workers import Workers
 
 if TYPE_CHECKING:
-    from eas_neuro.frontends.eas_snn.model import Checkpoint, Network
+    from eas_neuro.models.checkpoint import Checkpoint
+    from eas_neuro.models.network import Network
 
 
 class Disagreement(NamedTuple):
@@ -181,18 +182,16 @@ def verify(
     return result
 
 
-def source_checkpoint(bundle: Bundle, path: Path) -> "Checkpoint":
+def source_checkpoint(bundle: Model, path: Path) -> "Checkpoint":
     """The checkpoint that the bundle was exported from, under the bundle's settings."""
-    from eas_neuro.frontends.eas_snn.model import (
-        load_checkpoint,  # Running a bundle must not import torch.
-    )
+    from eas_neuro.models.checkpoint import load_checkpoint
 
     if hashlib.sha256(path.read_bytes()).hexdigest() != bundle.checkpoint_sha256:
         raise UserError(
             f"{path} is not the checkpoint that this bundle was exported from. That was "
             f"{bundle.checkpoint_name}, whose SHA-256 begins {bundle.checkpoint_sha256[:12]}."
         )
-    return load_checkpoint(path, bundle.settings.model_dump())
+    return load_checkpoint(path, bundle.stated_settings)
 
 
 def float_disagreement(

@@ -14,7 +14,7 @@ from eas_neuro.files import replacing
 from eas_neuro.limits import MAX_BUNDLE_BYTES
 
 FORMAT = b"eas-neuro bundle"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 # What h5py raises, according to where in the file the damage lies.
 HDF5_ERRORS = (OSError, RuntimeError, KeyError, ValueError, TypeError)
 

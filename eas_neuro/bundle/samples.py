@@ -6,10 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from eas_neuro.errors import UserError
-from eas_neuro.events import EVENT, Recording, Sensor, Split
+from eas_neuro.events import EVENT, InputSpec, Recording, Sensor, Split
 from eas_neuro.events.datasets.prophesee import PropheseeRecording
 from eas_neuro.events.tensors import Tensors
-from eas_neuro.settings import Settings
 
 SAMPLE_US = 1_000_000
 SAMPLE_EVENTS = 2_000_000
@@ -53,7 +52,7 @@ class RandomSample:
         return f"{self.name}, at {self.rate:.1%} of its inputs"
 
 
-def recorded_sample(data: Recording | Split, settings: Settings) -> Sample:
+def recorded_sample(data: Recording | Split, settings: InputSpec) -> Sample:
     """The start of a user's data. People pass bundles on, so it goes in only when they ask."""
     if isinstance(data, Recording):
         return _recorded(data)
@@ -78,7 +77,7 @@ def _recorded(recording: Recording) -> Sample:
     return Sample(f"the start of {recording.name}", events, recording.sensor, synthetic=False)
 
 
-def synthetic_sample(settings: Settings) -> Sample:
+def synthetic_sample(settings: InputSpec) -> Sample:
     """Rings that drift over noise. It exercises the network, and resembles no real scene."""
     rng = np.random.default_rng(0)
     height, width = settings.input_size

@@ -22,8 +22,8 @@ def command(
     from eas_neuro.backends import lava_installed
     from eas_neuro.bundle import write_bundle
     from eas_neuro.cli import summary
-    from eas_neuro.cli.detecting import detect
     from eas_neuro.cli.inputs import Inputs
+    from eas_neuro.cli.running import run_model
     from eas_neuro.events import open_split
     from eas_neuro.optimization.comparison import Comparison, measure
     from eas_neuro.report.page import write_report
@@ -47,7 +47,7 @@ def command(
     say(f"2. Running it on {backend}. The first run compiles the kernels.\n")
     scores = score_demo(bundle, backend)
     inputs = Inputs(bundle, model, bundle.sample.recording(), synthetic=True)
-    print_result(detect(inputs, backend, defaults.EVERY_MS, None, output=None, video=clip))
+    print_result(run_model(inputs, backend, defaults.EVERY_MS, None, output=None, video=clip))
     say(f"mAP {scores.map:.3f} and mAP50 {scores.map50:.3f} (COCO) on this simulated clip.\n")
 
     say("3. Comparing it with the student that `eas-neuro optimize` trained from it.\n")

@@ -1,4 +1,3 @@
-from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
@@ -6,12 +5,11 @@ from typer import Argument, Option
 
 from eas_neuro.cli import options
 from eas_neuro.cli.console import notice, print_json, print_result, tracker
-from eas_neuro.errors import UserError
 
 
 def command(
     folder: Annotated[
-        Path, Argument(metavar="SPLIT_FOLDER", help="Labelled recordings, such as gen1/test.")
+        Path, Argument(metavar="SPLIT_FOLDER", help="Recordings with boxes, or class folders.")
     ],
     model: options.Model = None,
     backend: options.Backend = "cpu",
@@ -24,7 +22,11 @@ def command(
     ] = None,
     output: Annotated[
         Path | None,
-        Option("--output", "-o", help="F.json for COCO's tools, or a folder for Prophesee's."),
+        Option(
+            "--output",
+            "-o",
+            help="Boxes as F.json for COCO's tools, or a folder for Prophesee's. Classes as F.csv.",
+        ),
     ] = None,
     coco_labels: Annotated[
         Path | None, Option(help="Write the COCO annotations that go with F.json.")
@@ -56,24 +58,15 @@ def command(
     Example: eas-neuro evaluate gen1/test -m best_ckpt.eas.h5 --workers 4
     """
     from eas_neuro.cli.inputs import choose_model
-    from eas_neuro.evaluation import default_folder, evaluate, outputs
+    from eas_neuro.evaluation import default_folder, evaluate
     from eas_neuro.events import open_split
-    from eas_neuro.files import check_output
+    from eas_neuro.runtime.models import with_task_for
 
     chosen, model_path = choose_model(model, assignments)
-    split = open_split(folder, **reading, settings=chosen.settings)
-    toolbox = output if output and (output.is_dir() or not output.suffix) else None
-    coco_results = None if toolbox else output
-    if toolbox:
-        outputs.check_toolbox_folder(toolbox, split)
-    for path, other in ((coco_results, coco_labels), (coco_labels, None)):
-        if path:
-            check_output(path, other, model_path, *split.files)
-            if path.suffix.lower() != ".json":
-                raise UserError(
-                    f"COCO's files are JSON, so {path} must end in .json. For Prophesee's "
-                    "toolbox, give -o a folder."
-                )
+    split = open_split(folder, **reading, settings=chosen.input)
+    chosen = with_task_for(chosen, split)
+    chosen.task.check_split(split, protocol)
+    write = chosen.task.evaluation_writer(split, output, coco_labels, [model_path, *split.files])
     notice(
         f"Data: {split.paper_set or 'labelled recordings'}, {len(split):,} windows. "
         f"Sensor: {split.sensor}, from {split.sensor_source}."
@@ -92,16 +85,10 @@ def command(
     )
     if result.reused:
         notice(f"Reused {result.reused:,} windows of an earlier run. --no-resume runs them again.")
-    if toolbox:
-        outputs.write_toolbox_folder(result, toolbox)
-    if coco_results:
-        outputs.write_coco_results(result, coco_results)
-    if coco_labels:
-        outputs.write_coco_labels(result, coco_labels)
+    write(result.results, result.scores)
     if as_json:
         facts = {"windows": result.windows, "reused": result.reused, "backend": backend}
-        names = {"protocol": result.protocol.name, "data_set": split.paper_set}
-        print_json(asdict(result.scores) | facts | names)
+        print_json(result.scores.as_json() | facts | {"data_set": split.paper_set})
     else:
         print_result(result)
     for path in filter(None, (output, coco_labels)):

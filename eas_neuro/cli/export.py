@@ -80,5 +80,5 @@ def command(
     summary.print_settings(bundle)
     if bundled:
         say(f"\nNext: eas-neuro report -m {shlex.quote(str(output))}")
-        if bundle.settings.detects:
+        if bundle.task.labels:
             say("Give it a labelled split too, such as DATA/val, to score the model.")

@@ -28,8 +28,9 @@ def command(
     from eas_neuro.cli.inputs import choose_model
     from eas_neuro.compiler import compile_graph
     from eas_neuro.errors import UserError
-    from eas_neuro.frontends.eas_snn.graph import float_graph
-    from eas_neuro.settings import describe_architecture, parse_assignments, resolve
+    from eas_neuro.models import resolve
+    from eas_neuro.models.float_graph import float_graph
+    from eas_neuro.settings import parse_assignments
     from eas_neuro.targets.loihi2.boards import load_board
     from eas_neuro.targets.loihi2.fit import fit
     from eas_neuro.training.recipe import read_preset, separate
@@ -39,12 +40,12 @@ def command(
         raise UserError("--model-preset sizes an architecture, so it takes no model.")
     if model_preset:
         preset, _ = separate(read_preset(model_preset))
-        settings, _ = resolve({"--set": parse_assignments(assignments or ()), model_preset: preset})
-        notice(f"Architecture: {describe_architecture(settings)}.")
-        graph = compile_graph(float_graph(settings)).graph
+        config, _ = resolve({"--set": parse_assignments(assignments or ()), model_preset: preset})
+        notice(f"Architecture: {config.describe()}.")
+        graph = compile_graph(float_graph(config)).graph
     else:
         chosen, _ = choose_model(model, assignments, or_demo=True)
-        settings, graph = chosen.settings, chosen.graph
+        graph = chosen.graph
     result = fit(graph, board)
     if as_json:
         print_json(_as_json(result))
@@ -62,8 +63,6 @@ def _as_json(result: "Fit") -> dict[str, Any]:
         "board": result.board.title,
         "board_chips": result.board.chips,
         "neurons": result.graph.neurons,
-        "bare_neurons": result.layer_neurons,
-        "bare_cores": result.layer_cores,
         "readout_cores": result.readout_cores,
         "values_in": result.graph.values_in,
         "values_out": result.graph.values_out,

@@ -31,17 +31,15 @@ def command(
 
 
 def _describe_model(file: Path, assignments: list[str], details: bool, as_json: bool) -> None:
-    from eas_neuro.bundle import Bundle
     from eas_neuro.cli import summary
     from eas_neuro.runtime.models import open_model
     from eas_neuro.settings import parse_assignments
 
     model = open_model(file, parse_assignments(assignments))
-    kind = "bundle" if isinstance(model, Bundle) else "checkpoint"
     if as_json:
-        print_json({"kind": kind, **summary.as_json(model)})
+        print_json({"kind": model.kind, **summary.as_json(model)})
         return
-    bundle = model if isinstance(model, Bundle) else model.exported
+    bundle = model.exported
     opening = f"{file} is a " + "checkpoint, which exports as a " * (model is not bundle)
     say(opening + bundle.summary().removeprefix("A "))
     say(f"Its sample is {bundle.sample}.")

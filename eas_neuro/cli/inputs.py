@@ -7,16 +7,15 @@ from pathlib import Path
 
 from eas_neuro.api.exporting import CHECKPOINT_SUFFIXES
 from eas_neuro.api.outputs import BUNDLE_SUFFIXES, NETWORK_SUFFIXES
-from eas_neuro.bundle import SUFFIX, is_bundle
+from eas_neuro.bundle import SUFFIX, Model, is_bundle
 from eas_neuro.cli.console import notice
 from eas_neuro.cli.options import AS_STATED, Reading
 from eas_neuro.errors import UserError
 from eas_neuro.events import Split
 from eas_neuro.files import check_output
 from eas_neuro.runtime.demo import DEMO_CHECKPOINT, export_demo
-from eas_neuro.runtime.floating import FloatModel
 from eas_neuro.runtime.inputs import Data, open_input
-from eas_neuro.runtime.models import Model, open_model
+from eas_neuro.runtime.models import open_model, with_task_for
 from eas_neuro.settings import parse_assignments
 
 
@@ -43,7 +42,7 @@ def choose_model(
         notice("Model: the packaged demo, since this folder has no model.")
         return open_model(export_demo(), overrides), DEMO_CHECKPOINT
     model = open_model(path, overrides)
-    if isinstance(model, FloatModel):
+    if not model.quantized:
         notice(f"Model: {path} is a checkpoint, so it runs in float.")
     return model, path
 
@@ -92,7 +91,7 @@ def choose(
         notice(f"Sensor: {source.sensor}, from {source.sensor_source}.")
         if isinstance(source, Split):
             notice(f"Windows: this is a split, so they end at its {len(source):,} label times.")
-        return Inputs(chosen, model_path, source, synthetic=False)
+        return Inputs(with_task_for(chosen, source), model_path, source, synthetic=False)
     sample = chosen.sample
     advice = " It is synthetic: give a recording for real figures." if sample.synthetic else ""
     notice(f"Events: the model's stored sample, {sample.name}.{advice}")

@@ -34,12 +34,12 @@ def command(
     from dataclasses import replace
 
     from eas_neuro.api import profiling
-    from eas_neuro.assumptions import assumed
+    from eas_neuro.bundle.assumptions import assumed
     from eas_neuro.cli.inputs import choose
     from eas_neuro.errors import UserError
     from eas_neuro.files import check_output
     from eas_neuro.report import energy_files
-    from eas_neuro.settings import describe_architecture, parse_assignments
+    from eas_neuro.settings import parse_assignments
 
     if output:
         energy_files.check_format(output)
@@ -49,9 +49,9 @@ def command(
             raise UserError(
                 "--model-preset counts an architecture, so it takes no model or events."
             )
-        settings = profiling.table_settings(model_preset, parse_assignments(assignments or ()))
-        notice(f"Architecture: {describe_architecture(settings)}.")
-        profile, unstated = profiling.silent_profile(settings, prices), {}
+        config = profiling.table_settings(model_preset, parse_assignments(assignments or ()))
+        notice(f"Architecture: {config.describe()}.")
+        profile, unstated = profiling.silent_profile(config, prices), {}
     else:
         inputs = choose(model, events, reading=reading, assignments=assignments, outputs=[output])
         profile = profiling.profile(

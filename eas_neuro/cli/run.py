@@ -14,7 +14,7 @@ def command(
     backend: options.Backend = "cpu",
     output: Annotated[
         Path | None,
-        Option("--output", "-o", help="Boxes as .npy, .csv or .json, or arrays as .npy."),
+        Option("--output", "-o", help="Boxes or classes as .npy, .csv or .json. Arrays as .npy."),
     ] = None,
     video: Annotated[Path | None, Option(help="Draw boxes over the events: .mp4 or .gif.")] = None,
     every: options.Every = defaults.EVERY_MS,
@@ -23,16 +23,14 @@ def command(
     reading: options.Reading = options.AS_STATED,
     as_json: options.Json = False,
 ) -> None:
-    """Detect objects in a recording, or give an imported network's output for each window.
+    """Run a model on a recording: a detector's boxes, a classifier's class, or plain arrays.
 
     Example: eas-neuro run drive_td.dat --backend sim -o boxes.csv
     """
-    from eas_neuro.cli.detecting import detect
     from eas_neuro.cli.inputs import choose
-    from eas_neuro.cli.outputs import run_to_array
+    from eas_neuro.cli.running import run_model
     from eas_neuro.errors import UserError
     from eas_neuro.events.formats import is_recording
-    from eas_neuro.runtime.models import require_boxes
 
     if events and events.is_dir() and not is_recording(events):
         raise UserError(f"{events} is a folder. `run` takes one recording, and `evaluate` a split.")
@@ -43,14 +41,10 @@ def command(
         assignments=assignments,
         outputs=[output, video],
     )
-    if video:
-        require_boxes(inputs.model)
-    if not inputs.model.settings.detects:
-        return run_to_array(inputs, backend, every, threads, output, as_json)
-    tally = detect(inputs, backend, every, threads, output, video)
+    finished = run_model(inputs, backend, every, threads, output, video)
     if as_json:
-        print_json(tally.as_json())
+        print_json(finished.as_json())
     else:
-        print_result(tally)
+        print_result(finished)
     for path in filter(None, (output, video)):
         notice(f"Wrote {path}.")

@@ -3,19 +3,20 @@
 from dataclasses import asdict
 from typing import Any
 
-from eas_neuro.assumptions import settings_table
+from eas_neuro.bundle import Model
+from eas_neuro.bundle.assumptions import settings_table
 from eas_neuro.cli.console import print_table
 from eas_neuro.energy.stages import stage_parts, stage_tables
-from eas_neuro.runtime.models import Model
 
 
 def as_json(model: Model) -> dict[str, Any]:
     return {
         "checkpoint": model.checkpoint_name,
         "checkpoint_sha256": model.checkpoint_sha256,
-        "settings": model.settings.model_dump(),
+        "settings": model.stated_settings,
         "sources": dict(model.sources),
         "stages": [asdict(part) for part in stage_parts(model.graph, model.host)],
+        "losses": [loss._asdict() for loss in model.provenance.losses],
         "sample": {"name": model.sample.name, "synthetic": model.sample.synthetic},
     }
 

@@ -8,14 +8,13 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from eas_neuro.compiler.quantization import connections, reads_spikes
-from eas_neuro.events import Recording, Split
+from eas_neuro.events import InputSpec, Recording, Split
 from eas_neuro.graph import Connection, Graph
-from eas_neuro.settings import Settings
 
 PATCHES_A_WINDOW = 1024
 
 
-def spread_bins(data: Recording | Split, settings: Settings, count: int) -> Iterator[NDArray]:
+def spread_bins(data: Recording | Split, settings: InputSpec, count: int) -> Iterator[NDArray]:
     """The bins of up to `count` windows, evenly spread over the data."""
     stride = -(-data.frame_count(settings) // count)
     if isinstance(data, Split):

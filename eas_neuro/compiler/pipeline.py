@@ -19,7 +19,7 @@ from eas_neuro.compiler.folding import (
 from eas_neuro.compiler.host import host_part, quantize_host
 from eas_neuro.compiler.partition import spiking_part
 from eas_neuro.compiler.quantization import quantize
-from eas_neuro.compiler.recipe import Recipe
+from eas_neuro.compiler.recipe import QuantizationRecipe
 from eas_neuro.graph import Graph
 
 # Each gives a float graph that computes the same.
@@ -47,12 +47,12 @@ def prepare(graph: Graph) -> Graph:
 
 def compile_graph(
     graph: Graph,
-    recipe: Recipe | None = None,
+    recipe: QuantizationRecipe | None = None,
     calibration: Iterable[NDArray] | None = None,
     tuned_bits: int | None = None,
 ) -> Compiled:
     """`calibration` gives input windows. `tuned_bits` is the width that training quantized to."""
-    recipe, graph = recipe or Recipe(), prepare(graph)
+    recipe, graph = recipe or QuantizationRecipe(), prepare(graph)
     spiking = spiking_part(graph)
     recipe.check_patterns(list(graph.edges))
     bits = recipe.widths(tuned_bits or WEIGHT_BITS)

@@ -13,7 +13,7 @@ from eas_neuro.errors import UserError
 Width = Annotated[int, Field(ge=MIN_WEIGHT_BITS, le=WEIGHT_BITS)]
 
 
-class Recipe(BaseModel):
+class QuantizationRecipe(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     bits: Width | None = None
@@ -36,9 +36,9 @@ class Recipe(BaseModel):
         return width
 
 
-def load_recipe(name: str, bits: int | None = None) -> Recipe:
+def load_recipe(name: str, bits: int | None = None) -> QuantizationRecipe:
     """A preset or the user's TOML file. `bits` replaces the recipe's own."""
-    recipe = presets.load("export", name, Recipe, "recipe")
+    recipe = presets.load("export", name, QuantizationRecipe, "recipe")
     if bits is None:
         return recipe
     if bits not in range(MIN_WEIGHT_BITS, WEIGHT_BITS + 1):

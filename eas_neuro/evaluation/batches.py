@@ -10,10 +10,11 @@ from importlib.metadata import version
 from itertools import count
 from logging.handlers import BufferingHandler
 
-from eas_neuro import assumptions
+from eas_neuro.bundle import assumptions
 from eas_neuro.errors import UserError
-from eas_neuro.evaluation.windows import Window, detect
+from eas_neuro.evaluation.windows import predict
 from eas_neuro.events import LabelledRecording
+from eas_neuro.tasks.results import WindowResult
 
 # Enough to outweigh starting a backend, and few enough that little is lost with a worker.
 _BATCH_WINDOWS = 256
@@ -26,11 +27,11 @@ log = logging.getLogger("eas_neuro")
 
 
 @dataclass(frozen=True)
-class Outcome:
-    windows: list[Window]
+class FinishedJob:
+    windows: list[WindowResult]
     notices: list[str]
 
-    def report(self) -> list[Window]:
+    def report(self) -> list[WindowResult]:
         """Say here what the worker had to say, and give its windows."""
         for text in self.notices:
             log.warning(text)
@@ -38,14 +39,14 @@ class Outcome:
 
 
 @dataclass(frozen=True)
-class Batch:
+class Job:
     recordings: list[LabelledRecording]
     backend: str
     threads: int | None
     version: str
     number: int = 0
 
-    def run(self, pickled_model: bytes) -> Outcome:
+    def run(self, pickled_model: bytes) -> FinishedJob:
         if (here := version("eas-neuro")) != self.version:
             raise UserError(f"A worker has eas-neuro {here}. Install {self.version} on them all.")
         if self.backend == "cuda":
@@ -59,15 +60,15 @@ class Batch:
         log.addHandler(notices)
         try:
             model = pickle.loads(pickled_model)
-            windows = list(detect(model, self.backend, self.recordings, self.threads))
+            windows = list(predict(model, self.backend, self.recordings, self.threads))
         finally:
             log.removeHandler(notices)
-        return Outcome(windows, [record.getMessage() for record in notices.buffer])
+        return FinishedJob(windows, [record.getMessage() for record in notices.buffer])
 
 
 def batches(
     recordings: Sequence[LabelledRecording], backend: str, threads: int | None, workers: int
-) -> Iterator[Batch]:
+) -> Iterator[Job]:
     share = sum(map(len, recordings)) / workers
     if backend == "cuda":
         enough = share / max(math.ceil(share / _GPU_BATCH_WINDOWS), 1)
@@ -79,5 +80,5 @@ def batches(
         members.append(recording)
         windows += len(recording)
         if windows >= enough or recording is recordings[-1]:
-            yield Batch(members, backend, threads, version("eas-neuro"), next(numbers))
+            yield Job(members, backend, threads, version("eas-neuro"), next(numbers))
             members, windows = [], 0

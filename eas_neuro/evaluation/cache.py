@@ -1,4 +1,4 @@
-"""Each recording's boxes on disk, so that a run that was stopped can resume."""
+"""Each recording's predictions on disk, so that a run that was stopped can resume."""
 
 import hashlib
 import logging
@@ -9,17 +9,17 @@ from pathlib import Path
 import numpy as np
 
 import eas_neuro
+from eas_neuro.bundle import Model
 from eas_neuro.errors import UserError
-from eas_neuro.evaluation.windows import Detections
 from eas_neuro.events import LabelledRecording, Split
 from eas_neuro.events.formats.npy import load_array
 from eas_neuro.files import replacing
-from eas_neuro.runtime.models import Model
+from eas_neuro.tasks.results import RecordingResults
 
 log = logging.getLogger(__name__)
 
 MAX_BYTES = 2**30
-_ARRAYS = ("times", "labels", "boxes")
+_ARRAYS = ("times", "labels", "predictions")
 
 
 def default_folder() -> Path:
@@ -40,7 +40,7 @@ class ResultCache:
     """
 
     def __init__(self, folder: Path, model: Model, backend: str, split: Split) -> None:
-        settings = model.settings.model_dump_json()
+        settings = repr(model.task)
         data = (split.sensor, split.paper_set, split.class_names, split.options)
         run = (_code_hash(), model.fingerprint, settings, backend, *data)
         # A folder of its own, since it is pruned.
@@ -52,14 +52,14 @@ class ResultCache:
             for name, key in keys.items()
         }
 
-    def load(self, recording: str) -> Detections | None:
+    def load(self, recording: str) -> RecordingResults | None:
         path, found = self._paths[recording], None
         with suppress(UserError, OSError):
-            found = Detections(recording, *(load_array(path, name) for name in _ARRAYS))
+            found = RecordingResults(recording, *(load_array(path, name) for name in _ARRAYS))
             os.utime(path)
         return found
 
-    def save(self, detections: Detections) -> None:
+    def save(self, detections: RecordingResults) -> None:
         if not self._writable:
             return
         try:

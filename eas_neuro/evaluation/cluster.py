@@ -6,24 +6,24 @@ import warnings
 from collections.abc import Generator, Sequence
 from concurrent.futures import CancelledError
 
+from eas_neuro.bundle import Model
 from eas_neuro.errors import BackendError, UserError
-from eas_neuro.evaluation.batches import Batch, batches
-from eas_neuro.evaluation.windows import Window
+from eas_neuro.evaluation.batches import Job, batches
 from eas_neuro.events import LabelledRecording
-from eas_neuro.runtime.models import Model
+from eas_neuro.tasks.results import WindowResult
 
 log = logging.getLogger(__name__)
 
 _CONNECT_SECONDS = 10
 
 
-def detect_on_cluster(
+def predict_on_cluster(
     model: Model,
     backend: str,
     recordings: Sequence[LabelledRecording],
     threads: int | None,
     address: str,
-) -> Generator[Window, None, None]:
+) -> Generator[WindowResult, None, None]:
     """Dask runs a batch again elsewhere if its worker dies."""
     try:
         import distributed
@@ -44,7 +44,7 @@ def detect_on_cluster(
             warnings.filterwarnings("ignore", "Sending large graph")
             pickled = client.submit(bytes, pickle.dumps(model), pure=False)
         work = batches(recordings, backend, threads, max(slots, 1))
-        futures = [client.submit(Batch.run, batch, pickled, pure=False) for batch in work]
+        futures = [client.submit(Job.run, batch, pickled, pure=False) for batch in work]
         try:
             for future in distributed.as_completed(futures, loop=client.loop):
                 yield from future.result().report()

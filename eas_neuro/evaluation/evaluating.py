@@ -1,83 +1,73 @@
 """From a model and a split to scores."""
 
 import logging
-from collections.abc import Generator, Iterable, Iterator, Sequence
+import pickle
+from collections.abc import Generator, Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import groupby, islice
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
-from eas_neuro import assumptions
+from eas_neuro.bundle import Model, assumptions
 from eas_neuro.display import Displayed, Table
 from eas_neuro.errors import UserError
 from eas_neuro.evaluation.cache import ResultCache
-from eas_neuro.evaluation.cluster import detect_on_cluster
-from eas_neuro.evaluation.processes import detect_in_processes
-from eas_neuro.evaluation.windows import Detections, Window, detect
+from eas_neuro.evaluation.cluster import predict_on_cluster
+from eas_neuro.evaluation.processes import predict_in_processes
+from eas_neuro.evaluation.windows import predict
 from eas_neuro.events import LabelledRecording, Split, open_split
 from eas_neuro.limits import MAX_THREADS
 from eas_neuro.runtime.inputs import Track, untracked
-from eas_neuro.runtime.models import Model, open_model, require_boxes
-from eas_neuro.settings import Settings
-from eas_neuro.tasks.detection import Protocol, Scores, choose_protocol, score
+from eas_neuro.runtime.models import ModelOrPath, open_model, with_task_for
+from eas_neuro.tasks import Metrics
+from eas_neuro.tasks.detection import Decode
+from eas_neuro.tasks.results import RecordingResults, WindowResult
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, repr=False)
 class Evaluation(Displayed):
-    """A split's scores, with the boxes behind them. `reused` windows came from the cache.
+    """A model's scores on a split.
 
-    `class_ids` holds the model's number for each of the split's classes.
+    The task's scores are attributes too: `map`, `map50` and `map75` for a detector, and
+    `accuracy`, `samples` and `confusion` for a classifier.
+
+    Attributes:
+        scores: The task's metrics.
+        reused: How many windows came from the cache.
+        split: The split.
+        results: Each recording's labels and predictions.
     """
 
-    protocol: Protocol
-    scores: Scores
+    scores: Metrics
     reused: int
     split: Split
-    detections: list[Detections]
-    class_ids: NDArray
+    results: list[RecordingResults]
 
     @property
     def windows(self) -> int:
         return len(self.split)
 
-    @property
-    def map(self) -> float:
-        return self.scores.map
-
-    @property
-    def map50(self) -> float:
-        return self.scores.map50
-
-    @property
-    def scored(self) -> Iterator[Window]:
-        """The windows that the protocol leaves, with the labels and boxes that it leaves."""
-        for window in _windows(self.detections, self.class_ids):
-            for labels, boxes in self.protocol.apply([(window.labels, window.boxes)]):
-                yield window._replace(labels=labels, boxes=boxes)
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "scores"), name)
 
     def summary(self) -> str:
-        scores = self.scores
-        return (
-            f"mAP {scores.map:.3f}, mAP50 {scores.map50:.3f}, mAP75 {scores.map75:.3f}\n"
-            f"Protocol: {self.protocol}, on {scores.scored_windows:,} of {self.windows:,} windows."
-        )
+        return self.scores.summary()
 
     def tables(self) -> list[Table]:
-        return [self.scores.table()]
+        return self.scores.tables()
 
 
 def evaluate(
-    model: Model | str | PathLike[str],
+    model: ModelOrPath,
     events: Split | str | PathLike[str],
     backend: str = "cpu",
     protocol: str | None = None,
     *,
+    decode: Decode | None = None,
     threads: int | None = None,
     workers: int = 1,
     scheduler: str | None = None,
@@ -85,31 +75,56 @@ def evaluate(
     allow_overlap: bool = False,
     track: Track = untracked,
 ) -> Evaluation:
-    """Run a window at each label time of a split, and score the boxes.
+    """Score a detector or a classifier on labelled recordings.
 
-    `protocol` is "coco" or "prophesee"; by default the paper's for its data sets, else "coco".
-    `workers` processes, or the Dask cluster at `scheduler`, give the result that one process does.
-    With `keep`, finished recordings are stored in that folder and are not run again.
-    `allow_overlap` scores the authors' checkpoints on a split that they may have been trained on.
+    Args:
+        model: A bundle, or the path of a bundle or of a checkpoint. An imported network with an
+            output for each class folder is taken as a classifier.
+        events: A data set's split, or its folder.
+        backend: Where the model runs.
+        protocol: How boxes are scored: "coco" or "prophesee". By default it is the paper's for
+            its data sets, and else "coco".
+        decode: For an imported detector, a function from its output to boxes, as for `Detector`.
+        threads: How many CPU threads each process uses.
+        workers: How many processes share the work. They give the result that one process does.
+        scheduler: The address of a Dask cluster that shares the work instead.
+        keep: A folder in which a detector's finished recordings are stored, and not run again.
+        allow_overlap: Whether to score the authors' checkpoints on a split that they may have
+            been trained on.
+        track: Wraps the windows, given their number, to show progress.
+
+    Returns:
+        The scores, with the predictions behind them.
+
+    Raises:
+        UserError: The split cannot be read, or its labels do not suit the model.
     """
     _check_sharing(backend, workers, scheduler)
-    require_boxes(model := open_model(model))
+    model = open_model(model)
     if isinstance(events, str | PathLike):
-        events = open_split(events, settings=model.settings)
+        events = open_split(events, settings=model.input)
     if not isinstance(events, Split):
         raise UserError("evaluate needs labels. Give a split, which is a folder such as gen1/test.")
-    split = events.for_model(model.settings)
+    split = events.for_model(model.input)
+    model = with_task_for(model, split, decode)
+    model.task.check_split(split, protocol)
     if not allow_overlap:
         refuse_overlap(model, split)
-    rules = choose_protocol(protocol, split)
-    names, class_ids = match_classes(model.settings, split)
-    if split.paper_set and split.data_name != model.settings.data_name:
+    if (
+        split.paper_set
+        and "data_name" in model.sources
+        and split.data_name != model.input.data_name
+    ):
         log.warning(
-            f"This is {split.paper_set}, but the model's data_name is {model.settings.data_name}. "
+            f"This is {split.paper_set}, but the model's data_name is {model.input.data_name}. "
             f"If it was trained on this set, give --set data_name={split.data_name}."
         )
+    if decode and (scheduler or workers > 1):
+        _check_sendable(decode)
 
-    cache = ResultCache(keep, model, backend, split) if keep else None
+    # A function has no fingerprint, and a classifier's sample takes less time to run than to store.
+    cached = keep and not decode and split.task == "detection"
+    cache = ResultCache(keep, model, backend, split) if keep and cached else None
     recordings = [recording for recording in split.recordings if len(recording)]
     done = {r.name: found for r in recordings if cache and (found := cache.load(r.name))}
     reused = sum(len(each.times) for each in done.values())
@@ -119,20 +134,22 @@ def evaluate(
             tracked = track(running, len(split) - reused)
             for name, group in groupby(tracked, lambda window: window.recording):
                 # Counted, so that saving need not wait for the next recording's first window.
-                done[name] = Detections.gather(islice(group, lengths[name]))
+                done[name] = RecordingResults.gather(islice(group, lengths[name]))
                 if cache:
                     cache.save(done[name])
     if cache:
         cache.prune()
 
-    detections = [done[recording.name] for recording in recordings]
-    scores = score(((w.labels, w.boxes) for w in _windows(detections, class_ids)), names, rules)
-    if cause := assumptions.explain_score(model, scores.map50):
+    results = [done[recording.name] for recording in recordings]
+    pairs = ((window.labels, window.predictions) for each in results for window in each)
+    scores = model.task.score(pairs, split, protocol)
+    if cause := assumptions.explain_score(model, scores):
         log.warning(cause)
-    return Evaluation(rules, scores, reused, split, detections, class_ids)
+    return Evaluation(scores, reused, split, results)
 
 
 def refuse_overlap(model: Model, split: Split) -> None:
+    """Refuse to score a model on windows that it was probably trained on."""
     if split.may_overlap(model.sources):
         raise UserError(
             f"{split.folder} has no val.txt, and the authors' code splits N-Caltech101 at random. "
@@ -161,44 +178,20 @@ def _start(
     threads: int | None,
     workers: int,
     scheduler: str | None,
-) -> Generator[Window, None, None]:
+) -> Generator[WindowResult, None, None]:
     """Windows, with those of each recording together and in order."""
     if scheduler:
-        return detect_on_cluster(model, backend, recordings, threads, scheduler)
+        return predict_on_cluster(model, backend, recordings, threads, scheduler)
     if workers > 1:
-        return detect_in_processes(model, backend, recordings, threads, workers)
-    return detect(model, backend, recordings, threads)
+        return predict_in_processes(model, backend, recordings, threads, workers)
+    return predict(model, backend, recordings, threads)
 
 
-def match_classes(settings: Settings, split: Split) -> tuple[Sequence[str], NDArray]:
-    """Names for the model's classes, and the model's number for each class of the split."""
-    ours, theirs = settings.labels, split.class_names
-    if len(theirs) > len(ours):
-        raise UserError(f"{split.name} has {len(theirs)} classes, and the model {len(ours)}.")
-    if _unnamed(theirs):
-        return ours, np.arange(len(theirs))
-    if _unnamed(ours):
-        return theirs if len(theirs) == len(ours) else ours, np.arange(len(theirs))
-    numbers = {name.casefold(): number for number, name in enumerate(ours)}
-    if missing := [name for name in theirs if name.casefold() not in numbers]:
+def _check_sendable(decode: Decode) -> None:
+    try:
+        pickle.dumps(decode)
+    except (pickle.PicklingError, AttributeError, TypeError) as error:
         raise UserError(
-            f"{split.name} has the class '{missing[0]}', and the model's are "
-            f"{', '.join(ours):.200}. If only the names differ, give --set class_names=A,B,..."
-        )
-    return ours, np.array([numbers[name.casefold()] for name in theirs])
-
-
-def _unnamed(names: Sequence[str]) -> bool:
-    return all(name == str(number) for number, name in enumerate(names))
-
-
-def _windows(detections: Iterable[Detections], class_ids: NDArray) -> Iterator[Window]:
-    """Every window, with its labels under the model's class numbers."""
-    for each in detections:
-        yield from replace(each, labels=renumbered(each.labels, class_ids))
-
-
-def renumbered(labels: NDArray, class_ids: NDArray) -> NDArray:
-    labels = labels.copy()
-    labels["class_id"] = class_ids[labels["class_id"]]
-    return labels
+            "Other processes must import the decode function, so define it at the top level of a "
+            f"module, or use one worker: {error}"
+        ) from error

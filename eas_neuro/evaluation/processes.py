@@ -15,20 +15,20 @@ from collections.abc import Generator, Sequence
 from concurrent.futures import BrokenExecutor, as_completed
 from pathlib import Path
 
+from eas_neuro.bundle import Model
 from eas_neuro.errors import BackendError
-from eas_neuro.evaluation.batches import Batch, batches
-from eas_neuro.evaluation.windows import Window
+from eas_neuro.evaluation.batches import Job, batches
 from eas_neuro.events import LabelledRecording
-from eas_neuro.runtime.models import Model
+from eas_neuro.tasks.results import WindowResult
 
 
-def detect_in_processes(
+def predict_in_processes(
     model: Model,
     backend: str,
     recordings: Sequence[LabelledRecording],
     threads: int | None,
     workers: int,
-) -> Generator[Window, None, None]:
+) -> Generator[WindowResult, None, None]:
     from joblib.externals.loky import ProcessPoolExecutor
 
     # loky replaces a worker that has grown, which loses no work.
@@ -50,7 +50,7 @@ def detect_in_processes(
             pool.shutdown(kill_workers=True)
 
 
-def _run(batch: Batch, pickled_model: bytes, scratch: str) -> Path:
+def _run(batch: Job, pickled_model: bytes, scratch: str) -> Path:
     """Answer through a file. loky waits forever if a worker dies halfway through a long answer."""
     outcome = batch.run(pickled_model)
     with tempfile.NamedTemporaryFile(dir=scratch, delete=False) as file:

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from eas_neuro.errors import UserError
+from eas_neuro.events.spec import InputSpec
 from eas_neuro.limits import MAX_SENSOR_SIDE
-from eas_neuro.settings import Settings
 
 # Times are in microseconds. Polarity is 0 for darker and 1 for brighter.
 EVENT = np.dtype([("t", "<i8"), ("x", "<u2"), ("y", "<u2"), ("p", "u1")])
@@ -26,6 +26,8 @@ BOX = np.dtype(
         ("class_confidence", "<f4"),
     ]
 )
+# The class of a whole window: a sample's label, or a classifier's prediction.
+CLASS = np.dtype([("t", "<i8"), ("class_id", "<u4"), ("class_confidence", "<f4")])
 
 
 class Sensor(NamedTuple):
@@ -39,21 +41,12 @@ class Sensor(NamedTuple):
 GEN1_SENSOR = Sensor(304, 240)
 GEN4_SENSOR = Sensor(1280, 720)
 CALTECH_SENSOR = Sensor(240, 180)
-# By data_name and number of classes.
-_PUBLISHED = {
-    ("gen1", 2): GEN1_SENSOR,
-    ("gen4", 3): GEN4_SENSOR,
-    ("n-caltech", 100): CALTECH_SENSOR,
-}
 
 
-def trained_sensor(model: Settings) -> Sensor | None:
-    """The sensor that a model was trained for, if its settings record or imply it."""
-    if model.sensor:
-        return Sensor(*model.sensor)
-    if not model.detects:  # Its data_name and classes are only defaults.
-        return Sensor(*model.input_size[::-1])
-    return _PUBLISHED.get((model.data_name, model.num_classes))
+def trained_sensor(spec: InputSpec) -> Sensor | None:
+    """The sensor that a model was trained for, if its input specification records or implies it."""
+    size = spec.sensor or spec.implied_sensor
+    return Sensor(*size) if size else None
 
 
 def parse_sensor(size: str | tuple[int, int]) -> Sensor:

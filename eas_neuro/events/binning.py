@@ -11,23 +11,23 @@ from numpy.typing import NDArray
 from eas_neuro.errors import UserError
 from eas_neuro.events.arrays import Sensor
 from eas_neuro.events.columns import LATEST_TIME
+from eas_neuro.events.spec import InputSpec
 from eas_neuro.events.timeline import between
 from eas_neuro.jit import compiled
 from eas_neuro.limits import MAX_BIN_VALUES
-from eas_neuro.settings import Settings
 
 # The length of each histogram in 1Mpx as RVT prepares it. A model with Tl > 1 reads those.
 HISTOGRAM_US = 50_000
 _DECAY_STRIDE = 4096
 
 
-def window_start(end: int, settings: Settings) -> int:
+def window_start(end: int, settings: InputSpec) -> int:
     if settings.Tl > 1:
         return end - settings.Tm * HISTOGRAM_US
     return end + settings.window * 1000 if settings.window else -LATEST_TIME
 
 
-def bin_events(events: NDArray, end: int, sensor: Sensor, settings: Settings) -> NDArray:
+def bin_events(events: NDArray, end: int, sensor: Sensor, settings: InputSpec) -> NDArray:
     """Bin the sorted events, all within the sensor, of the window that ends at `end`."""
     shape = (settings.Tm, settings.in_dim, sensor.height, sensor.width)
     if np.prod(shape) > MAX_BIN_VALUES:
@@ -39,8 +39,7 @@ def bin_events(events: NDArray, end: int, sensor: Sensor, settings: Settings) ->
     if not len(events):
         return bins
     first, last = int(events[0]["t"]), int(events[-1]["t"])
-    # Only EAS-SNN's bins stretch from the first event to the last.
-    if settings.Tl > 1 or (settings.window and not settings.detects):
+    if settings.Tl > 1 or (settings.window and settings.binning == "fixed"):
         first, last = window_start(end, settings), end
     if settings.aggregation == "voxel_grid":
         if last > first:

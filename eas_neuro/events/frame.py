@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from eas_neuro.events.arrays import GEN4_SENSOR, Sensor
 from eas_neuro.events.binning import bin_events
 from eas_neuro.events.letterbox import Letterbox
-from eas_neuro.settings import Settings
+from eas_neuro.events.spec import InputSpec
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,7 +21,7 @@ class Frame:
 
     time: int
     sensor: Sensor
-    settings: Settings
+    settings: InputSpec
     events: NDArray | None
     labels: NDArray | None = None
     read_bins: Callable[[], NDArray] | None = None

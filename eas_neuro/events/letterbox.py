@@ -5,31 +5,28 @@ OpenCV's own results vary in the last bit with the processor, and one bit can fl
 
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from eas_neuro.events.arrays import Sensor
+from eas_neuro.events.spec import Filter, InputSpec
 from eas_neuro.jit import compiled
-from eas_neuro.settings import Settings
 
-Method = Literal["nearest", "linear", "cubic"]
 # For each tap, an array over the output's pixels. A tuple's length lets Numba unroll the taps.
 Taps = tuple[NDArray, ...]
 
 
-def letterbox_scale(sensor: Sensor, settings: Settings) -> float:
+def letterbox_scale(sensor: Sensor, settings: InputSpec) -> float:
     """Input pixels for each pixel of the sensor."""
     height, width = settings.input_size
     scale = min(width / sensor.width, height / sensor.height)
-    # A chain pays for every count, so it repeats either all of a sensor's pixels or none.
-    return int(scale) if settings.is_chain and scale > 1 else scale
+    return int(scale) if settings.whole_zoom and scale > 1 else scale
 
 
-def resize_method(settings: Settings) -> Method:
-    if settings.architecture != "eas-snn":
-        return "nearest"  # Counts stay whole numbers.
+def resize_method(settings: InputSpec) -> Filter:
+    if settings.resize:
+        return settings.resize
     if settings.data_name == "n-caltech":
         return "nearest" if settings.aggregation == "voxel_cube" else "cubic"
     return "linear"
@@ -41,10 +38,10 @@ class Letterbox:
 
     scaled: tuple[int, int]
     padded: tuple[int, int]
-    method: Method
+    method: Filter
 
     @classmethod
-    def of(cls, sensor: Sensor, settings: Settings) -> "Letterbox":
+    def of(cls, sensor: Sensor, settings: InputSpec) -> "Letterbox":
         """The one that fits this sensor to `input_size`."""
         scale = letterbox_scale(sensor, settings)
         width, height = (max(int(side * scale), 1) for side in sensor)
@@ -68,10 +65,14 @@ class Letterbox:
 
 
 @lru_cache(maxsize=16)
-def _taps(source: int, target: int, method: Method) -> tuple[Taps, Taps]:
+def _taps(source: int, target: int, method: Filter) -> tuple[Taps, Taps]:
     """Which source pixels each target pixel reads along one axis, and with what weights."""
     pixels, step = np.arange(target), 1 / (target / source)
-    if method == "nearest":
+    if method == "sum" and target < source:
+        starts = -(-np.arange(target + 1) * source // target)
+        first, counts = starts[:-1], np.diff(starts)
+        weights = [1.0 * (counts > tap) for tap in range(counts.max())]
+    elif method in ("nearest", "sum"):
         first, weights = np.floor(pixels * step), [np.ones(target)]
     else:
         # OpenCV rounds here, which moves its weights by more than anything later does.

@@ -19,6 +19,7 @@ from eas_neuro.events.formats.reader import FileReader, MemoryReader, Reader, re
 from eas_neuro.events.frame import Frame
 from eas_neuro.events.outliers import Dropped, check_few_off, on_sensor
 from eas_neuro.events.scan import Scan
+from eas_neuro.events.spec import InputSpec
 from eas_neuro.events.statistics import EventStatistics
 from eas_neuro.events.stream import (
     USUAL_LATENESS_US,
@@ -28,7 +29,6 @@ from eas_neuro.events.stream import (
     window_ends,
 )
 from eas_neuro.events.timeline import Timeline, between, in_order
-from eas_neuro.settings import Settings
 
 log = logging.getLogger(__name__)
 
@@ -48,7 +48,7 @@ class Recording:
         reader: Reader,
         sensor: str | tuple[int, int] | None = None,
         swap_xy: bool = False,
-        settings: Settings | None = None,
+        settings: InputSpec | None = None,
     ) -> None:
         self.name, self.reader = name, reader
         self._chunks = Chunks(reader, swap_xy)
@@ -150,7 +150,7 @@ class Recording:
         # A copy, so that a frame does not hold on to whole chunks.
         return joined([between(in_order(events), start, end)])
 
-    def check(self, settings: Settings) -> None:
+    def check(self, settings: InputSpec) -> None:
         """Refuse a recording that these settings cannot cut into windows and bins."""
         statistics = self.statistics
         with reading(self.name):
@@ -158,13 +158,13 @@ class Recording:
             length = -1000 * settings.window or statistics.last - statistics.first
             self._check_resolution(statistics, length / settings.Tm)
 
-    def frame_count(self, settings: Settings, every_ms: float = defaults.EVERY_MS) -> int:
+    def frame_count(self, settings: InputSpec, every_ms: float = defaults.EVERY_MS) -> int:
         period = period_us(every_ms)
         self.check(settings)
         with reading(self.name):
             return len(window_ends(self.statistics.first, self.statistics.last, period))
 
-    def frames(self, settings: Settings, every_ms: float = defaults.EVERY_MS) -> Iterator[Frame]:
+    def frames(self, settings: InputSpec, every_ms: float = defaults.EVERY_MS) -> Iterator[Frame]:
         """A frame at each multiple of `every_ms`, from the first event until past the last."""
         self.frame_count(settings, every_ms)
         windows = Windows(self.sensor, settings, every_ms)
@@ -215,9 +215,9 @@ class Recording:
                 else "one time"
             )
             raise UserError(
-                f"Its times are too coarse to fill the bins: {statistics.events:,} events have only "
-                f"{apart}. A spreadsheet or float32 cuts such digits off; save the events again "
-                "from their source."
+                f"Its times are too coarse to fill the bins: {statistics.events:,} events have "
+                f"only {apart}. A spreadsheet or float32 cuts such digits off; save the events "
+                "again from their source."
             )
 
 
@@ -228,7 +228,7 @@ def open_recording(
     *,
     camera: str | None = None,
     swap_xy: bool = False,
-    settings: Settings | None = None,
+    settings: InputSpec | None = None,
 ) -> Recording:
     """Open a file of events, or a ROS 2 bag's folder.
 

@@ -14,11 +14,11 @@ from eas_neuro.events.binning import window_start
 from eas_neuro.events.columns import LATEST_TIME, copy_events, parse_unit, to_microseconds
 from eas_neuro.events.frame import Frame
 from eas_neuro.events.outliers import Dropped, check_few_off, on_sensor
+from eas_neuro.events.spec import InputSpec
 from eas_neuro.events.statistics import Clock, EventStatistics, unwrap
 from eas_neuro.events.timeline import Timeline, between
 from eas_neuro.jit import compiled
 from eas_neuro.limits import MAX_WHOLE_RECORDING_MS, MAX_WINDOW_MS, MAX_WINDOWS
-from eas_neuro.settings import Settings
 
 log = logging.getLogger(__name__)
 
@@ -53,7 +53,7 @@ def window_ends(first: int, last: int, period: int) -> range:
     return ends
 
 
-def check_length(statistics: EventStatistics, settings: Settings) -> None:
+def check_length(statistics: EventStatistics, settings: InputSpec) -> None:
     if settings.window == 0 and statistics.last - statistics.first > MAX_WHOLE_RECORDING_MS * 1000:
         raise UserError(
             f"window=0 takes in the whole recording, which may last {MAX_WHOLE_RECORDING_MS} ms at "
@@ -64,7 +64,7 @@ def check_length(statistics: EventStatistics, settings: Settings) -> None:
 class Windows:
     """Events go in, and frames come out once the caller knows that they are whole."""
 
-    def __init__(self, sensor: Sensor, settings: Settings, every_ms: float) -> None:
+    def __init__(self, sensor: Sensor, settings: InputSpec, every_ms: float) -> None:
         self._sensor, self._settings = sensor, settings
         self.period = period_us(every_ms)
         self.statistics = EventStatistics()
@@ -103,7 +103,7 @@ class Stream:
     def __init__(
         self,
         sensor: Sensor,
-        settings: Settings,
+        settings: InputSpec,
         every_ms: float = defaults.EVERY_MS,
         *,
         time_unit: str | None = None,

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from eas_neuro import defaults
 from eas_neuro.events.arrays import Sensor
 from eas_neuro.events.frame import Frame
-from eas_neuro.settings import Settings
+from eas_neuro.events.spec import InputSpec
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,10 +27,10 @@ class Tensors:
     def sensor(self) -> Sensor:
         return Sensor(self.windows.shape[4], self.windows.shape[3])
 
-    def frame_count(self, settings: Settings, every_ms: float = defaults.EVERY_MS) -> int:
+    def frame_count(self, settings: InputSpec, every_ms: float = defaults.EVERY_MS) -> int:
         return len(self.windows)
 
-    def frames(self, settings: Settings, every_ms: float = defaults.EVERY_MS) -> Iterator[Frame]:
+    def frames(self, settings: InputSpec, every_ms: float = defaults.EVERY_MS) -> Iterator[Frame]:
         for index, window in enumerate(self.windows, 1):
             read = partial(np.array, window, np.float32, order="C")
             yield Frame(round(index * every_ms * 1000), self.sensor, settings, None, read_bins=read)

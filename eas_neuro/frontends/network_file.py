@@ -15,9 +15,11 @@ from numpy.typing import NDArray
 
 from eas_neuro.bundle.container import HDF5_ERRORS, own_datasets
 from eas_neuro.errors import GraphError, UserError
+from eas_neuro.events import InputSpec
+from eas_neuro.frontends.imported import SETTING_NAMES, read_input
 from eas_neuro.graph.geometry import Pair
 from eas_neuro.limits import MAX_BUNDLE_BYTES
-from eas_neuro.settings import Settings, canonical, resolve
+from eas_neuro.settings import canonical
 
 # Any other filter would make HDF5 look for a plugin.
 _BUILT_IN_FILTERS = {
@@ -39,13 +41,12 @@ class NetworkFile:
     attributes: dict[str, Any]
     given: dict[str, Any]
 
-    def settings(self, **stated: Any) -> Settings:
-        """The user's settings over those that the file states. One of them must give T."""
+    def settings(self, **stated: Any) -> tuple[int, InputSpec]:
+        """T and the input specification, from the user's settings or else the file's."""
         stated = {name: value for name, value in stated.items() if value is not None}
         if "T" not in self.given | stated:
             raise self.missing("how many time steps a window has", "T=N")
-        own = {"architecture": "imported"} | stated
-        return resolve({"--set": self.overrides, self.path.name: own})[0]
+        return read_input({"--set": self.overrides, self.path.name: stated})
 
     @property
     def overrides(self) -> dict[str, Any]:
@@ -65,7 +66,7 @@ _READING = ("dt", "reset")
 
 def read_network(path: Path, settings: Mapping[str, Any] | None, *known: str) -> NetworkFile:
     """`known` names the settings that this format takes, besides a bundle's."""
-    given = canonical(settings or {}, known)
+    given = canonical(settings or {}, [*SETTING_NAMES, *known, *_READING])
     if unread := given.keys() & set(_READING) - set(known):
         raise UserError(f"{path} states its neurons in full, so it takes no {unread.pop()}.")
     if not path.is_file():

@@ -11,9 +11,8 @@ from numpy.typing import NDArray
 from eas_neuro import graph as op
 from eas_neuro.arithmetic import DECAY_ONE
 from eas_neuro.bundle import Bundle
-from eas_neuro.compiler import Compiled
 from eas_neuro.errors import UserError
-from eas_neuro.frontends.imported import HOST, SPIKING, imported_bundle
+from eas_neuro.frontends.imported import HOST, SPIKING, describe_imported
 from eas_neuro.frontends.network_file import NetworkFile, pair, read_network, reading, whole
 from eas_neuro.graph.graph import infer
 from eas_neuro.graph.tensor_type import SPIKE_SUM_MAX
@@ -58,7 +57,9 @@ def import_netx(path: Path, settings: Mapping[str, Any] | None = None) -> Bundle
     last = nodes[-1].name
     graph = op.Graph(tuple(nodes), (last,), steps)
     host = op.Graph((op.Dequantize(last, HOST, (), edges[last]),), (last,), steps)
-    return imported_bundle(Compiled(graph, host), path.name, file.sha256, file.overrides)
+    return Bundle(
+        graph, host, *describe_imported(graph, path.name, file.sha256, file.overrides, host=host)
+    )
 
 
 def _check_supported(name: str, kind: str, layer: Entries) -> None:
@@ -86,7 +87,7 @@ def _input(file: NetworkFile, first: Entries, kind: str) -> tuple[int, list[op.N
         steps = round(float(simulation["tSample"] / simulation.get("Ts", 1)))
     graded = attributes.get("input_message_bits") and not (kind == "input" and "neuron" in first)
     peak = file.tree.get("host", {}).get("max_count", SPIKE_SUM_MAX) if graded else 1
-    settings = file.settings(T=None if steps is None else int(steps), max_count=int(peak))
+    length, settings = file.settings(T=None if steps is None else int(steps), max_count=int(peak))
     if settings.max_count is None:
         raise UserError("A netx network reads spikes or counts, so max_count must be a number.")
     if kind == "input":
@@ -99,12 +100,12 @@ def _input(file: NetworkFile, first: Entries, kind: str) -> tuple[int, list[op.N
         dense = first if kind == "dense" else file.tree["layer"]["1"]
         shape = [dense["weight"].size // int(whole(dense["shape"]).prod())]
     if len(shape) == 1:
-        edge = op.TensorType(settings.T, 1, 1, shape[0], axes="TC")
+        edge = op.TensorType(length, 1, 1, shape[0], axes="TC")
     else:
         channels, height, width = [1] * (3 - len(shape)) + shape
-        edge = op.TensorType(settings.T, height, width, channels)
+        edge = op.TensorType(length, height, width, channels)
     name = "0" if kind == "input" else "input"
-    return settings.T, [op.Input(name, SPIKING, (), edge.counting(settings.max_count))]
+    return length, [op.Input(name, SPIKING, (), edge.counting(settings.max_count))]
 
 
 def _synapses(name: str, kind: str, layer: Entries, x: op.TensorType) -> op.Synapses:

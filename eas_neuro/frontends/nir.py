@@ -16,10 +16,11 @@ from numpy.typing import NDArray
 from eas_neuro import graph as op
 from eas_neuro.bundle import RandomSample
 from eas_neuro.compiler import compile_graph
+from eas_neuro.compiler.bundling import FloatNetwork
 from eas_neuro.compiler.fidelity import poor_layers
 from eas_neuro.errors import UserError
-from eas_neuro.frontends.imported import HOST, SAMPLE_RATE, SPIKING
-from eas_neuro.frontends.network_file import NetworkFile, pair, read_network, reading, whole
+from eas_neuro.frontends.imported import HOST, SAMPLE_RATE, SPIKING, describe_imported
+from eas_neuro.frontends.network_file import pair, read_network, reading, whole
 from eas_neuro.frontends.nir_neurons import NEURONS, TimeStep, discretized, time_step
 from eas_neuro.graph.graph import ancestors, infer
 
@@ -49,7 +50,7 @@ class _Neurons:
     reset: Literal["hard", "soft"]
 
 
-def read_nir(path: Path, settings: Mapping[str, Any] | None = None) -> tuple[op.Graph, NetworkFile]:
+def import_nir(path: Path, settings: Mapping[str, Any] | None = None) -> FloatNetwork:
     file = read_network(path, settings, "dt", "reset")
     if not isinstance(root := file.tree.get("node"), dict) or "nodes" not in root:
         raise UserError(f"{path} is an HDF5 file, but holds no NIR graph.")
@@ -58,18 +59,18 @@ def read_nir(path: Path, settings: Mapping[str, Any] | None = None) -> tuple[op.
         order = _running_order(entries, sources)
         nodes = {name: _parsed(name, entries[name]) for name in order}
         stated = {key: np.asarray(value).item() for key, value in _own_metadata(root)}
-        chosen = file.settings(T=stated.get("T"), max_count=stated.get("max_count", 1))
+        steps, chosen = file.settings(T=stated.get("T"), max_count=stated.get("max_count", 1))
         step = time_step(file, nodes.values(), stated.get("dt"))
     if (reset := str(file.given.get("reset", "hard")).lower()) not in ("hard", "soft"):
         raise UserError(f"reset is hard or soft for a NIR file, not {reset}.")
-    graph = _graph(nodes, sources, chosen.T, chosen.max_count, _Neurons(step, reset))  # type: ignore[arg-type]
+    graph = _graph(nodes, sources, steps, chosen.max_count, _Neurons(step, reset))  # type: ignore[arg-type]
     if "max_count" not in file.given | stated:
         graph = _with_headroom(graph)
     sample = RandomSample(graph.input.shape, SAMPLE_RATE)
     # Random spikes may be unlike the network's data, so they are no ground for a refusal.
     for layer in poor_layers(graph, sample.recording().windows):
         log.warning(layer.describe(sample.name))
-    return graph, file
+    return FloatNetwork(graph, *describe_imported(graph, path.name, file.sha256, file.overrides))
 
 
 def _own_metadata(root: dict) -> Iterator[tuple[str, Any]]:

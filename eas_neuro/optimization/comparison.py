@@ -46,7 +46,7 @@ def measure(
     backend: str = "cpu",
 ) -> Measured:
     scores = evaluate(bundle, split, backend, allow_overlap=True) if scored else None
-    estimates = profile(bundle, split.frames(bundle.settings), backend, prices=prices).estimates
+    estimates = profile(bundle, split.frames(bundle.input), backend, prices=prices).estimates
     needs = fit(bundle.graph, board)
     return Measured(
         name,

@@ -12,11 +12,10 @@ from numpy.typing import NDArray
 from eas_neuro import defaults
 from eas_neuro.bundle import Bundle
 from eas_neuro.errors import UserError
-from eas_neuro.events import CLASSES_FILE, Split
+from eas_neuro.events import CLASSES_FILE, InputSpec, Split
 from eas_neuro.events.binning import window_start
 from eas_neuro.events.datasets import caltech, has_labels, open_split, open_unlabelled
 from eas_neuro.optimization import teacher as teaching
-from eas_neuro.settings import Settings
 from eas_neuro.training.plan import class_names
 from eas_neuro.training.process_group import ProcessGroup
 
@@ -46,9 +45,9 @@ def open_data(
     path: Path, teacher: Bundle, windows: int, reading: Mapping[str, Any], group: ProcessGroup
 ) -> Data:
     """`path` is a data set, a folder of recordings, or one. The teacher runs `windows` of it."""
-    settings = teacher.settings
-    splits, labelled = _open_splits(path, settings, reading)
-    names = _check_classes([splits[name] for name in labelled], settings, path)
+    settings, classes = teacher.input, teacher.task.labels
+    splits, labelled = _open_splits(path, settings, classes, reading)
+    names = _check_classes([splits[name] for name in labelled], classes, path)
     found: dict[int, tuple[NDArray, NDArray]] = {}
     for name, split in splits.items():
         if name != "train":
@@ -61,7 +60,7 @@ def open_data(
     def soft_classes() -> dict[int, NDArray]:
         train = splits["train"]
         pairs = found or teaching.detect(teacher, train, train.spread(windows), group)
-        return {index: teaching.soft_classes(*pair, settings) for index, pair in pairs.items()}
+        return {index: teaching.soft_classes(*pair, len(classes)) for index, pair in pairs.items()}
 
     model_labelled = [split for name, split in splits.items() if name not in labelled]
     held_out = splits.get("test", splits["val"])
@@ -69,7 +68,7 @@ def open_data(
 
 
 def _open_splits(
-    path: Path, settings: Settings, reading: Mapping[str, Any]
+    path: Path, settings: InputSpec, classes: tuple[str, ...], reading: Mapping[str, Any]
 ) -> tuple[dict[str, Split], list[str]]:
     """Train, val and perhaps test, and the names of those that have labels."""
     # N-Caltech101 has train and val without such folders.
@@ -77,7 +76,9 @@ def _open_splits(
     folders = {name: path / name for name in ("train", *names)} if names else {"train": path}
     labelled = [name for name, folder in folders.items() if has_labels(folder)]
     splits = {
-        name: (open_split if name in labelled else open_unlabelled)(x, settings=settings, **reading)
+        name: open_split(x, settings=settings, **reading)
+        if name in labelled
+        else open_unlabelled(x, settings, classes, **reading)
         for name, x in folders.items()
     }
     if "val" not in splits:
@@ -86,7 +87,7 @@ def _open_splits(
     return splits, labelled
 
 
-def _hold_out(split: Split, settings: Settings) -> tuple[Split, Split]:
+def _hold_out(split: Split, settings: InputSpec) -> tuple[Split, Split]:
     """The first windows and the last. Those between, which would share events, are in neither."""
     first = kept = int(len(split) * (1 - _HELD_OUT_SHARE))
     end = split.frame(first, settings).time
@@ -99,27 +100,30 @@ def _hold_out(split: Split, settings: Settings) -> tuple[Split, Split]:
     return split.subset(range(kept)), val
 
 
-def _check_classes(splits: Sequence[Split], settings: Settings, path: Path) -> tuple[str, ...]:
+def _check_classes(
+    splits: Sequence[Split], classes: tuple[str, ...], path: Path
+) -> tuple[str, ...]:
     """The classes' names: the teacher's, or else the data's."""
+    named = () if classes == tuple(map(str, range(len(classes)))) else classes
     if not splits:
-        return settings.class_names
+        return named
     theirs = class_names(*splits)
     numbered = theirs == tuple(map(str, range(len(theirs))))
-    if len(theirs) != settings.num_classes:
+    if len(theirs) != len(classes):
         raise UserError(
-            f"{path} has {len(theirs)} classes, and the teacher has {settings.num_classes}. "
+            f"{path} has {len(theirs)} classes, and the teacher has {len(classes)}. "
             f"If some have no labels, name them all in {CLASSES_FILE}. To learn other classes, "
             "use train --model one-chip."
         )
-    if numbered or not settings.class_names:
-        return settings.class_names or (() if numbered else theirs)
-    if list(map(str.casefold, theirs)) != list(map(str.casefold, settings.class_names)):
+    if numbered or not named:
+        return named or (() if numbered else theirs)
+    if list(map(str.casefold, theirs)) != list(map(str.casefold, named)):
         raise UserError(
             f"{path} has the classes {','.join(theirs):.200}, and the teacher has "
-            f"{','.join(settings.class_names):.200}. If only the names differ, and not the order, "
+            f"{','.join(named):.200}. If only the names differ, and not the order, "
             "give the data's with --set class_names=A,B,..."
         )
-    return settings.class_names
+    return named
 
 
 def _model_labelled(

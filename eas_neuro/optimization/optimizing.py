@@ -11,17 +11,17 @@ from typing import Any
 from eas_neuro import defaults
 from eas_neuro.api.exporting import export
 from eas_neuro.api.profiling import profile
-from eas_neuro.bundle import SUFFIX, Bundle
+from eas_neuro.bundle import SUFFIX, Bundle, Model
 from eas_neuro.energy.models import load_energy_models
 from eas_neuro.errors import UserError
-from eas_neuro.frontends.eas_snn.model import Checkpoint, load_checkpoint
+from eas_neuro.models import resolve
+from eas_neuro.models.checkpoint import Checkpoint, load_checkpoint
 from eas_neuro.optimization import tradeoff
 from eas_neuro.optimization.comparison import Measured, Optimization, measure
 from eas_neuro.optimization.data import Data, open_data
 from eas_neuro.optimization.sizing import Design, Sizing, rounded
 from eas_neuro.optimization.teacher import affordable_windows, open_teacher
-from eas_neuro.runtime.models import Model
-from eas_neuro.settings import MODEL_PRESET, describe_architecture, resolve
+from eas_neuro.settings import MODEL_PRESET
 from eas_neuro.targets.loihi2.boards import load_board
 from eas_neuro.training import run_folder
 from eas_neuro.training.energy_controller import AIM, EnergyBudget, typical_windows
@@ -84,7 +84,7 @@ def optimize(
         splits = open_data(Path(data), teacher, windows, reading or {}, group)
         layers = {"--set": given, "the teacher": _inherited(teacher, splits), PRESET: preset}
         budgets = {prices: energy_budget} if energy_budget else _default_budgets(teacher, splits)
-        probe = typical_windows(splits.train, resolve(layers)[0])
+        probe = typical_windows(splits.train, resolve(layers)[0].input)
         steering = EnergyBudget(budgets, probe, binding=bool(energy_budget), bits=recipe.bits)
         design = Sizing(layers, board, steering).choose(splits.train)
         if group.leads:
@@ -94,7 +94,7 @@ def optimize(
         plan = Plan(
             splits.train,
             splits.val,
-            design.settings,
+            design.config,
             recipe,
             init=None,
             teacher=Teacher(teacher.checkpoint_sha256, splits.soft_classes),
@@ -132,7 +132,7 @@ def optimize(
 
 def _announce(design: Design) -> None:
     aims = " and ".join(f"{mj:g} mJ under {name}" for name, mj in design.steering.budgets.items())
-    log.info(f"The student has {describe_architecture(design.settings)}.")
+    log.info(f"The student has {design.config.describe()}.")
     log.info(
         f"It takes {design.fit.cores:,} cores of {design.fit.board.title}, and aims at {aims}."
     )
@@ -150,11 +150,11 @@ def _measure_teacher(
 
 def _inherited(teacher: Bundle, data: Data) -> dict[str, Any]:
     from_data = {"class_names": data.class_names, "sensor": tuple(data.train.sensor)}
-    return teacher.settings.model_dump(include=_FROM_TEACHER) | from_data
+    return {k: x for k, x in teacher.stated_settings.items() if k in _FROM_TEACHER} | from_data
 
 
 def _default_budgets(teacher: Bundle, data: Data) -> dict[str, float]:
-    estimates = profile(teacher, [data.train.frame(0, teacher.settings)]).estimates
+    estimates = profile(teacher, [data.train.frame(0, teacher.input)]).estimates
     return {k: rounded(share * estimates[k].ann_energy_mj) for k, share in _DEFAULT_BUDGETS.items()}
 
 
@@ -175,7 +175,7 @@ def _sweep(first: Plan, folder: Path, group: ProcessGroup) -> list[Path]:
         return group.broadcast(load_checkpoint(run / BEST) if group.leads else None)
 
     resting, start = (
-        first.steering.profile(first.settings, weights).estimates[prices].energy_mj.mean
+        first.steering.profile(first.config, weights).estimates[prices].energy_mj.mean
         for weights in (None, trained(folder).weights)
     )
     for number, share in enumerate(_SWEEP_SHARES, 1):

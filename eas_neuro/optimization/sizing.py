@@ -11,9 +11,10 @@ import numpy as np
 from eas_neuro.compiler import compile_graph
 from eas_neuro.errors import UserError
 from eas_neuro.events import Split
-from eas_neuro.frontends.eas_snn.architecture import STRIDES
-from eas_neuro.frontends.eas_snn.graph import float_graph
-from eas_neuro.settings import SIDE_MULTIPLE, Settings, describe_architecture, resolve
+from eas_neuro.models import SETTING_NAMES, ChainConfig
+from eas_neuro.models.config import SIDE_MULTIPLE
+from eas_neuro.models.float_graph import float_graph
+from eas_neuro.models.layers import STRIDES
 from eas_neuro.targets.loihi2.fit import Fit, fit
 from eas_neuro.training.energy_controller import EnergyBudget
 from eas_neuro.training.plan import input_size
@@ -43,7 +44,7 @@ _EASED = 1.25
 
 
 class Design(NamedTuple):
-    settings: Settings
+    config: ChainConfig
     fit: Fit
     steering: EnergyBudget
 
@@ -66,7 +67,10 @@ class Sizing:
         if not binding:
             narrowest = _USUAL[-1].head_channels
             fitting = takewhile(
-                lambda x: x.input_size == first.input_size and x.head_channels >= narrowest, fitting
+                lambda x: (
+                    x.input.input_size == first.input.input_size and x.head_channels >= narrowest
+                ),
+                fitting,
             )
         while not self._affordable(chosen):
             if smaller := next(fitting, None):
@@ -78,21 +82,21 @@ class Sizing:
                 return Design(chosen, self._fit(chosen), self._eased(chosen))
         # The head is on the host, so it may be wider than the board lets the chain be.
         heads = (w.head_channels for w in _USUAL if w.head_channels >= chosen.head_channels)
-        wider = (self._settings(chosen.input_size, Width(chosen.channels, n)) for n in heads)
+        wider = (self._settings(chosen.input.input_size, Width(chosen.channels, n)) for n in heads)
         chosen = next(filter(self._affordable, wider), chosen)
         return Design(chosen, self._fit(chosen), self.steering)
 
-    def needs(self, settings: Settings, activity: float = _WORKING_ACTIVITY) -> dict[str, float]:
+    def needs(self, config: ChainConfig, activity: float = _WORKING_ACTIVITY) -> dict[str, float]:
         """The energy of a trained student of this size, by a rule of thumb, under each model."""
-        resting = self.steering.profile(settings)
+        resting = self.steering.profile(config)
         later = [row for row in resting.layers if row.place == "chip"][1:]
-        synapses = settings.T * sum(row.ann_counts["mac"] for row in later)
+        synapses = config.T * sum(row.ann_counts["mac"] for row in later)
         # At rest only the events cause ACs, so they show what one costs.
         more = activity * synapses / max(resting.total.counts["ac"].mean, 1)
         estimates = ((name, resting.estimates[name]) for name in self.steering.budgets)
         return {k: x.energy_mj.mean + more * (x.energy_mj.mean - x.silent_mj) for k, x in estimates}
 
-    def _check_reachable(self, smallest: Settings) -> None:
+    def _check_reachable(self, smallest: ChainConfig) -> None:
         for name, least in self.needs(smallest, _LEAST_ACTIVITY).items():
             if (budget := self.steering.budgets[name]) < least:
                 raise UserError(
@@ -100,17 +104,17 @@ class Sizing:
                     f"needs about {least:.2g} mJ on this data."
                 )
 
-    def _eased(self, settings: Settings) -> EnergyBudget:
+    def _eased(self, config: ChainConfig) -> EnergyBudget:
         """Only the budgets that this student can meet, or else the first, raised until it can."""
-        needs = self.needs(settings)
+        needs = self.needs(config)
         budgets = {name: mj for name, mj in self.steering.budgets.items() if needs[name] <= mj}
         first = next(iter(needs))
         return replace(self.steering, budgets=budgets or {first: rounded(_EASED * needs[first])})
 
-    def _affordable(self, settings: Settings) -> bool:
-        return all(mj <= self.steering.budgets[k] for k, mj in self.needs(settings).items())
+    def _affordable(self, config: ChainConfig) -> bool:
+        return all(mj <= self.steering.budgets[k] for k, mj in self.needs(config).items())
 
-    def _fitting(self, split: Split) -> Iterator[Settings]:
+    def _fitting(self, split: Split) -> Iterator[ChainConfig]:
         """The students that fit the board, largest first. There is at least one."""
         sizes = _input_sizes(split, self._settings((_LEAST_SIDE,) * 2, _USUAL[0]))
         candidates = dict.fromkeys(
@@ -127,17 +131,18 @@ class Sizing:
                 f"{least.board.chips * least.chip.cores:,}."
             )
             raise UserError(
-                f"{which} does not fit {least.board.title}. {why} "
-                f"It has {describe_architecture(smallest)}."
+                f"{which} does not fit {least.board.title}. {why} It has {smallest.describe()}."
             )
-        return (settings for settings in candidates if self._fit(settings).fits)
+        return (config for config in candidates if self._fit(config).fits)
 
-    def _settings(self, size: tuple[int, ...], width: Width) -> Settings:
-        return resolve({**self.layers, "sizing": {"input_size": size, **width._asdict()}})[0]
+    def _settings(self, size: tuple[int, ...], width: Width) -> ChainConfig:
+        return ChainConfig.resolve(
+            {**self.layers, "sizing": {"input_size": size, **width._asdict()}}, SETTING_NAMES
+        )[0]
 
-    def _fit(self, settings: Settings) -> Fit:
+    def _fit(self, config: ChainConfig) -> Fit:
         return fit(
-            compile_graph(float_graph(settings), tuned_bits=self.steering.bits).graph, self.board
+            compile_graph(float_graph(config), tuned_bits=self.steering.bits).graph, self.board
         )
 
 
@@ -146,9 +151,9 @@ def rounded(mj: float) -> float:
     return float(Context(prec=3, rounding=ROUND_DOWN).create_decimal(mj))
 
 
-def _input_sizes(split: Split, settings: Settings) -> list[tuple[int, ...]]:
+def _input_sizes(split: Split, config: ChainConfig) -> list[tuple[int, ...]]:
     """From the size that the small objects deserve, down to the one that would lose them."""
-    frames = (split.frame(index, settings) for index in split.spread(_SURVEYED))
+    frames = (split.frame(index, config.input) for index in split.spread(_SURVEYED))
     labels = np.concatenate([frame.labels for frame in frames if frame.labels is not None])
     sides = np.sqrt(labels["w"] * labels["h"]) if len(labels) else [_AMPLE_OBJECT]
     small, longer = max(float(np.quantile(sides, _SMALL_QUANTILE)), 1), max(split.sensor)

@@ -9,13 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from eas_neuro import defaults
-from eas_neuro.bundle import Bundle
+from eas_neuro.bundle import Bundle, Model
 from eas_neuro.errors import UserError
 from eas_neuro.events import Split
-from eas_neuro.frontends.eas_snn.compiling import compile_checkpoint
 from eas_neuro.runtime.detector import Detector
-from eas_neuro.runtime.models import Model, open_model, require_boxes
-from eas_neuro.settings import MODEL_PRESET, Settings
+from eas_neuro.runtime.models import open_model
+from eas_neuro.settings import MODEL_PRESET
 from eas_neuro.tasks.detection.precision import iou
 from eas_neuro.training.process_group import ProcessGroup
 from eas_neuro.training.recipe import Recipe
@@ -39,8 +38,8 @@ def open_teacher(path: Model | str | PathLike[str], given: Mapping[str, Any]) ->
             "student. Export the checkpoint with its own settings, and give optimize the bundle."
         )
     model = open_model(path, own)
-    require_boxes(model)
-    return model if isinstance(model, Bundle) else compile_checkpoint(model.checkpoint)
+    model.task.require_score()
+    return model.exported
 
 
 def affordable_windows(teacher: Bundle, recipe: Recipe) -> int:
@@ -62,7 +61,7 @@ def detect(
         log.info(f"Running the teacher on {len(indices):,} windows of {split.name}.")
     share = indices[group.rank :: group.size]
     with Detector(teacher, group.backend) as detector:
-        results = detector.process(split.frame(index, teacher.settings) for index in share)
+        results = detector.process(split.frame(index, teacher.input) for index in share)
         found = [(i, (r.frame.labels, r.boxes)) for i, r in zip(share, results, strict=True)]
     return dict(group.all_gather(found))
 
@@ -73,12 +72,12 @@ def as_labels(boxes: NDArray) -> NDArray:
     return boxes[np.triu(iou(boxes, boxes, any_class=True), 1).max(0, initial=0) < _SAME_OBJECT]
 
 
-def soft_classes(labels: NDArray, boxes: NDArray, settings: Settings) -> NDArray:
+def soft_classes(labels: NDArray, boxes: NDArray, count: int) -> NDArray:
     """For each label, a probability of each class, from the teacher's best boxes on that object.
 
     An object that the teacher missed keeps its label's class.
     """
-    classes = np.eye(settings.num_classes, dtype=np.float32)
+    classes = np.eye(count, dtype=np.float32)
     scores = np.zeros((len(labels), len(classes)), np.float32)
     label, box = np.nonzero(iou(labels, boxes, any_class=True) >= _SAME_OBJECT)
     np.maximum.at(scores, (label, boxes["class_id"][box]), boxes["class_confidence"][box])

@@ -12,7 +12,7 @@ from eas_neuro.energy.profile import Profile
 from eas_neuro.errors import UserError
 from eas_neuro.files import replacing
 from eas_neuro.settings import as_assignments
-from eas_neuro.tasks.detection import spreadsheet_text
+from eas_neuro.tasks.files import spreadsheet_text
 
 # With no window these are unknown, which is not the same as zero.
 _NEED_SPIKES = ("ac", "spikes", "bytes", "chip_weight_ops", "chip_support_ops", "chip_spikes")

@@ -7,18 +7,17 @@ from functools import cached_property
 
 from numpy.typing import NDArray
 
+from eas_neuro.bundle import Model
 from eas_neuro.energy.profile import Profile
 from eas_neuro.errors import UserError
-from eas_neuro.evaluation.evaluating import match_classes, refuse_overlap, renumbered
+from eas_neuro.evaluation.evaluating import refuse_overlap
 from eas_neuro.events import Split
 from eas_neuro.report.charts import Role
 from eas_neuro.report.observing import Observations
 from eas_neuro.report.picture import confident
-from eas_neuro.runtime.floating import FloatModel
 from eas_neuro.runtime.inputs import Data
-from eas_neuro.runtime.models import Model
 from eas_neuro.targets.loihi2.fit import Fit
-from eas_neuro.tasks.detection import Scores, choose_protocol, score
+from eas_neuro.tasks.detection import DetectionMetrics
 from eas_neuro.tasks.detection.matching import paired
 
 
@@ -28,7 +27,7 @@ class Accuracy:
 
     boxes: list[NDArray]
     class_names: Sequence[str]
-    scores: Scores | None = None
+    scores: DetectionMetrics | None = None
     unscored: str = ""
 
     def against(self, other: "Accuracy") -> Counter[str]:
@@ -44,18 +43,17 @@ def accuracy(
     model: Model, source: Data, windows: Iterable[tuple[NDArray | None, NDArray]]
 ) -> Accuracy:
     """Scored as `evaluate` scores. What it would refuse leaves the rest of a report standing."""
-    windows, names = list(windows), model.settings.labels
+    windows, names = list(windows), model.task.labels
     boxes = [found for _, found in windows]
-    if not model.settings.detects:
+    if not model.task.labels:
         return Accuracy(boxes, names, unscored="It gives arrays, not boxes.")
     if not isinstance(source, Split):
         return Accuracy(boxes, names, unscored="These events have no labels. A split gives mAP.")
-    split = source.for_model(model.settings)
+    split = source.for_model(model.input)
     try:
         refuse_overlap(model, split)
-        matched, class_ids = match_classes(model.settings, split)
-        pairs = ((renumbered(x, class_ids), found) for x, found in windows if x is not None)
-        return Accuracy(boxes, matched, score(pairs, matched, choose_protocol(None, split)))
+        scores = model.task.score(((x, found) for x, found in windows if x is not None), split)
+        return Accuracy(boxes, model.task.match_classes(split)[0], scores)
     except UserError as error:
         return Accuracy(boxes, names, unscored=str(error).replace(str(split.folder), split.name))
 
@@ -80,7 +78,7 @@ class Findings:
 
     @property
     def is_checkpoint(self) -> bool:
-        return isinstance(self.model, FloatModel)
+        return not self.model.quantized
 
     @cached_property
     def refusals(self) -> list[str]:

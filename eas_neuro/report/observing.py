@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 from eas_neuro import defaults
 from eas_neuro.api.profiling import Profiler, distinct
 from eas_neuro.arithmetic import ONE
+from eas_neuro.bundle import Model
 from eas_neuro.energy.profile import Profile
 from eas_neuro.events import Frame, letterbox_scale
 from eas_neuro.report.sampling import SamplerTally
 from eas_neuro.runtime.detector import Detector, Result
-from eas_neuro.runtime.models import Model
 
 SNAPSHOTS = 6
 
@@ -94,7 +94,7 @@ def observe(
 
 def _snapshot(index: int, result: Result, model: Model) -> Snapshot:
     frame, sampler = result.frame, model.graph.sampler
-    scale = letterbox_scale(frame.sensor, model.settings)
+    scale = letterbox_scale(frame.sensor, model.input)
     width, height = (max(int(side * scale), 1) for side in frame.sensor)
 
     def summed(value: NDArray) -> NDArray:

@@ -9,7 +9,7 @@ from typing import Any
 
 from eas_neuro import defaults
 from eas_neuro.api.verification import source_checkpoint
-from eas_neuro.bundle import Bundle
+from eas_neuro.bundle import Model
 from eas_neuro.display import SYNTHETIC, Displayed
 from eas_neuro.energy.profile import Profile
 from eas_neuro.errors import UserError
@@ -24,7 +24,7 @@ from eas_neuro.report.rendering import render
 from eas_neuro.runtime.detector import Detector
 from eas_neuro.runtime.floating import FloatModel
 from eas_neuro.runtime.inputs import Data, Events, Track, open_data, untracked
-from eas_neuro.runtime.models import Model, open_model, require_boxes, shared_classes
+from eas_neuro.runtime.models import open_model, shared_classes
 from eas_neuro.targets.loihi2.fit import fit
 
 FilePath = str | PathLike[str]
@@ -112,7 +112,7 @@ def make_report(
     keep_boxes = isinstance(data, Split) or bool(checkpoint or baseline)
 
     def frames(each: Model) -> Iterable[Frame]:
-        return track(data.frames(each.settings, every_ms), count)
+        return track(data.frames(each.input, every_ms), count)
 
     def in_float(each: FloatModel) -> Accuracy:
         with Detector(each, threads=threads) as detector:
@@ -127,7 +127,7 @@ def make_report(
     for each, name, path, role, needs, reference in zip(
         models, _titles(paths, models), paths, roles, fits, floats, strict=True
     ):
-        runs_on = backend if isinstance(each, Bundle) or len(models) == 1 else "cpu"
+        runs_on = backend if each.quantized or len(models) == 1 else "cpu"
         seen = observe(each, frames(each), count, runs_on, prices, threads, every_ms, keep_boxes)
         seen = replace(seen, profile=replace(seen.profile, synthetic=synthetic))
         origin = str(reference.checkpoint.path) if reference else each.checkpoint_name
@@ -138,13 +138,13 @@ def make_report(
 
 def _shared_windows(models: Sequence[Model], data: Data, every_ms: float) -> int:
     first, last = models[0], models[-1]
-    if first.settings.detects and last.settings.detects:
+    if first.task.labels and last.task.labels:
         shared_classes(first, last)
     if isinstance(data, Tensors):
         alike = first.graph.input.shape == last.graph.input.shape
     else:
         alike = first.takes_events and last.takes_events
-    counts = {data.frame_count(each.settings, every_ms) for each in models} if alike else set()
+    counts = {data.frame_count(each.input, every_ms) for each in models} if alike else set()
     if len(counts) != 1:
         raise UserError(f"The two models cannot take the same windows of {data.name}.")
     return counts.pop()
@@ -155,9 +155,9 @@ def _float_models(models: Sequence[Model], checkpoint: Path) -> list[FloatModel 
     found: list[FloatModel | None] = [None] * len(models)
     refusal = UserError("--checkpoint is a bundle's float source, and this model is no bundle.")
     for index, model in enumerate(models):
-        if isinstance(model, Bundle):
+        if model.quantized:
             try:
-                require_boxes(model)
+                model.task.require_score()
                 found[index] = FloatModel(source_checkpoint(model, checkpoint))
             except UserError as error:
                 refusal = error

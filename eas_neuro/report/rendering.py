@@ -11,7 +11,8 @@ import jinja2
 import numpy as np
 from numpy.typing import NDArray
 
-from eas_neuro import assumptions, display
+from eas_neuro import display
+from eas_neuro.bundle import assumptions
 from eas_neuro.defaults import CONFIDENT
 from eas_neuro.energy import tables
 from eas_neuro.energy.models import short_title
@@ -90,7 +91,7 @@ def render(
 
 def _scenes(models: Sequence[Findings], source: Data) -> list[Scene]:
     """Two models share the space of one's pictures."""
-    if isinstance(source, Tensors) and not models[-1].model.settings.detects:
+    if isinstance(source, Tensors) and not models[-1].model.task.labels:
         return []
     scenes = []
     for shot in models[-1].seen.snapshots[:: len(models)]:

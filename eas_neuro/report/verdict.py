@@ -7,13 +7,13 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import PurePath
 from typing import Literal, NamedTuple
 
-from eas_neuro import assumptions
+from eas_neuro.bundle import assumptions
 from eas_neuro.defaults import CONFIDENT
 from eas_neuro.display import SYNTHETIC, counted, multiple, number, short_name, times
 from eas_neuro.report.charts import Bar, Chart, Role
 from eas_neuro.report.findings import Accuracy, Findings
 from eas_neuro.targets.loihi2.formats import REEXPORT
-from eas_neuro.tasks.detection import Scores
+from eas_neuro.tasks.detection import DetectionMetrics
 
 # What quantization to 8 bits may cost, and about how far two training seeds lie apart.
 MAP_TOLERANCE = 0.02
@@ -91,13 +91,13 @@ def faults(found: Findings, models: Sequence[Findings]) -> list[str]:
 
 def next_steps(found: Findings, data: str, spell: Callable[[str], str]) -> list[Step]:
     """`data` is the labelled data set, or a word for one. `spell` writes each path."""
-    fit, settings, model = found.fit, found.model.settings, spell(found.path)
+    fit, model = found.fit, spell(found.path)
     checkpoint, data = spell(found.checkpoint), spell(data)
     board = f"--board {spell(fit.board_name)}"
     if fit.overflows and fit.fits:
         return [Step("Scale its layers to fit", f"eas-neuro export {checkpoint}")]
     if not (fit.fits and fit.populations):
-        if settings.detects:
+        if found.model.task.labels:
             command = f"eas-neuro optimize {model} {data} -o run {board}"
             return [Step("Train a student that fits", command)]
         return [Step("See what each layer needs", f"eas-neuro fit -m {model} {board} --layers")]
@@ -108,7 +108,7 @@ def next_steps(found: Findings, data: str, spell: Callable[[str], str]) -> list[
         bits = min(cost.weight_bits for cost in found.model.graph.costs())
         command = f"eas-neuro train {data} -o tuned --init {checkpoint} --bits {bits}"
         steps.insert(0, Step("Recover its accuracy", command))
-    if settings.is_chain:
+    if found.model.graph.sampler is None:
         netx = spell(PurePath(found.path).name.partition(".")[0] + ".net")
         steps.append(Step("Write it as netx", f"eas-neuro export {model} -o {netx}"))
     return steps
@@ -121,7 +121,7 @@ def _faults(found: Findings) -> Iterator[str | None]:
         more = f" `eas-neuro fit` lists {len(others):,} more." * bool(others and fit.problems)
         yield f"{first}{more}" if fit.problems else f"{first} {REEXPORT}"
     if scores:
-        yield assumptions.explain_score(found.model, scores.map50)
+        yield assumptions.explain_score(found.model, scores)
     if found.dead_layers:
         first, *others = map(short_name, found.dead_layers)
         more = f" and {counted(len(others), 'other layer')}" * bool(others)
@@ -138,7 +138,7 @@ def _loss(ours: Accuracy, theirs: Accuracy | None) -> float:
 def _references(models: Sequence[Findings]) -> list[tuple[str, Accuracy]]:
     """The baseline and the float checkpoint, where they give boxes."""
     *others, found = models
-    references = [(each.name, each.accuracy) for each in others if each.model.settings.detects]
+    references = [(each.name, each.accuracy) for each in others if each.model.task.labels]
     return [*references, ("the float checkpoint", found.in_float)] if found.in_float else references
 
 
@@ -150,7 +150,7 @@ def _accuracy(models: Sequence[Findings]) -> Card:
     found, ours, references = models[-1], models[-1].accuracy, _references(models)
     if ours.scores:
         return _scored(models, ours.scores)
-    if not (references and found.model.settings.detects):
+    if not (references and found.model.task.labels):
         return Card("Accuracy", "Not scored", "", ours.unscored, note=_weights_note(found))
     name, theirs = references[0]
     counts = ours.against(theirs)
@@ -169,7 +169,7 @@ def _accuracy(models: Sequence[Findings]) -> Card:
     return Card("Accuracy", figure, "in common", answer, "", ours.unscored, chart)
 
 
-def _scored(models: Sequence[Findings], ours: Scores) -> Card:
+def _scored(models: Sequence[Findings], ours: DetectionMetrics) -> Card:
     found, bars = models[-1], []
     for each in models:
         shown: list[tuple[str, Accuracy | None, Role]] = [(each.name, each.accuracy, each.role)]

@@ -10,11 +10,11 @@ import numpy as np
 from faery import mp4
 from PIL import GifImagePlugin, Image
 
+from eas_neuro.description import Settings
 from eas_neuro.errors import UserError
 from eas_neuro.files import replacing
 from eas_neuro.report.picture import draw, paletted
 from eas_neuro.runtime.detector import Result
-from eas_neuro.settings import Settings
 
 Write = Callable[[Image.Image], object]
 

@@ -1,4 +1,4 @@
-"""Events in, boxes out."""
+"""Running a model on events, from a file or a live camera."""
 
 import logging
 from collections.abc import Iterable, Iterator, Mapping
@@ -14,42 +14,69 @@ from numpy.typing import NDArray
 from eas_neuro import defaults
 from eas_neuro.backends import Backend, Values
 from eas_neuro.errors import UserError
-from eas_neuro.events import Dropped, Frame, Stream, open_source, parse_sensor
+from eas_neuro.events import BOX, Dropped, Frame, Stream, open_source, parse_sensor
 from eas_neuro.events.arrays import trained_sensor
 from eas_neuro.events.columns import parse_unit
-from eas_neuro.runtime.models import Model, require_boxes
+from eas_neuro.runtime.models import ModelOrPath, open_model, with_task_for
 from eas_neuro.runtime.session import Session
 from eas_neuro.settings import ASSUMED
-from eas_neuro.tasks.detection import BOX, to_boxes
+from eas_neuro.tasks.arrays import without_batch
+from eas_neuro.tasks.detection import Decode
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Result:
-    """One window: its boxes in the sensor's pixels, and the graph's outputs and watched values.
+    """What a model gives for one window.
 
-    A network that is no detector has no boxes, and gives its `outputs` without the batch axis.
+    Attributes:
+        frame: The window.
+        predictions: The task's records: a detector's boxes, or a classifier's one class.
+        values: The integer graph's outputs and the watched layers, by name.
+        outputs: An imported network's own outputs, without the batch axis.
     """
 
     frame: Frame
-    boxes: NDArray
+    predictions: NDArray
     values: Values
     outputs: tuple[NDArray, ...] = ()
 
+    @property
+    def boxes(self) -> NDArray:
+        """The boxes, in the sensor's pixels. A network that is no detector has none."""
+        return self.predictions if self.predictions.dtype == BOX else np.empty(0, BOX)
+
 
 class Detector:
-    """A model running on events. Close it, or use it in a `with` block.
+    """Runs a model on events. Close it, or use it in a `with` block.
 
-    `sensor` is the width and height of the camera. `feed` needs it, unless it is the one that the
-    model was trained for. `time_unit`, `camera` and `swap_xy` are `open_recording`'s, and hold for
-    `run` and `feed`. `watch` chooses the layers whose values each `Result` carries. The other
-    arguments are a `Session`'s.
+    Its calls give a NumPy structured array of predictions. For a detector those are boxes, with
+    Prophesee's fields. For a classifier they are one `t`, `class_id` and `class_confidence` for
+    each window.
+
+    Args:
+        model: A bundle, or the path of a bundle or of a checkpoint, which runs in float.
+        backend: "cpu", "cuda", "sim", "chip-sim" or "loihi".
+        sensor: The camera's width and height. `feed` needs it, unless the camera is the one that
+            the model was trained for.
+        time_unit: "s", "ms", "us" or "ns", where the events do not show it.
+        camera: Which camera of a stereo file to read.
+        swap_xy: Whether x is the row.
+        every_ms: The milliseconds between the ends of two windows.
+        threads: How many CPU threads to use. By default, one for each core, up to 8.
+        watch: The layers whose values each `Result` carries, by name or as shell patterns.
+        settings: Settings to change, as for `--set`.
+        decode: For an imported detector, a function from its output for a batch of one window to
+            rows of left, top, right, bottom, score and class, in the network's input pixels.
+
+    Raises:
+        UserError: The model cannot be read, has no such layer, or cannot run on the backend.
     """
 
     def __init__(
         self,
-        model: Model | str | PathLike[str],
+        model: ModelOrPath,
         backend: str = "cpu",
         *,
         sensor: tuple[int, int] | None = None,
@@ -60,6 +87,7 @@ class Detector:
         threads: int | None = None,
         watch: str | Iterable[str] = (),
         settings: Mapping[str, Any] | None = None,
+        decode: Decode | None = None,
     ) -> None:
         self.every_ms = every_ms
         self.sensor = parse_sensor(sensor) if sensor else None
@@ -68,8 +96,8 @@ class Detector:
         self._stream: Stream | None = None
         self._finished = False
         self._said: set[str] = set()
-        self.session = Session(model, backend, watch=watch, threads=threads, settings=settings)
-        self.model = self.session.model
+        self.model = with_task_for(open_model(model, settings), decode=decode)
+        self.session = Session(self.model, backend, watch=watch, threads=threads)
 
     @property
     def backend(self) -> Backend:
@@ -81,33 +109,69 @@ class Detector:
         return self._stream.dropped if self._stream else Dropped()
 
     def process(self, frames: Iterable[Frame]) -> Iterator[Result]:
-        """Run each frame, in order. Frames are read a few ahead."""
+        """Run windows that are cut already.
+
+        Args:
+            frames: The windows, such as `open_source(path).frames(bundle.settings)` gives. They
+                are read a few ahead.
+
+        Returns:
+            A `Result` for each, in order.
+        """
         self.session.check_open()
         for silent, run in groupby(frames, attrgetter("silent")):
             yield from (self._repeated if silent else self._pipelined)(run)
 
     def run(self, recording: str | PathLike[str]) -> NDArray:
-        """The boxes of a whole file."""
-        settings = self.model.settings
+        """Run a whole file.
+
+        Args:
+            recording: The path of a recording, or of a data set's split.
+
+        Returns:
+            The predictions of all of its windows.
+
+        Raises:
+            UserError: The file cannot be read, or the model gives plain arrays.
+        """
+        spec = self.model.input
         source = open_source(
-            recording, self.sensor, **self._reading, camera=self._camera, settings=settings
+            recording, self.sensor, **self._reading, camera=self._camera, settings=spec
         )
-        return self._boxes(source.frames(settings, self.every_ms))
+        return self._predictions(self.model.task.frames(source, spec, self.every_ms)[0])
 
     def feed(self, events: NDArray) -> NDArray:
-        """Take the next events, with fields x, y, t and p. Give the boxes of windows they close."""
-        return self._boxes(self._live().feed(events))
+        """Take a live camera's next events.
+
+        Args:
+            events: A structured array with the fields x, y, t and p, of any length.
+
+        Returns:
+            The predictions of the windows that these events close.
+
+        Raises:
+            UserError: The sensor or the unit of time is unknown, or the clock went back.
+        """
+        return self._predictions(self._live().feed(events))
 
     def advance(self, time: float) -> NDArray:
-        """Move the clock on while the camera is quiet. Give the boxes of the windows that close."""
-        return self._boxes(self._live().advance(time))
+        """Move the clock on while the camera is quiet.
+
+        Args:
+            time: The camera's present time, in the events' unit.
+
+        Returns:
+            The predictions of the windows that end by then.
+        """
+        return self._predictions(self._live().advance(time))
 
     def finish(self) -> NDArray:
-        """Give the boxes of the windows still open. The next `feed` starts a new recording."""
+        """Give the predictions of the windows still open. The next `feed` starts anew."""
         stream, self._finished = None if self._finished else self._stream, True
-        return self._boxes(stream.finish() if stream else ())
+        return self._predictions(stream.finish() if stream else ())
 
     def close(self) -> None:
+        """Stop the backend and its threads. Closing twice is harmless."""
         self.session.close()
 
     def __enter__(self) -> "Detector":
@@ -119,7 +183,7 @@ class Detector:
     def _live(self) -> Stream:
         if self._stream and not self._finished:
             return self._stream
-        settings = self.model.settings
+        settings = self.model.input
         if not (sensor := self.sensor or trained_sensor(settings)):
             raise UserError("feed needs the camera's size: Detector(..., sensor=(width, height)).")
         if not self.sensor:
@@ -131,28 +195,28 @@ class Detector:
         self._finished = False
         return self._stream
 
-    def _boxes(self, frames: Iterable[Frame]) -> NDArray:
-        require_boxes(self.model)
-        return np.concatenate([np.empty(0, BOX), *(r.boxes for r in self.process(frames))])
+    def _predictions(self, frames: Iterable[Frame]) -> NDArray:
+        none = self.model.task.no_predictions()
+        return np.concatenate([none, *(result.predictions for result in self.process(frames))])
 
     def _repeated(self, frames: Iterator[Frame]) -> Iterator[Result]:
         """Windows without events all give the same result, and an hour has 72,000 of them."""
         (first,) = self._pipelined([next(frames)])
         yield first
         for frame in frames:
-            boxes = first.boxes.copy()
-            boxes["t"] = frame.time
-            yield replace(first, frame=frame, boxes=boxes)
+            predictions = first.predictions.copy()
+            predictions["t"] = frame.time
+            yield replace(first, frame=frame, predictions=predictions)
 
     def _pipelined(self, frames: Iterable[Frame]) -> Iterator[Result]:
-        unscaled = self.model.settings.detects and self.backend.offloads
+        unscaled = self.model.input.saturates and self.backend.offloads
         window = Frame.unscaled if unscaled else self._bins
-        return self.session.map(frames, window, self._result, boxes_only=True)
+        return self.session.map(frames, window, self._result, skip_low_scores=True)
 
     def _bins(self, frame: Frame) -> NDArray:
-        """An imported network was not built for our binning, so say where that departs from it."""
-        bins, settings = frame.bins(), self.model.settings
-        if settings.detects or frame.events is None:
+        """Bin a window, and say if that departs from what an imported network may expect."""
+        bins, settings = frame.bins(), self.model.input
+        if settings.saturates or frame.events is None:
             return bins
         if self.model.sources["window"] == ASSUMED:
             self._say_once(
@@ -173,13 +237,6 @@ class Detector:
             log.warning(text)
 
     def _result(self, frame: Frame, values: Values, outputs: list[NDArray]) -> Result:
-        settings = self.model.settings
-        if settings.detects:
-            return Result(
-                frame, to_boxes(outputs[0][0, 0], frame.time, frame.sensor, settings), values
-            )
-        arranged = (
-            edge.to_source(y[None]).squeeze(edge.source_axes.index("N"))
-            for edge, y in zip(self.session.outputs, outputs, strict=True)
-        )
-        return Result(frame, np.empty(0, BOX), values, tuple(arranged))
+        model, types = self.model, self.session.outputs
+        own = without_batch(outputs, types) if model.provenance.own_axes else ()
+        return Result(frame, model.task.decode(outputs, types, frame), values, own)

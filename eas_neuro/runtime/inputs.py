@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from eas_neuro.bundle import Model
 from eas_neuro.errors import UserError
 from eas_neuro.events import Recording, Split, open_source
 from eas_neuro.events.tensors import Tensors
-from eas_neuro.runtime.models import Model, running_graph
 from eas_neuro.runtime.windows import as_windows
 
 Data = Recording | Split | Tensors
@@ -25,33 +25,36 @@ def untracked(windows: Iterable[Any], total: int) -> Iterable[Any]:
 
 
 def open_data(model: Model, events: Events) -> Data:
-    """An array with fields holds events of the model's own sensor. Any other is a `Session`'s."""
+    """Open whatever a call was given as its events.
+
+    An array with fields holds events of the model's own sensor. Any other array is a batch of
+    input, as a `Session` takes it.
+    """
     if events is None:
         return model.sample.recording()
     if isinstance(events, np.ndarray) and events.dtype.names:
         _require_events(model)
-        if not model.settings.sensor:
+        if not model.input.sensor:
             raise UserError(
                 "Neither an array of events nor this model records the sensor's size. Give "
                 "eas_neuro.events.Recording.from_events(name, events, (width, height))."
             )
-        return Recording.from_events("an array", events, model.settings.sensor)
+        return Recording.from_events("an array", events, model.input.sensor)
     if isinstance(events, np.ndarray):
-        edge = running_graph(model).input.edge
-        return Tensors("an array", as_windows(events, edge, model.settings.detects))
+        return as_windows(model, events)
     return open_input(model, events) if isinstance(events, str | PathLike) else events
 
 
 def open_input(model: Model, path: str | PathLike[str], **reading: Any) -> Data:
-    """`reading` holds `open_source`'s options. An array has the source network's axes."""
-    if not model.settings.detects and (array := _array(model, Path(path))) is not None:
+    """Open a recording or a split with `open_source`'s options, or a .npy batch of input."""
+    if model.provenance.own_axes and (array := _array(model, Path(path))) is not None:
         try:
-            windows = as_windows(array, model.graph.input.edge)
+            windows = as_windows(model, array).windows
         except UserError as error:
             raise UserError(f"{path}: {error}") from error
         return Tensors(Path(path).name, windows, [Path(path)])
     _require_events(model)
-    return open_source(path, **reading, settings=model.settings)
+    return open_source(path, **reading, settings=model.input)
 
 
 def _require_events(model: Model) -> None:

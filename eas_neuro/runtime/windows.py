@@ -1,41 +1,81 @@
-"""A user's array as a network's input windows."""
+"""Checking a user's array, and arranging it as a network's input windows."""
+
+import sys
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from eas_neuro.arithmetic import ONE, REAL_MAX
+from eas_neuro.bundle import Model
 from eas_neuro.errors import UserError
+from eas_neuro.events.tensors import Tensors
 from eas_neuro.graph import TensorType
 
 _WINDOWS = "NTCHW"
 
 
-def as_windows(x: ArrayLike, edge: TensorType, saturates: bool = False) -> NDArray:
-    """[N, steps, C, H, W], from the source network's axes.
+def as_windows(model: Model, x: Any, axes: str | None = None) -> Tensors:
+    """Arrange an array as a model's input, to give it to `verify`, `profile` or `inspect`.
 
-    What would be clipped is refused, unless the network `saturates` by design, as detectors do.
+    Those calls take a plain array too. This one adds a way to name its axes.
+
+    Args:
+        model: A bundle.
+        x: A batch, as an array or a torch tensor.
+        axes: The order of its axes, as for a `Session`.
+
+    Returns:
+        The windows, which serve wherever a recording does.
+
+    Raises:
+        UserError: The shape is wrong or ambiguous, or a value is one that would be clipped in a
+            network that was not trained so.
     """
+    if (torch := sys.modules.get("torch")) and isinstance(x, torch.Tensor):
+        x = x.detach().cpu().float()  # NumPy takes no gradient, GPU memory or bfloat16.
     try:
-        x, axes = np.asarray(x), edge.source_axes
+        x = np.asarray(x)
     except ValueError as error:
         raise UserError(f"The input is not an array: {error}") from None
-    sides = dict(zip("THWC", edge.shape, strict=True))
-    fits = x.ndim == len(axes) and all(
-        n == sides.get(a, n) for a, n in zip(axes, x.shape, strict=True)
-    )
-    if not (fits and x.size and x.dtype.kind in "buif"):
-        wanted = ", ".join(str(sides.get(axis, axis)) for axis in axes)
+    kind = model.running_graph.input.edge
+    order = kind.source_axes if axes is None else _named(axes, kind.source_axes)
+    _check_shape(x, order, kind)
+    if axes is None and not model.provenance.own_axes and x.shape[0] == x.shape[1] > 1:
         raise UserError(
-            f"The input must be numbers of [{', '.join(axes)}] = [{wanted}], with N at least 1, "
-            f"not {x.dtype} of {list(x.shape)}."
+            f"The input has {len(x)} windows of {len(x)} bins, so its shape does not show which "
+            'axis is which. Give axes="NTCHW" if the batch comes first, or axes="TNCHW" if time '
+            "does. Outside a Session, give eas_neuro.as_windows(bundle, x, axes) for the array."
         )
     if not np.isfinite(x).all():
         raise UserError("The input holds NaN or infinity.")
-    if not saturates:
-        _check_range(x, edge)
-    absent = [axis for axis in _WINDOWS if axis not in axes]
-    order = [[*absent, *axes].index(axis) for axis in _WINDOWS]
-    return x[(None,) * len(absent)].transpose(order)
+    if not model.input.saturates:
+        _check_range(x, kind)
+    absent = [axis for axis in _WINDOWS if axis not in order]
+    windows = x[(None,) * len(absent)].transpose([[*absent, *order].index(a) for a in _WINDOWS])
+    return Tensors("an array", windows)
+
+
+def _named(axes: str, usual: str) -> str:
+    if sorted(order := str(axes).upper()) != sorted(usual):
+        raise UserError(f"axes must have the letters of {usual}, in any order, not '{axes}'.")
+    return order
+
+
+def _check_shape(x: NDArray, axes: str, kind: TensorType) -> None:
+    sides = dict(zip("THWC", kind.shape, strict=True))
+
+    def fits(order: str) -> bool:
+        pairs = zip(order, x.shape, strict=False)
+        return x.ndim == len(order) and all(n == sides.get(axis, n) for axis, n in pairs)
+
+    if not (fits(axes) and x.size and x.dtype.kind in "buif"):
+        wanted, swapped = ", ".join(str(sides.get(a, a)) for a in axes), axes[1::-1] + axes[2:]
+        hint = f' For that order, give axes="{swapped}".' * (fits(swapped) and not fits(axes))
+        raise UserError(
+            f"The input must be numbers of [{', '.join(axes)}] = [{wanted}], with N at least 1, "
+            f"not {x.dtype} of {list(x.shape)}.{hint}"
+        )
 
 
 def _check_range(x: NDArray, edge: TensorType) -> None:

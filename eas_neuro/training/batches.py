@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from eas_neuro.events import Frame, Split, letterbox_scale
-from eas_neuro.settings import Settings
+from eas_neuro.models import ModelConfig
 from eas_neuro.training.recipe import Recipe
 from eas_neuro.training.resampling import Axis, Packed, Sample, View, collate, stacked
 
@@ -36,12 +36,13 @@ class Batches:
     def __init__(
         self,
         split: Split,
-        settings: Settings,
+        config: ModelConfig,
         recipe: Recipe,
         soft_classes: Mapping[int, NDArray] | None = None,
         packed: bool = False,
     ) -> None:
-        self.split, self.settings, self.recipe = split, settings, recipe
+        self.split, self.settings, self.recipe = split, config.input, recipe
+        self.classes = len(config.task.labels)
         self.soft_classes, self.packed = soft_classes or {}, packed
 
     def make(self, step: int, mosaic: bool = True, rank: int = 0, processes: int = 1) -> Batch:
@@ -83,7 +84,7 @@ class Batches:
             corner = box[:2] + random.random(2) * (box[2:] - box[:2] - size)
         corner = corner.clip(np.minimum(spare, 0), np.maximum(spare, 0)).round()
 
-        resample = Axis.nearest if self.settings.is_chain or (zoom == 1).all() else Axis.linear
+        resample = Axis.nearest if self.settings.max_count or (zoom == 1).all() else Axis.linear
         x, y = ((np.arange(size[axis]) + corner[axis] + 0.5) / zoom[axis] for axis in (0, 1))
         cut = (boxes - np.tile(corner, 2)).clip(0, np.tile(size, 2))
         # A box larger than the view counts as whole when it fills the view.
@@ -93,7 +94,7 @@ class Batches:
             x, cut[:, [0, 2]] = x[::-1], size[0] - cut[:, [2, 0]]
         assert frame.labels is not None
         classes = frame.labels["class_id"]
-        targets = classes[:, None] == np.arange(self.settings.num_classes)
+        targets = classes[:, None] == np.arange(self.classes)
         if (soft := self.soft_classes.get(index)) is not None:
             targets = targets + recipe.distillation * (soft - targets)
         view = View.of(frame, resample(y), resample(x), self.packed)

@@ -8,12 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from eas_neuro.api.profiling import Profile, profile
-from eas_neuro.bundle import Bundle
-from eas_neuro.bundle.samples import RandomSample
-from eas_neuro.compiler import compile_graph
-from eas_neuro.events import Frame, Split
-from eas_neuro.frontends.eas_snn.graph import float_graph
-from eas_neuro.settings import DEFAULT, Settings
+from eas_neuro.events import Frame, InputSpec, Split
+from eas_neuro.models import ModelConfig
+from eas_neuro.models.exporting import float_network
 
 # Other windows than the probe's will be a little busier or quieter.
 AIM = 0.96
@@ -36,12 +33,10 @@ class EnergyBudget:
     binding: bool = True
     bits: int | None = None
 
-    def profile(self, settings: Settings, weights: Mapping[str, NDArray] | None = None) -> Profile:
+    def profile(self, config: ModelConfig, weights: Mapping[str, NDArray] | None = None) -> Profile:
         """Of the quantized network. Without weights, hardly a neuron fires."""
-        graph, host = compile_graph(float_graph(settings, weights), tuned_bits=self.bits)
-        sources = dict.fromkeys(Settings.model_fields, DEFAULT)
-        bundle = Bundle(graph, host, settings, sources, "", "", RandomSample(graph.input.shape, 0))
-        frames = (replace(frame, settings=settings) for frame in self.probe)
+        bundle = float_network(config, weights, tuned_bits=self.bits).compile()
+        frames = (replace(frame, settings=config.input) for frame in self.probe)
         return profile(bundle, frames, prices=next(iter(self.budgets)), threads=1)
 
     def excess(self, measured: Profile) -> float:
@@ -71,7 +66,7 @@ class EnergyController:
         self.gain = math.exp(min(max(self.integral + _PROPORTIONAL * error, 0), ceiling))
 
 
-def typical_windows(split: Split, settings: Settings) -> list[Frame]:
+def typical_windows(split: Split, settings: InputSpec) -> list[Frame]:
     """A few windows whose mean activity is the split's: one from each quantile of event counts."""
     surveyed = split.spread(_SURVEYED)
     counts = [split.frame(index, settings).sensor_bins().sum() for index in surveyed]

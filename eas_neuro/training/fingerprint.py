@@ -6,9 +6,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from eas_neuro.bundle import version2
 from eas_neuro.events import Split
 from eas_neuro.events.formats import is_recording
-from eas_neuro.settings import DEFAULTS, Settings
+from eas_neuro.models import ModelConfig
 from eas_neuro.training.recipe import Recipe, make_recipe
 
 log = logging.getLogger(__name__)
@@ -25,7 +26,7 @@ _CAUSES = {
 
 
 def of_run(
-    splits: Sequence[Split], init_sha256: str | None, settings: Settings, recipe: Recipe
+    splits: Sequence[Split], init_sha256: str | None, config: ModelConfig, recipe: Recipe
 ) -> dict[str, Any]:
     listing, contents = hashlib.sha256(), hashlib.sha256()
     for split in splits:
@@ -42,12 +43,14 @@ def of_run(
     }
     # `contents` covers the sensor, which older runs did not record. A run may move to another GPU.
     fields = recipe.model_dump(exclude={"amp", "micro_batch"})
-    return sources | settings.model_dump(exclude={"sensor"}) | fields
+    return sources | {k: x for k, x in config.values().items() if k != "sensor"} | fields
 
 
 def difference(saved: Mapping[str, Any], identity: Mapping[str, Any]) -> str | None:
     """Why a saved run is another one, if it is. A field newer than the run had its default."""
-    unrecorded = DEFAULTS | make_recipe({}).model_dump() | {"contents": identity["contents"]}
+    unrecorded = make_recipe({}).model_dump() | {"contents": identity["contents"]}
+    if "task" not in saved:
+        unrecorded |= version2.upgraded(saved)
     for key, value in identity.items():
         if (before := saved.get(key, unrecorded.get(key))) != value:
             return _CAUSES.get(key, f"its {key} is {before}, not {value}")

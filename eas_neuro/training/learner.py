@@ -11,7 +11,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from eas_neuro.frontends.eas_snn.model import Network, save_checkpoint
+from eas_neuro.models.checkpoint import save_checkpoint
+from eas_neuro.models.network import Network
 from eas_neuro.training.batches import Batch
 from eas_neuro.training.loss import Objective
 from eas_neuro.training.memory import samples_that_fit

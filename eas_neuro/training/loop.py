@@ -105,10 +105,10 @@ class _Run:
         plan = self.plan
         teacher = plan.teacher if self.recipe.distillation else None
         soft_classes = teacher.soft_classes() if teacher else None
-        batches = Batches(plan.train, plan.settings, plan.recipe, soft_classes, self.group.on_gpu)
+        batches = Batches(plan.train, plan.config, plan.recipe, soft_classes, self.group.on_gpu)
         self.started = time.monotonic() - history.seconds  # The teacher's time is not training.
         self.say(
-            f"Training on {len(self.plan.train):,} windows of {self.plan.settings.num_classes} "
+            f"Training on {len(self.plan.train):,} windows of {len(self.plan.config.task.labels)} "
             f"classes, on {self.group.size} x {self.group.device.type}. "
             "If it stops, the same command resumes it."
         )
@@ -147,7 +147,7 @@ class _Run:
             return
         if progress - self.controller.progress >= _PROGRESS_BETWEEN_PROBES:
             self.check_weights()
-            measured = steering.profile(self.plan.settings, self.learner.average_weights())
+            measured = steering.profile(self.plan.config, self.learner.average_weights())
             excess = self.group.broadcast(steering.excess(measured))
             self.controller.update(excess, progress, not self.plan.init, steering.binding)
             self.energy = f"  {measured.energy_mj:.3g} mJ"

@@ -6,8 +6,8 @@ import math
 import torch
 from torch import Tensor
 
-from eas_neuro.frontends.eas_snn.model import Network
-from eas_neuro.settings import SIDE_MULTIPLE
+from eas_neuro.models.config import SIDE_MULTIPLE
+from eas_neuro.models.network import Network
 from eas_neuro.training.loss import run
 
 # The rest is for the optimizer, the loss, the backward pass, cuDNN and fragmentation.
@@ -24,12 +24,12 @@ def bytes_a_sample(network: Network, bfloat16: bool) -> float:
     trial = copy.deepcopy(network).train()
     with torch.backends.cudnn.flags(enabled=True, benchmark=False):
         one_more = _held(trial, 2, bfloat16) - _held(trial, 1, bfloat16)
-    return one_more * math.prod(network.settings.input_size) / _TRIAL_SIDE**2
+    return one_more * math.prod(network.config.input.input_size) / _TRIAL_SIDE**2
 
 
 def _held(network: Network, samples: int, bfloat16: bool) -> int:
     """The bytes of the layers' outputs, and of the tensors saved for the backward pass."""
-    settings = network.settings
+    settings = network.config.input
     shape = samples, settings.Tm, settings.in_dim, _TRIAL_SIDE, _TRIAL_SIDE
     bins, saved = next(network.parameters()).new_zeros(shape), list[Tensor]()
     with torch.enable_grad(), torch.autograd.graph.saved_tensors_hooks(saved.append, lambda x: x):

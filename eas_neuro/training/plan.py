@@ -11,14 +11,18 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from eas_neuro import assumptions
+from eas_neuro.bundle import assumptions
 from eas_neuro.errors import UserError
 from eas_neuro.events import Sensor, Split
 from eas_neuro.events.datasets import open_for_training
-from eas_neuro.frontends.eas_snn.graph import float_graph
-from eas_neuro.frontends.eas_snn.model import Checkpoint, Network, load_checkpoint
-from eas_neuro.frontends.eas_snn.model.samplers import Spiking
-from eas_neuro.settings import MODEL_PRESET, SIDE_MULTIPLE, Settings, resolve
+from eas_neuro.models import ModelConfig, resolve
+from eas_neuro.models.checkpoint import Checkpoint, load_checkpoint
+from eas_neuro.models.config import SIDE_MULTIPLE
+from eas_neuro.models.eas_snn.samplers import Spiking
+from eas_neuro.models.float_graph import float_graph
+from eas_neuro.models.network import Network
+from eas_neuro.runtime.floating import FloatModel
+from eas_neuro.settings import MODEL_PRESET
 from eas_neuro.training import fingerprint
 from eas_neuro.training.energy_controller import EnergyBudget
 from eas_neuro.training.quantized import QuantizedNetwork
@@ -44,7 +48,7 @@ class Teacher(NamedTuple):
 class Plan:
     train: Split
     val: Split
-    settings: Settings
+    config: ModelConfig
     recipe: Recipe
     init: Checkpoint | None
     teacher: Teacher | None = None
@@ -56,14 +60,14 @@ class Plan:
         init = self.init.sha256 if self.init else None
         teacher = {"teacher": self.teacher and self.teacher.fingerprint[:12]}
         budgets = {"energy budget": self.steering and dict(self.steering.budgets)}
-        run = fingerprint.of_run((self.train, self.val), init, self.settings, self.recipe)
+        run = fingerprint.of_run((self.train, self.val), init, self.config, self.recipe)
         return teacher | run | budgets
 
     def network(self) -> Network:
         """The network before the first step."""
         torch.manual_seed(self.recipe.seed)
         bits = self.recipe.bits
-        network = QuantizedNetwork(self.settings, bits) if bits else Network(self.settings)
+        network = QuantizedNetwork(self.config, bits) if bits else Network(self.config)
         if self.init:
             state = network.state_dict()
             # Only the class predictors can differ in shape, and they then start afresh.
@@ -73,7 +77,7 @@ class Plan:
             return network
         for sampler in (m for m in network.modules() if isinstance(m, Spiking)):
             spread = np.linspace(0, len(self.train) - 1, _INITIALIZING_WINDOWS, dtype=int)
-            windows = [self.train.frame(int(index), self.settings).bins() for index in spread]
+            windows = [self.train.frame(int(index), self.config.input).bins() for index in spread]
             sampler.initialize_from(torch.from_numpy(np.stack(windows, 1)))
         return network
 
@@ -93,7 +97,9 @@ def make_plan(
     preset, fields = separate(read_preset(model))
     recipe = make_recipe(fields | given_fields)
     checkpoint = _load(init, given) if init else None
-    stated = _stated({"data_name": checkpoint.settings.data_name} if checkpoint else preset, given)
+    stated = _stated(
+        {"data_name": checkpoint.config.input.data_name} if checkpoint else preset, given
+    )
     train, val = (open_for_training(data / x, stated, **reading) for x in ("train", "val"))
     classes = class_names(train, val)
     from_data: dict[str, Any] = {"data_name": train.data_name, "num_classes": len(classes)}
@@ -105,7 +111,7 @@ def make_plan(
         given.pop(MODEL_PRESET, None)
         if val.may_overlap(checkpoint.sources):
             log.warning(f"{data} has no val.txt, so {init} has probably seen most of {val.name}.")
-        base = checkpoint.settings.model_dump()
+        base = checkpoint.config.values()
         if base["num_classes"] != len(classes):
             log.info(f"{init} has other classes than {data}, so its class predictors start afresh.")
             del base["class_names"]
@@ -113,20 +119,21 @@ def make_plan(
         recipe = make_recipe(fields | gentler | {"bits": checkpoint.bits} | given_fields)
     else:
         base = {"input_size": input_size(train.sensor)} | preset
-    settings, _ = resolve({"--set": given, "the data": from_data, str(init or model): base})
-    if settings.num_classes < len(classes):
+    config, _ = resolve({"--set": given, "the data": from_data, str(init or model): base})
+    if len(config.task.labels) < len(classes):
         raise UserError(f"{data} has {len(classes)} classes, so num_classes cannot be fewer.")
-    if settings.use_spike is False and (recipe.bits or recipe.spike_penalty):
+    if not any(x.spiking for x in config.layers()) and (recipe.bits or recipe.spike_penalty):
         raise UserError("bits and spike_penalty are for spiking layers, and use_spike is False.")
-    float_graph(settings)  # Refuses, before the work, a network that could not be exported.
-    return Plan(train, val, settings, recipe, checkpoint)
+    float_graph(config)  # Refuses, before the work, a network that could not be exported.
+    return Plan(train, val, config, recipe, checkpoint)
 
 
 def _stated(base: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
     """What is known of the model before its data is, and tells which data set that is."""
     values = {**base, **given}
     values = {key: values[key] for key in ("data_name", "num_classes") if key in values}
-    return resolve({"--set": values})[0].model_dump(include=set(values))
+    checked = resolve({"--set": values})[0].values()
+    return {key: checked[key] for key in values}
 
 
 def class_names(*splits: Split) -> tuple[str, ...]:
@@ -139,7 +146,7 @@ def class_names(*splits: Split) -> tuple[str, ...]:
 def _load(path: Path, given: Mapping[str, Any]) -> Checkpoint:
     own = {key: value for key, value in given.items() if key not in ("num_classes", "class_names")}
     checkpoint = load_checkpoint(path, own)
-    if line := assumptions.describe(checkpoint):
+    if line := assumptions.describe(FloatModel(checkpoint)):
         log.warning(line)
     return checkpoint
 

@@ -7,12 +7,12 @@ from torch import Tensor
 
 from eas_neuro.compiler import prepare
 from eas_neuro.compiler.quantization import quantize_layer, reads_spikes
-from eas_neuro.frontends.eas_snn.architecture import Layer
-from eas_neuro.frontends.eas_snn.graph import batch_norm, float_graph
-from eas_neuro.frontends.eas_snn.model import Network
-from eas_neuro.frontends.eas_snn.model.network import Block, as_images
 from eas_neuro.graph import Neuron
-from eas_neuro.settings import Settings
+from eas_neuro.models import ModelConfig
+from eas_neuro.models.float_graph import float_graph
+from eas_neuro.models.layers import LayerSpec
+from eas_neuro.models.network import Block, Network, as_images
+from eas_neuro.models.weights import batch_norm
 
 
 class QuantizedNetwork(Network):
@@ -23,15 +23,15 @@ class QuantizedNetwork(Network):
     the first call of `quantize`, it is the float network.
     """
 
-    def __init__(self, settings: Settings, bits: int) -> None:
-        super().__init__(settings)
+    def __init__(self, config: ModelConfig, bits: int) -> None:
+        super().__init__(config)
         self.bits = bits
         self.quantized: dict[str, Tensor] = {}
 
     def quantize(self) -> None:
         """Quantize the weights as they now are. The network uses these until the next call."""
         state, weights = self.state_dict(), self.arrays()
-        graph = prepare(float_graph(self.settings, weights))
+        graph = prepare(float_graph(self.config, weights))
         for layer in (layer for layer in self.layers if layer.spiking and layer.kind == "conv"):
             if not (isinstance(node := graph[layer.name], Neuron) and reads_spikes(graph, node)):
                 continue
@@ -42,7 +42,7 @@ class QuantizedNetwork(Network):
             np.divide(integers, gain, out=unfolded, where=gain != 0)
             self.quantized[key] = torch.from_numpy(unfolded).to(state[key])
 
-    def compute(self, layer: Layer, sources: list[Tensor]) -> Tensor:
+    def compute(self, layer: LayerSpec, sources: list[Tensor]) -> Tensor:
         if layer.weight_key not in self.quantized:
             return super().compute(layer, sources)
         block, exact = self.get_submodule(layer.name), self.get_parameter(layer.weight_key)

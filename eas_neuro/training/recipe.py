@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, RootModel, ValidationError
 from eas_neuro import presets
 from eas_neuro.arithmetic import MIN_WEIGHT_BITS, WEIGHT_BITS
 from eas_neuro.errors import UserError, explain
+from eas_neuro.models import SETTING_NAMES
 from eas_neuro.settings import MODEL_PRESET, canonical
 
 Share = Annotated[float, Field(ge=0, le=1)]
@@ -83,7 +84,7 @@ def read_preset(name: str) -> dict[str, Any]:
 
 def separate(values: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     """Split into the network's settings and the recipe's fields."""
-    values = canonical(values, [*Recipe.model_fields, MODEL_PRESET])
+    values = canonical(values, [*SETTING_NAMES, *Recipe.model_fields, MODEL_PRESET])
     fields = {key: values.pop(key) for key in Recipe.model_fields if key in values}
     return values, fields
 

@@ -10,7 +10,7 @@ from filelock import FileLock, Timeout
 
 from eas_neuro.errors import UserError
 from eas_neuro.files import replacing
-from eas_neuro.frontends.eas_snn.model import storage
+from eas_neuro.models import storage
 from eas_neuro.training.fingerprint import difference
 
 BEST, LATEST, CURVE = "best_ckpt.pth", "latest_ckpt.pth", "curve.csv"

@@ -7,9 +7,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from eas_neuro.events import Frame, Split
-from eas_neuro.frontends.eas_snn.model import Network
-from eas_neuro.tasks.detection import score, to_boxes
-from eas_neuro.tasks.detection.scoring import Scores
+from eas_neuro.models.network import Network
+from eas_neuro.tasks.detection import score
+from eas_neuro.tasks.detection.scoring import DetectionMetrics
 from eas_neuro.training.process_group import ProcessGroup
 from eas_neuro.training.resampling import Packed, View, collate
 
@@ -17,9 +17,9 @@ from eas_neuro.training.resampling import Packed, View, collate
 @torch.no_grad()
 def validate(
     network: Network, split: Split, windows: int, batch_size: int, group: ProcessGroup
-) -> Scores:
+) -> DetectionMetrics:
     """Score that many of the split's windows, spread evenly and shared among the group."""
-    settings, packed = network.settings, group.on_gpu
+    settings, task, packed = network.config.input, network.config.task, group.on_gpu
     indices = split.spread(windows)[group.rank :: group.size]
 
     def read(start: int) -> tuple[list[Frame], Tensor | Packed]:
@@ -28,7 +28,7 @@ def validate(
 
     def suppress(batch: tuple[list[Frame], NDArray]) -> list[tuple[NDArray | None, NDArray]]:
         pairs = zip(*batch, strict=True)
-        return [(x.labels, to_boxes(rows, x.time, x.sensor, settings)) for x, rows in pairs]
+        return [(x.labels, task.decode([rows[None, None]], (), x)) for x, rows in pairs]
 
     with closing(group.loaders()) as workers:
         outputs = (
@@ -36,4 +36,4 @@ def validate(
             for frames, bins in workers.map(read, range(0, len(indices), batch_size))
         )
         pairs = [pair for batch in workers.map(suppress, outputs) for pair in batch]
-    return score(group.all_gather(pairs), settings.labels)
+    return score(group.all_gather(pairs), task.labels)

@@ -13,7 +13,7 @@ from small_networks import poisson_bins
 from eas_neuro import Detector, Session, UserError, export, read_bundle
 from eas_neuro.api.verification import float_disagreement
 from eas_neuro.bundle import container, write_bundle
-from eas_neuro.frontends.eas_snn.model import load_checkpoint
+from eas_neuro.models.checkpoint import load_checkpoint
 
 ROOT = Path(__file__).parents[2]
 FIXTURES = ROOT / "tests" / "fixtures"
@@ -42,8 +42,8 @@ def test_the_bundle_gives_its_spikes_and_boxes(bundle):
 
 def test_the_checkpoint_is_still_the_network_of_that_bundle(bundle):
     checkpoint = load_checkpoint(FIXTURES / "v1.pth")
-    assert checkpoint.settings == bundle.settings == export(checkpoint.path).settings
-    assert checkpoint.settings.class_names == ("disc", "bar")
+    assert checkpoint.config.settings == bundle.settings == export(checkpoint.path).settings
+    assert checkpoint.config.settings.class_names == ("disc", "bar")
     assert set(checkpoint.sources.values()) == {"weights", "checkpoint"}
     windows = [frame.bins() for frame in frames(bundle)]
     layers = float_disagreement(bundle.graph, checkpoint.network, windows).values()

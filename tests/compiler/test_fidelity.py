@@ -6,15 +6,15 @@ import numpy as np
 import pytest
 from small_networks import compiled, lively_network, poisson_bins
 
+from eas_neuro import export
 from eas_neuro.api.verification import float_disagreement
 from eas_neuro.arithmetic import ONE, REAL_MAX
 from eas_neuro.backends.cpu import Program
 from eas_neuro.events import open_split
-from eas_neuro.frontends.eas_snn.compiling import compile_checkpoint
-from eas_neuro.frontends.eas_snn.model import from_module, load_checkpoint
 from eas_neuro.graph.interpreter import Interpreter
+from eas_neuro.models import configure
+from eas_neuro.models.checkpoint import from_module, load_checkpoint
 from eas_neuro.runtime.floating import as_graph_values
-from eas_neuro.settings import Settings
 
 UNSEEN = [
     {"depth": 0.67, "width": 0.1875, "T": 4, "Ts": 4, "Tm": 6, "embedding_ksize": 3},
@@ -48,17 +48,17 @@ def test_under_one_percent_of_reference_spikes_are_wrong(reference_run, digits):
         load_checkpoint(reference_run / "best_ckpt.pth"),
         open_split(digits / "test"),
     )
-    graph = compiled(checkpoint.settings, checkpoint.weights).graph
-    windows = [split.frame(index, checkpoint.settings).bins() for index in range(0, 300, 40)]
+    graph = compiled(checkpoint.config.settings, checkpoint.weights).graph
+    windows = [split.frame(index, checkpoint.config.settings).bins() for index in range(0, 300, 40)]
     assert 0 < wrong_share(graph, checkpoint.network, windows) < 0.01
 
 
 def test_calibration_lowers_the_error_on_other_data(shared, digits):
     checkpoint = load_checkpoint(shared / "reference/spiking_fpn/best_ckpt.pth")
     test = open_split(digits / "test")
-    windows = [test.frame(index, checkpoint.settings).bins() for index in (0, 100, 200)]
-    plain = compile_checkpoint(checkpoint, 4)
-    calibrated = compile_checkpoint(checkpoint, 4, calibration=open_split(digits / "train"))
+    windows = [test.frame(index, checkpoint.config.settings).bins() for index in (0, 100, 200)]
+    plain = export(checkpoint.path, bits=4)
+    calibrated = export(checkpoint.path, bits=4, calibrate=open_split(digits / "train"))
     errors = [wrong_share(b.graph, checkpoint.network, windows) for b in (plain, calibrated)]
     assert errors[1] < 0.7 * errors[0]
 
@@ -69,7 +69,7 @@ def test_calibration_lowers_the_error_on_other_data(shared, digits):
 def test_unseen_networks_keep_their_meaning(changes):
     network = lively_network(**changes)
     checkpoint = from_module(network)
-    bundle, bins = compile_checkpoint(checkpoint), poisson_bins(network.settings, 1)
+    bundle, bins = checkpoint.float_network().compile(), poisson_bins(network.config.settings, 1)
     graph, trace = bundle.graph, network.trace(bins)
 
     last = [node.name for node in graph.nodes if node.stage == "sampler"][-1]
@@ -91,7 +91,9 @@ def test_unseen_networks_keep_their_meaning(changes):
 
     # Spike counts reach the host head exactly, and slices in 1/256ths.
     limit = 1e-4 if graph.spiking_layers else 0.01
-    assert score_error(compiled(network.settings, checkpoint.weights, ann_bits=32).host) < limit
+    assert (
+        score_error(compiled(network.config.settings, checkpoint.weights, ann_bits=32).host) < limit
+    )
     # Deep untrained layers magnify any error, so 8 bits are held to what 2% of noise does in float.
     rng = np.random.default_rng(0)
     noisy = {
@@ -99,7 +101,7 @@ def test_unseen_networks_keep_their_meaning(changes):
         for key, value in checkpoint.weights.items()
     }
     assert score_error(bundle.host) < score_error(
-        compiled(network.settings, noisy, ann_bits=32).host
+        compiled(network.config.settings, noisy, ann_bits=32).host
     )
 
 
@@ -107,7 +109,7 @@ def test_unseen_networks_keep_their_meaning(changes):
 def test_integer_samplers_follow_the_authors(shared, case):
     store = np.load(shared / "reference/samplers.npz")
     values = json.loads(str(store[f"{case}/settings"]))
-    settings = Settings(**values, width=1 / 64, input_size=(32, 32))
+    settings = configure(**values, width=1 / 64, input_size=(32, 32))
     prefix = f"{case}/weights/"
     weights = {key.removeprefix(prefix): store[key] for key in store if key.startswith(prefix)}
     ours = from_module(lively_network(**settings.model_dump())).weights
@@ -124,10 +126,10 @@ def test_integer_samplers_follow_the_authors(shared, case):
 
 def test_a_flash_saturates():
     network = lively_network(embedding="count")
-    graph = compile_checkpoint(from_module(network)).graph
+    graph = from_module(network).float_network().compile().graph
     program, bins = (
         Program(graph, (), ["sampler", *graph.outputs]),
-        poisson_bins(network.settings, 0),
+        poisson_bins(network.config.settings, 0),
     )
     bright, blinding = (program({"bins": np.full_like(bins, count)}) for count in (200, 1e9))
     assert (blinding["sampler"] == REAL_MAX).all()
@@ -137,5 +139,5 @@ def test_a_flash_saturates():
 
 def test_a_graph_without_weights_has_the_shapes_of_a_real_one():
     checkpoint = from_module(lively_network(norm=True))
-    real = compiled(checkpoint.settings, checkpoint.weights).graph
-    assert compiled(checkpoint.settings).graph.edges == real.edges
+    real = compiled(checkpoint.config.settings, checkpoint.weights).graph
+    assert compiled(checkpoint.config.settings).graph.edges == real.edges

@@ -7,11 +7,11 @@ import pytest
 from small_networks import lively_network, poisson_bins
 
 from eas_neuro.exporters.onnx import onnx_model
-from eas_neuro.frontends.eas_snn.graph import float_graph
-from eas_neuro.frontends.eas_snn.model import from_module, load_checkpoint
 from eas_neuro.graph import Graph, Input, TensorType
 from eas_neuro.graph.interpreter import Interpreter
-from eas_neuro.settings import Settings
+from eas_neuro.models import configure
+from eas_neuro.models.checkpoint import from_module, load_checkpoint
+from eas_neuro.models.float_graph import float_graph
 
 
 def checked(model):
@@ -23,7 +23,7 @@ def checked(model):
 
 def test_onnx_runtime_gives_the_golden_outputs(reference_run):
     checkpoint = load_checkpoint(reference_run / "best_ckpt.pth")
-    run = checked(onnx_model(float_graph(checkpoint.settings, checkpoint.weights)))
+    run = checked(onnx_model(float_graph(checkpoint.config, checkpoint.weights)))
     with np.load(reference_run / "golden.npz") as golden:
         for window in "01":
             rows = run(golden[f"{window}/bins"])
@@ -35,7 +35,7 @@ def test_onnx_runtime_gives_the_golden_outputs(reference_run):
 def test_samplers_give_the_authors_slices(shared, case):
     with np.load(shared / "reference" / "samplers.npz") as file:
         bins, expected = file["bins"], file[f"{case}/output"]
-        settings = Settings(
+        settings = configure(
             **json.loads(str(file[f"{case}/settings"])), width=1 / 64, input_size=(32, 32)
         )
         weights = {k.split("/")[2]: file[k] for k in file if k.startswith(f"{case}/weights/")}
@@ -60,8 +60,8 @@ def test_samplers_give_the_authors_slices(shared, case):
 def test_every_variant_matches_torch(changes):
     network = lively_network(input_size=(32, 64), **changes)
     checkpoint = from_module(network, changes | {"input_size": (32, 64)})
-    run = checked(onnx_model(float_graph(checkpoint.settings, checkpoint.weights)))
-    windows = [poisson_bins(checkpoint.settings, seed) for seed in range(3)]
+    run = checked(onnx_model(float_graph(checkpoint.config, checkpoint.weights)))
+    windows = [poisson_bins(checkpoint.config.settings, seed) for seed in range(3)]
     assert not np.allclose(run(windows[0]), run(windows[1]), rtol=1e-2)
     # A potential within float rounding of its threshold can flip a spike, and so one window.
     pairs = [(run(x), network.trace(x)["output"]) for x in windows]

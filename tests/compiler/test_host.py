@@ -2,15 +2,15 @@ import numpy as np
 import pytest
 from small_networks import compiled, lively_network, poisson_bins
 
-from eas_neuro.frontends.eas_snn.model import from_module, load_checkpoint
 from eas_neuro.graph import Conv, Int8Conv
 from eas_neuro.graph.interpreter import Interpreter
+from eas_neuro.models.checkpoint import from_module, load_checkpoint
 from eas_neuro.runtime.floating import as_graph_values
 
 
 def parts(checkpoint, bins, bits):
     """The host graph, the float network's inputs to it, and the float network's rows."""
-    graph, host = compiled(checkpoint.settings, checkpoint.weights, ann_bits=bits)
+    graph, host = compiled(checkpoint.config.settings, checkpoint.weights, ann_bits=bits)
     trace = checkpoint.network.trace(bins)
     values = as_graph_values(graph, bins, trace, graph.outputs)
     assert all(value.any() for value in values.values())
@@ -28,7 +28,7 @@ def eight_bit_weights(host):
 
 def small(bits, **changes):
     network = lively_network(**changes)
-    return parts(from_module(network), poisson_bins(network.settings, 0), bits)
+    return parts(from_module(network), poisson_bins(network.config.settings, 0), bits)
 
 
 @pytest.fixture(scope="module")

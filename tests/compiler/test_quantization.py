@@ -10,7 +10,7 @@ from eas_neuro import graph as op
 from eas_neuro.backends.cpu import Program
 from eas_neuro.compiler import compile_graph
 from eas_neuro.compiler.fixed_point import quantize_conv
-from eas_neuro.compiler.recipe import Recipe
+from eas_neuro.compiler.recipe import QuantizationRecipe as Recipe
 from eas_neuro.graph.interpreter import Interpreter
 from eas_neuro.targets import loihi2
 from eas_neuro.targets.loihi2.quantization import quantize_synapses

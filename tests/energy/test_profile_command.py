@@ -11,7 +11,7 @@ from eas_neuro import Detector, backends, export
 from eas_neuro.api.profiling import Profiler, profile
 from eas_neuro.backends.cpu import CpuBackend
 from eas_neuro.events import BOX, Recording, write_dat
-from eas_neuro.frontends.eas_snn.model import save_checkpoint
+from eas_neuro.models.checkpoint import save_checkpoint
 from eas_neuro.runtime.models import open_model
 
 ENERGY_MODELS = ["paper", "int8", "int8-memory", "loihi"]

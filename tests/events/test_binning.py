@@ -8,20 +8,19 @@ from event_files import make_events
 from numpy.testing import assert_allclose, assert_array_equal
 
 from eas_neuro.errors import UserError
-from eas_neuro.events import EVENT, Frame, Sensor, open_split
-from eas_neuro.settings import Settings
+from eas_neuro.events import EVENT, Frame, InputSpec, Sensor, open_split
 
 TINY = Sensor(5, 3)
 
 
 def frame(events, sensor=TINY, time=300_000, **settings):
-    return Frame(time, sensor, Settings(**settings), np.array(events, EVENT))
+    return Frame(time, sensor, InputSpec(**settings), np.array(events, EVENT))
 
 
 def test_bins_are_the_authors(reference_run, digits):
     golden, split = np.load(reference_run / "golden.npz"), open_split(digits / "test")
     for index in (0, 1):
-        bins = split.frame(index, Settings(input_size=(128, 160))).bins()
+        bins = split.frame(index, InputSpec(input_size=(128, 160))).bins()
         assert bins.max() > 5
         assert_allclose(bins, golden[f"{index}/bins"], rtol=0, atol=1e-6)
 

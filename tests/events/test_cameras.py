@@ -21,8 +21,8 @@ from numpy.testing import assert_array_equal
 
 from eas_neuro import Detector
 from eas_neuro.errors import UserError
-from eas_neuro.events import Stream, open_recording
-from eas_neuro.settings import Settings
+from eas_neuro.events import InputSpec, Stream, open_recording
+from eas_neuro.models import configure
 
 LEFT, RIGHT = make_events(seed=1), make_events(seed=2)
 
@@ -116,7 +116,7 @@ def test_swapped_axes_keep_the_cameras_size(stated, tmp_path):
 
 
 def test_a_stream_swaps_axes_and_takes_a_unit():
-    stream = Stream((90, 60), Settings(window=0), 500, time_unit="s", swap_xy=True)
+    stream = Stream((90, 60), InputSpec(window=0), 500, time_unit="s", swap_xy=True)
     columns = {"t": LEFT["t"] / 1e6, "x": LEFT["y"], "y": LEFT["x"], "p": LEFT["p"]}
     (frame,) = [*stream.feed(columns), *stream.advance(0.5)]
     assert_array_equal(frame.events, LEFT)
@@ -183,14 +183,14 @@ def test_fractional_pixels_are_rounded(tmp_path):
 @pytest.mark.parametrize(
     ("settings", "sensor", "source"),
     [
-        (Settings(), (304, 240), "the model"),
-        (Settings(data_name="gen4", num_classes=3), (1280, 720), "the model"),
-        (Settings(data_name="n-caltech", num_classes=100), (240, 180), "the model"),
-        (Settings(sensor="100x64"), (100, 64), "the model"),
-        (Settings(sensor="64x64"), (90, 60), "the events"),
-        (Settings(num_classes=10), (90, 60), "the events"),
-        (Settings(architecture="imported", input_size=(64, 96)), (96, 64), "the model"),
-        (Settings(architecture="imported", input_size=(34, 34)), (90, 60), "the events"),
+        (InputSpec(), (304, 240), "the model"),
+        (configure(data_name="gen4", num_classes=3).input, (1280, 720), "the model"),
+        (configure(data_name="n-caltech", num_classes=100).input, (240, 180), "the model"),
+        (InputSpec(sensor="100x64"), (100, 64), "the model"),
+        (InputSpec(sensor="64x64"), (90, 60), "the events"),
+        (configure(num_classes=10).input, (90, 60), "the events"),
+        (configure(architecture="imported", input_size=(64, 96)).input, (96, 64), "the model"),
+        (configure(architecture="imported", input_size=(34, 34)).input, (90, 60), "the events"),
         (None, (90, 60), "the events"),
     ],
 )
@@ -237,6 +237,6 @@ def test_train_records_the_sensor_outside_the_runs_identity(tmp_path):
     for part in ("train", "val"):
         write_gen1(tmp_path / part, make_boxes((300_000, 5, 5, 20, 20)))
     plan = make_plan(tmp_path)
-    assert plan.settings.sensor == (90, 60)
-    assert "sensor" not in plan.identity() and "sensor" not in plan.settings.trained_with
+    assert plan.config.settings.sensor == (90, 60)
+    assert "sensor" not in plan.identity() and "sensor" not in plan.config.settings.trained_with
     assert make_plan(tmp_path, camera="left").identity() != plan.identity()

@@ -12,8 +12,7 @@ import pytest
 from event_files import WRITERS, make_boxes, make_events, write_caltech, write_gen1
 
 from eas_neuro.errors import UserError
-from eas_neuro.events import open_recording, open_split
-from eas_neuro.settings import Settings
+from eas_neuro.events import InputSpec, open_recording, open_split
 
 ROUNDS = int(os.environ.get("EAS_NEURO_FUZZ", 60))
 PIECES = [b"\0\0\0\0", b"\xff\xff\xff\x7f", b"\n", b"%", b"-", b",", b'"', b"e99", b"9" * 20, b"."]
@@ -58,7 +57,7 @@ def test_a_damaged_split(pattern, tmp_path):
     else:
         write_gen1(tmp_path, make_boxes((300_000, 5, 5, 20, 20), (600_000, 9, 9, 20, 20, 1)))
     (path,) = tmp_path.glob(pattern)
-    content, refused, settings = path.read_bytes(), 0, Settings(input_size=(32, 32))
+    content, refused, settings = path.read_bytes(), 0, InputSpec(input_size=(32, 32))
     for seed in range(ROUNDS):
         path.write_bytes(damaged(content, seed))
         try:

@@ -15,15 +15,15 @@ from event_files import (
 from numpy.testing import assert_array_equal
 
 from eas_neuro.errors import UserError
-from eas_neuro.events import CLASS_NAMES, open_source, open_split
+from eas_neuro.events import CLASS_NAMES, InputSpec, open_source, open_split
 from eas_neuro.events.formats.dat import DatReader
 from eas_neuro.events.formats.reader import CHUNK_EVENTS
-from eas_neuro.settings import Settings
+from eas_neuro.models import configure
 from eas_neuro.tasks.detection import choose_protocol
 from eas_neuro.training.plan import make_plan
 
-SETTINGS = Settings(input_size=(64, 96))
-GEN4 = Settings(data_name="gen4", num_classes=3, Tl=4, input_size=(384, 640))
+SETTINGS = InputSpec(input_size=(64, 96))
+GEN4 = configure(data_name="gen4", num_classes=3, Tl=4, input_size=(384, 640)).input
 LABELS = make_boxes((600_000, 5, 5, 20, 20, 1), (300_000, 1, 2, 3, 4), (600_000, 30, 5, 20, 20))
 
 
@@ -242,7 +242,7 @@ def test_rvt_bins_are_the_last_histograms_summed_by_polarity(tmp_path):
     protocol = choose_protocol(None, split)
     assert (protocol.name, protocol.min_side, protocol.min_diagonal) == ("prophesee", 10, 30)
     with pytest.raises(UserError, match="needs events"):
-        split.frame(0, Settings(aggregation="voxel_grid"))
+        split.frame(0, InputSpec(aggregation="voxel_grid"))
 
 
 def test_caltech_is_split_by_class_in_the_authors_class_order(tmp_path):
@@ -254,13 +254,13 @@ def test_caltech_is_split_by_class_in_the_authors_class_order(tmp_path):
     assert choose_protocol(None, val).name == "coco"
 
     # The authors' loader leaves out the last timestamp, and a window's first.
-    events, frame = make_events(seed=5), val.frame(0, Settings(window=0))
+    events, frame = make_events(seed=5), val.frame(0, InputSpec(window=0))
     assert_array_equal(frame.events, events[:-1])
     assert_array_equal(frame.labels, make_boxes((events["t"][-1], 10, 20, 95, 70, 1)))
     events = events[:6]
     events["t"] = 0, 200_000, 200_001, 299_999, 300_000, 300_000
     WRITERS["a.bin"](val.files[0], events)
-    assert_array_equal(val.frame(0, Settings(window=-100)).events, events[2:4])
+    assert_array_equal(val.frame(0, InputSpec(window=-100)).events, events[2:4])
 
 
 def test_caltech_lists_are_followed_whichever_machine_wrote_them(tmp_path):

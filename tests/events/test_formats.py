@@ -28,8 +28,7 @@ from numpy.testing import assert_array_equal
 
 from eas_neuro import Detector
 from eas_neuro.errors import UserError
-from eas_neuro.events import Sensor, open_recording, open_source, write_dat
-from eas_neuro.settings import Settings
+from eas_neuro.events import InputSpec, Sensor, open_recording, open_source, write_dat
 
 EVENTS = make_events(start=1000)
 EPOCH = 1_700_000_000_000_000
@@ -349,7 +348,7 @@ def test_a_whole_aedat_file_gets_no_notice_and_a_damaged_length_does(tmp_path, n
 
 @pytest.mark.parametrize("name", ["a.dat", "evt2.raw", "evt3.raw", "a.bin", "dsec.h5", "a.txt"])
 def test_events_out_of_order_give_the_frames_of_the_sorted_file(name, tmp_path):
-    jumbled, settings = EVENTS.copy(), Settings(input_size=(64, 96))
+    jumbled, settings = EVENTS.copy(), InputSpec(input_size=(64, 96))
     jumbled[[0, 7, 50, 390]] = EVENTS[[7, 0, 390, 50]]
     WRITERS[name](tmp_path / name, jumbled)
     assert_array_equal(read(tmp_path / name), EVENTS)
@@ -456,7 +455,7 @@ def test_a_bad_file_is_refused_with_its_name_and_the_cause(name, tmp_path):
     content, cause = BAD_FILES[name]
     (tmp_path / name).write_bytes(content)
     with pytest.raises(UserError, match=f"{name}: .*{cause}"):
-        next(open_recording(tmp_path / name).frames(Settings(), 50))
+        next(open_recording(tmp_path / name).frames(InputSpec(), 50))
 
 
 @pytest.mark.parametrize(

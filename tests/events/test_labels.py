@@ -6,8 +6,7 @@ from event_files import make_boxes, make_events, write_gen1, write_rvt
 from numpy.testing import assert_array_equal
 
 from eas_neuro.errors import UserError
-from eas_neuro.events import open_split
-from eas_neuro.settings import Settings
+from eas_neuro.events import InputSpec, open_split
 
 GEN1_SIZE = (304, 240)
 TIMES = range(280_000, 3_000_000, 300_000)
@@ -30,7 +29,7 @@ def write(folder, labels, start=0, files=12, **options):
 
 
 def last_labels(folder):
-    frames = open_split(folder).recordings[-1].frames(Settings())
+    frames = open_split(folder).recordings[-1].frames(InputSpec())
     return np.concatenate([frame.labels for frame in frames])
 
 

@@ -13,10 +13,9 @@ from numpy.testing import assert_array_equal
 
 from eas_neuro import jit
 from eas_neuro.errors import UserError
-from eas_neuro.events import EVENT, Dropped, Stream, chunks, open_recording
-from eas_neuro.settings import Settings
+from eas_neuro.events import EVENT, Dropped, InputSpec, Stream, chunks, open_recording
 
-SETTINGS = Settings(input_size=(64, 96))
+SETTINGS = InputSpec(input_size=(64, 96))
 LONG = make_events(200_000, span=4_000_000, start=600_000_000)
 
 
@@ -220,7 +219,7 @@ def test_a_stream_keeps_events_after_a_real_silence():
     events = make_events()
     events["t"][200:] += 50_000_000
     events["t"][-1] += 50_000_000
-    stream = Stream(SENSOR, Settings(window=-50))
+    stream = Stream(SENSOR, InputSpec(window=-50))
     frames = fed(stream, *np.split(events, 400))
     assert b"".join(content for _, content in frames) == events.tobytes()
     assert stream.dropped == Dropped()

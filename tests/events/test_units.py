@@ -7,8 +7,7 @@ from event_files import make_events, read, text
 from numpy.testing import assert_array_equal
 
 from eas_neuro.errors import UserError
-from eas_neuro.events import open_recording
-from eas_neuro.settings import Settings
+from eas_neuro.events import InputSpec, open_recording
 
 UNIX = 1_589_163_147_368_868
 
@@ -142,6 +141,6 @@ def test_float32_unix_seconds_are_refused(count, span, tmp_path):
 def test_times_must_be_finer_than_the_models_bins(tmp_path):
     events = make_events(span=1_000_000)
     recording = open_recording(save(tmp_path, events, np.round(events["t"] / 1e6, 1)), None, "s")
-    assert recording.frame_count(Settings(window=-1000), 100) == 11
+    assert recording.frame_count(InputSpec(window=-1000), 100) == 11
     with pytest.raises(UserError, match=r"too coarse.* 0\.1 s apart"):
-        recording.frame_count(Settings(window=-200), 100)
+        recording.frame_count(InputSpec(window=-200), 100)

@@ -9,10 +9,9 @@ from numpy.testing import assert_array_equal
 
 from eas_neuro import Detector
 from eas_neuro.errors import UserError
-from eas_neuro.events import EVENT, Recording, Stream, open_recording
-from eas_neuro.settings import Settings
+from eas_neuro.events import EVENT, InputSpec, Recording, Stream, open_recording
 
-SETTINGS = Settings(input_size=(64, 96))
+SETTINGS = InputSpec(input_size=(64, 96))
 
 
 def at(*times):
@@ -48,10 +47,10 @@ def test_a_window_includes_its_start_and_not_its_end():
 
 
 def test_window_zero_takes_everything_so_far():
-    frames = at(5, 400_000, 900_000).frames(Settings(window=0), 500)
+    frames = at(5, 400_000, 900_000).frames(InputSpec(window=0), 500)
     assert [len(frame.events) for frame in frames] == [2, 3]
     with pytest.raises(UserError, match="--set window"):
-        at(5, 3_600_000_000).frame_count(Settings(window=0), 50)
+        at(5, 3_600_000_000).frame_count(InputSpec(window=0), 50)
 
 
 def test_a_long_silence_gives_silent_frames():

@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 from eas_neuro import Session, UserError, export
-from eas_neuro.frontends.nir import read_nir
+from eas_neuro.frontends.nir import import_nir
 from eas_neuro.graph.interpreter import Interpreter
 
 STEPS, SHAPE = 8, (4, 8, 8)
@@ -38,7 +38,7 @@ def assert_gives(path, x, expected, **settings):
     """Exactly in float, and nearly at 8 bits."""
     settings = {"T": STEPS, **settings}
     assert 0.05 < expected.mean() < 0.95
-    graph, _ = read_nir(path, settings)
+    graph = import_nir(path, settings).graph
     (name,), interpreter = graph.outputs, Interpreter(graph)
     windows = x.swapaxes(0, 1).reshape(-1, *graph.input.shape)
     found = np.stack([interpreter({graph.input.name: window})[name] for window in windows])

@@ -7,9 +7,9 @@ from eas_neuro import export, fit
 from eas_neuro.api.verification import float_disagreement, total
 from eas_neuro.errors import UserError
 from eas_neuro.events import Frame, Sensor, letterbox_scale
-from eas_neuro.frontends.eas_snn.model import load_checkpoint, save_checkpoint
 from eas_neuro.graph import HardLIF
-from eas_neuro.settings import Settings, resolve
+from eas_neuro.models import configure, resolve
+from eas_neuro.models.checkpoint import load_checkpoint, save_checkpoint
 
 SHAPES = [
     {},
@@ -22,11 +22,11 @@ SHAPES = [
 def test_the_bundle_fires_as_the_float_chain_does(shape, tmp_path):
     network = lively_chain(**shape)
     save_checkpoint(tmp_path / "chain.pth", network)
-    assert load_checkpoint(tmp_path / "chain.pth").settings == network.settings
-    bins = poisson_bins(network.settings, 0)
+    assert load_checkpoint(tmp_path / "chain.pth").settings == network.config.settings
+    bins = poisson_bins(network.config.settings, 0)
     bins[:, :, ::7, ::5] = 40  # Both sides must clip these.
     layers = float_disagreement(export(tmp_path / "chain.pth").graph, network, [bins])
-    assert len(layers) == sum(network.settings.depths)
+    assert len(layers) == sum(network.config.settings.depths)
     assert all(layer.spikes for layer in layers.values())
     assert total(layers).wrong < 0.02 * total(layers).spikes
 
@@ -45,7 +45,7 @@ def test_a_chain_needs_only_what_has_run_on_a_board(shape):
 
 @pytest.mark.parametrize(("sensor", "scale"), [((90, 60), 1), ((40, 30), 2), ((192, 128), 0.5)])
 def test_a_chains_input_stays_whole_counts(sensor, scale):
-    settings, sensor = Settings(architecture="chain", input_size=(64, 96)), Sensor(*sensor)
+    settings, sensor = configure(architecture="chain", input_size=(64, 96)), Sensor(*sensor)
     counts = np.random.default_rng(0).poisson(0.3, (4, 2, *sensor[::-1])).astype(np.float32)
     bins = Frame(0, sensor, settings, None, None, lambda: counts).bins()
     assert letterbox_scale(sensor, settings) == scale and (bins == bins.round()).all()

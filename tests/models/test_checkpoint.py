@@ -7,14 +7,9 @@ import torch
 from small_networks import SMALL
 
 from eas_neuro.errors import UserError
-from eas_neuro.frontends.eas_snn.model import (
-    Network,
-    from_module,
-    load_checkpoint,
-    save_checkpoint,
-    storage,
-)
-from eas_neuro.settings import Settings
+from eas_neuro.models import configure, storage
+from eas_neuro.models.checkpoint import from_module, load_checkpoint, save_checkpoint
+from eas_neuro.models.network import Network
 
 WEIGHT = "backbone.backbone.dark3.0.conv.0.weight"
 SHOWN = ("width", "depth", "num_classes", "use_spike", "norm", "embedding", "in_dim")
@@ -23,7 +18,7 @@ PAPER = {"model_preset": "gen1"}
 
 @pytest.fixture(scope="module")
 def network():
-    return Network(Settings(**SMALL, Tm=6))
+    return Network(configure(**SMALL, Tm=6))
 
 
 @pytest.fixture
@@ -52,11 +47,11 @@ def table(**values):
     ],
 )
 def test_a_bare_state_dict_shows_its_architecture(path, changes):
-    saved = Network(Settings(**SMALL | changes))
+    saved = Network(configure(**SMALL | changes))
     torch.save({f"module.{key}": value for key, value in saved.state_dict().items()}, path)
     loaded = load_checkpoint(path, PAPER)
     for name in {*SHOWN, *changes}:
-        assert getattr(loaded.settings, name) == getattr(saved.settings, name), name
+        assert getattr(loaded.config.settings, name) == getattr(saved.config.settings, name), name
     torch.testing.assert_close(loaded.network.state_dict(), saved.state_dict())
     assert (loaded.sources["width"], loaded.sources["Tm"]) == ("weights", "--model-preset")
     assert not loaded.network.training
@@ -69,7 +64,7 @@ def test_the_authors_scores_unused_weights_and_half_precision_load(path, state):
     torch.save({"model": halved, "optimizer": {}, "best_ap": np.float64(0.4)}, path)
     loaded = load_checkpoint(path, PAPER)
     np.testing.assert_array_equal(loaded.weights[WEIGHT], halved[WEIGHT].float(), strict=True)
-    assert loaded.settings.class_names == ("car", "pedestrian")
+    assert loaded.config.settings.class_names == ("car", "pedestrian")
 
 
 def test_set_beats_the_logs_last_table_which_beats_the_paper(path, state):
@@ -77,7 +72,7 @@ def test_set_beats_the_logs_last_table_which_beats_the_paper(path, state):
     last = table(Tm=8, T=5, reset=None, test_size=(96, 128), input_size=(32, 32), data_name="gen4")
     path.with_name("train_log.txt").write_text(table(Tm=2, thresh=3) + last, newline="\r\n")
     loaded = load_checkpoint(path, {"t": "2"} | PAPER)
-    found = {name: (value, loaded.sources[name]) for name, value in loaded.settings}
+    found = {name: (value, loaded.sources[name]) for name, value in loaded.config.settings}
     assert found["T"] == (2, "--set")
     assert found["Tm"] == (8, "train_log.txt")
     assert found["reset"] == (None, "train_log.txt")
@@ -105,14 +100,14 @@ def test_our_checkpoints_leave_nothing_to_assume(path, network):
     save_checkpoint(path, network)
     path.with_name("train_log.txt").write_text(table(Tm=2))
     loaded = load_checkpoint(path)
-    assert loaded.settings == network.settings and loaded.bits is None
+    assert loaded.config.settings == network.config.settings and loaded.bits is None
     assert set(loaded.sources.values()) == {"weights", "checkpoint"}
     assert torch.load(path, weights_only=True)["model"].keys() == network.state_dict().keys()
 
 
 def test_a_live_module_is_copied(network):
     checkpoint = from_module(network)
-    assert checkpoint.settings == network.settings and network.training
+    assert checkpoint.config.settings == network.config.settings and network.training
     assert not np.shares_memory(checkpoint.weights[WEIGHT], network.state_dict()[WEIGHT].numpy())
     assert from_module(torch.nn.DataParallel(network), {"Tm": 9}).settings.Tm == 9
 

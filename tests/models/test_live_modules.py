@@ -7,9 +7,10 @@ from small_networks import SMALL
 from torch import nn
 
 from eas_neuro import UserError, export
-from eas_neuro.frontends.eas_snn.model import Network, from_module
-from eas_neuro.frontends.eas_snn.model.neurons import PLIF, neuron
-from eas_neuro.settings import Settings
+from eas_neuro.models import configure
+from eas_neuro.models.checkpoint import from_module
+from eas_neuro.models.network import Network
+from eas_neuro.models.neurons import PLIF, neuron
 
 BLOCK = "backbone.backbone.dark3.0"
 PAPER = {"model_preset": "gen1"}
@@ -22,7 +23,7 @@ class Adaptive(neuron.ParametricLIFNode):
 
 @pytest.fixture(scope="module")
 def ours():
-    return Network(Settings(**SMALL, act="lrelu"))
+    return Network(configure(**SMALL, act="lrelu"))
 
 
 @pytest.fixture
@@ -43,7 +44,7 @@ def test_the_authors_attributes_are_its_settings(theirs):
     checkpoint = from_module(theirs, PAPER)
     expected = {"T": 2, "Tm": 6, "Ts": 2, "thresh": 0.5, "reset": None, "readout": "avg"}
     expected |= {"write_zero": False, "abs": True, "act": "lrelu"}
-    assert expected.items() <= checkpoint.settings.model_dump().items()
+    assert expected.items() <= checkpoint.config.settings.model_dump().items()
     assert {checkpoint.sources[name] for name in expected} == {"the module"}
 
 

@@ -7,8 +7,8 @@ import torch
 from small_networks import lively_network, poisson_bins
 from torch import nn
 
-from eas_neuro.frontends.eas_snn.model.neurons import PLIF, neuron, surrogate
-from eas_neuro.frontends.eas_snn.model.patches import convolve_patches, from_patches, to_patches
+from eas_neuro.models.eas_snn.patches import convolve_patches, from_patches, to_patches
+from eas_neuro.models.neurons import PLIF, neuron, surrogate
 
 
 @pytest.mark.parametrize(("steps", "given", "alpha"), [(3, 3, 2.0), (5, 1, 1.5), (1, 1, 2.0)])
@@ -45,7 +45,7 @@ def test_convolving_patches_equals_convolving_images(size):
 def test_a_batch_gives_what_its_windows_give_alone(use_spike):
     network = lively_network(use_spike=use_spike, Ts=3).double()
     bins = torch.tensor(
-        np.stack([poisson_bins(network.settings, seed) for seed in (1, 2)])
+        np.stack([poisson_bins(network.config.settings, seed) for seed in (1, 2)])
     ).double()
     rows = network(bins)
     assert rows.shape == (2, 8 * 12 + 4 * 6 + 2 * 3, 7) and not torch.equal(*rows)
@@ -54,7 +54,7 @@ def test_a_batch_gives_what_its_windows_give_alone(use_spike):
 
 def test_the_trace_is_channels_last_with_spikes_as_bytes():
     network = lively_network()
-    trace = network.trace(poisson_bins(network.settings, 0))
+    trace = network.trace(poisson_bins(network.config.settings, 0))
     for name, shape in (
         ("sampler.spikes", (4, 64, 96, 2)),
         ("backbone.backbone.dark2.0", (3, 16, 24, 16)),

@@ -9,7 +9,7 @@ from eas_neuro import Detector, export
 from eas_neuro.api.verification import float_disagreement
 from eas_neuro.backends import lava_installed
 from eas_neuro.events import Frame, Sensor
-from eas_neuro.frontends.eas_snn.model import load_checkpoint
+from eas_neuro.models.checkpoint import load_checkpoint
 
 
 @pytest.fixture(scope="module", params=["spiking_stem", "event_sum"])

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 import torch
 
-from eas_neuro.frontends.eas_snn.model import Network, load_checkpoint
-from eas_neuro.frontends.eas_snn.model.samplers import SAMPLERS
-from eas_neuro.frontends.eas_snn.model.state import architecture_of
-from eas_neuro.settings import Settings
+from eas_neuro.models import configure
+from eas_neuro.models.checkpoint import load_checkpoint
+from eas_neuro.models.eas_snn.weight_shapes import architecture_of
+from eas_neuro.models.network import Network
 
 
 @pytest.mark.parametrize(
@@ -41,8 +41,8 @@ def test_samplers_give_the_authors_outputs_and_gradients(shared, case):
     with np.load(shared / "reference" / "samplers.npz") as file:
         bins = torch.tensor(file["bins"], requires_grad=True)
         stored = {key.split("/", 1)[1]: file[key] for key in file if key.startswith(f"{case}/")}
-    settings = Settings(**json.loads(str(stored["settings"])))
-    sampler = SAMPLERS[settings.embedding](settings)
+    settings = configure(**json.loads(str(stored["settings"])))
+    sampler = settings.changed(T=settings.Ts).input_module()
     prefix = "weights/embedding."
     sampler.load_state_dict(
         {key.removeprefix(prefix): torch.tensor(stored[key]) for key in stored if prefix in key}
@@ -58,7 +58,7 @@ def test_samplers_give_the_authors_outputs_and_gradients(shared, case):
 @pytest.mark.parametrize(("size", "depth", "width"), [("s", 0.33, 0.5), ("m", 0.67, 0.75)])
 def test_keys_and_shapes_are_the_authors(shared, size, depth, width, use_spike):
     keys = json.loads((shared / "reference" / "keys.json").read_text())[f"{size}/{use_spike}"]
-    settings = Settings(depth=depth, width=width, use_spike=use_spike)
+    settings = configure(depth=depth, width=width, use_spike=use_spike)
     with torch.device("meta"):
         state = Network(settings).state_dict()
     assert {key: list(value.shape) for key, value in state.items()} == keys

@@ -5,10 +5,10 @@ import torch
 from small_networks import SMALL, lively_network, poisson_bins
 
 from eas_neuro.errors import UserError
-from eas_neuro.frontends.eas_snn.model import Network
-from eas_neuro.frontends.eas_snn.model.sources import settle
-from eas_neuro.frontends.eas_snn.model.state import architecture_of
-from eas_neuro.settings import Settings
+from eas_neuro.models import configure
+from eas_neuro.models.eas_snn.recorded_settings import settle
+from eas_neuro.models.eas_snn.weight_shapes import architecture_of
+from eas_neuro.models.network import Network
 
 M = {"width": 0.75, "depth": 0.67}
 CALTECH = M | {"num_classes": 100, "spiking_stem": True, "embedding_depth": 1, "embedding_ksize": 7}
@@ -18,7 +18,7 @@ GEN1_VALUES |= {"data_name": "gen1", "class_names": ("car", "pedestrian")}
 
 def bare(shapes, **overrides):
     with torch.device("meta"):
-        shown = architecture_of(Network(Settings(**shapes)).state_dict())
+        shown = architecture_of(Network(configure(**shapes)).state_dict())
     return settle(shown, overrides, {}, None)
 
 
@@ -59,7 +59,7 @@ def test_other_shapes_are_refused(shapes):
 
 
 def test_load_energy_modelsting_must_be_stated():
-    stated = {name: getattr(Settings(), name) for name in Settings().trained_with}
+    stated = {name: getattr(configure(), name) for name in configure().trained_with}
     assert "assumed" not in bare(SMALL, **stated)[1].values()
     del stated["Ts"]
     with pytest.raises(UserError, match=r"That takes Ts=1\."):
@@ -84,18 +84,18 @@ def test_a_preset_gives_what_is_not_stated():
 )
 def test_the_settings_asked_for_are_those_that_change_the_output(shapes):
     network = lively_network(**shapes, thresh=0.25)
-    bins = torch.from_numpy(poisson_bins(network.settings, 0))[None]
+    bins = torch.from_numpy(poisson_bins(network.config.settings, 0))[None]
     others = {"Ts": 3, "T": 2, "thresh": 0.5, "reset": None, "readout": "last", "abs": True}
     others |= {"write_zero": True, "act": "relu", "spike_attach": False, "alpha": 3.0}
     # Without RPD, slices can be negative, so that `abs` shows.
-    base = network.settings.model_dump() | {"write_zero": False}
+    base = network.config.settings.model_dump() | {"write_zero": False}
 
     @torch.no_grad()
     def output(**changes):
-        changed = Network(Settings(**base | changes)).eval()
+        changed = Network(configure(**base | changes)).eval()
         changed.load_state_dict(network.state_dict())
         return changed(bins)
 
     before = output()
     changing = {key for key in others if not torch.equal(before, output(**{key: others[key]}))}
-    assert changing == others.keys() & network.settings.trained_with
+    assert changing == others.keys() & network.config.settings.trained_with

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from eas_neuro.events import BOX, Frame, Sensor
+from eas_neuro.models import configure
 from eas_neuro.optimization.sizing import Sizing
-from eas_neuro.settings import Settings
 from eas_neuro.training.energy_controller import EnergyBudget
 
 
@@ -28,7 +28,7 @@ class Scene:
 
 def choose(sensor, side=20, board="oheo-gulch", mj=100, binding=True, **given):
     scene = Scene(Sensor(*sensor), side)
-    steering = EnergyBudget({"int8-memory": mj}, [scene.frame(0, Settings())], binding)
+    steering = EnergyBudget({"int8-memory": mj}, [scene.frame(0, configure())], binding)
     layers = {"--set": given, "preset": {"architecture": "chain"}}
     return Sizing(layers, board, steering).choose(scene)
 

@@ -1,12 +1,12 @@
 import numpy as np
 
 from eas_neuro.events import BOX, open_split
+from eas_neuro.models import configure
 from eas_neuro.optimization.teacher import as_labels, soft_classes
-from eas_neuro.settings import Settings
 from eas_neuro.training.batches import Batches
 from eas_neuro.training.recipe import Recipe
 
-SETTINGS = Settings(num_classes=3, input_size=(96, 128))
+SETTINGS = configure(num_classes=3, input_size=(96, 128))
 
 
 def boxes(*rows):

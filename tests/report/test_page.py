@@ -9,13 +9,13 @@ from small_networks import SENSOR, compiled, random_events
 from eas_neuro import export
 from eas_neuro.display import number
 from eas_neuro.events import Recording
+from eas_neuro.models import configure
 from eas_neuro.report.diagram import modules
 from eas_neuro.report.observing import observe
 from eas_neuro.report.page import write_report
 from eas_neuro.report.sampling import SamplerTally
 from eas_neuro.runtime.demo import DEMO_STUDENT
 from eas_neuro.runtime.models import open_model
-from eas_neuro.settings import Settings
 from eas_neuro.targets.loihi2.fit import fit
 
 FILE_NAME = '<img src="x">{{ 7 * 7 }}&amp;.dat'
@@ -90,7 +90,7 @@ def test_firing_times_and_intervals():
 
 
 def test_the_diagram_marks_devices_and_skips():
-    settings = Settings(width=0.125, input_size=(64, 96), use_spike="full_spike_v2")
+    settings = configure(width=0.125, input_size=(64, 96), use_spike="full_spike_v2")
     column = modules(*compiled(settings))
     by_name = {module.name: module for module in column}
     on_host = [module.name for module in column if module.device == "host"]

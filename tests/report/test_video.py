@@ -10,12 +10,12 @@ from PIL import Image, ImageSequence
 
 from eas_neuro.errors import UserError
 from eas_neuro.events import BOX, EVENT, Frame, Sensor
+from eas_neuro.models import configure
 from eas_neuro.report import picture
 from eas_neuro.report.video import video_writer
 from eas_neuro.runtime.detector import Result
-from eas_neuro.settings import Settings
 
-SETTINGS = Settings(class_names="car,pedestrian")
+SETTINGS = configure(class_names="car,pedestrian")
 SENSOR = Sensor(150, 101)
 
 

@@ -4,12 +4,12 @@ import torch
 import torch.nn.functional as F
 
 from eas_neuro.events import BOX, Frame, Sensor
-from eas_neuro.settings import Settings
+from eas_neuro.models import configure
 from eas_neuro.training.batches import Batches
 from eas_neuro.training.recipe import Recipe
 from eas_neuro.training.resampling import Axis, View, collate
 
-SETTINGS = Settings(input_size=(128, 192), num_classes=6)
+SETTINGS = configure(input_size=(128, 192), num_classes=6)
 
 
 class Rectangles:
@@ -75,7 +75,7 @@ def test_a_view_is_the_letterboxed_window_resampled(data_name):
 @pytest.mark.parametrize("architecture", ["eas-snn", "chain"])
 @pytest.mark.parametrize("mosaic_prob", [0, 0.5, 1])
 def test_a_packed_batch_is_the_same_batch(mosaic_prob, architecture):
-    settings = Settings(input_size=(128, 192), num_classes=6, architecture=architecture)
+    settings = configure(input_size=(128, 192), num_classes=6, architecture=architecture)
     recipe = Recipe(batch_size=6, zoom_min=0.6, mosaic_prob=mosaic_prob)
     plain, packed = (
         Batches(Rectangles(), settings, recipe, packed=x).make(1) for x in (False, True)

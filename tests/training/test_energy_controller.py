@@ -34,9 +34,10 @@ def test_a_budget_that_is_not_binding_caps_the_penalty_sooner():
 
 def test_the_probe_is_as_busy_as_the_split(shapes):
     plan = make_plan(shapes, "one-chip")
-    probe = typical_windows(plan.train, plan.settings)
+    probe = typical_windows(plan.train, plan.config.settings)
     means = [
-        np.mean([f.bins().sum() for f in x]) for x in (probe, plan.train.frames(plan.settings))
+        np.mean([f.bins().sum() for f in x])
+        for x in (probe, plan.train.frames(plan.config.settings))
     ]
     assert means[0] == pytest.approx(means[1], rel=0.05) and means[0] > 100
 
@@ -45,7 +46,7 @@ def test_the_probe_is_as_busy_as_the_split(shapes):
 def steered(shapes, monkeypatch):
     monkeypatch.setattr("eas_neuro.training.loop._STEPS_BETWEEN_PROBES", 1)
     plan = make_plan(shapes, "one-chip", TINY | BRIEF)
-    probe = typical_windows(plan.train, plan.settings)[:2]
+    probe = typical_windows(plan.train, plan.config.settings)[:2]
     return lambda mj: replace(plan, steering=EnergyBudget({"loihi": mj}, probe))
 
 

@@ -5,8 +5,8 @@ from small_networks import lively_network, poisson_bins
 
 from eas_neuro import export
 from eas_neuro.backends.cpu import Program
-from eas_neuro.frontends.eas_snn.graph import batch_norm
-from eas_neuro.frontends.eas_snn.model import load_checkpoint, save_checkpoint
+from eas_neuro.models.checkpoint import load_checkpoint, save_checkpoint
+from eas_neuro.models.weights import batch_norm
 from eas_neuro.training.loop import train
 from eas_neuro.training.plan import make_plan
 
@@ -47,8 +47,12 @@ def test_export_reproduces_what_was_fine_tuned(shapes, start, tmp_path, alone, b
 
 def test_init_keeps_the_network_and_takes_the_datas_classes(shapes, start):
     plan = make_plan(shapes, init=start)
-    assert (plan.settings.Tm, plan.settings.width, plan.settings.input_size) == (3, 0.125, (64, 96))
-    assert plan.settings.class_names == ("circle", "square", "triangle")
+    assert (
+        plan.config.settings.Tm,
+        plan.config.settings.width,
+        plan.config.settings.input_size,
+    ) == (3, 0.125, (64, 96))
+    assert plan.config.settings.class_names == ("circle", "square", "triangle")
     assert plan.recipe.lr < make_plan(shapes).recipe.lr
     state = plan.network().state_dict()
     assert torch.equal(state[WEIGHT], torch.from_numpy(plan.init.weights[WEIGHT]))

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from small_networks import lively_network, poisson_bins
 
-from eas_neuro.training.assignment import assign, overlap
+from eas_neuro.tasks.detection.assignment import assign, overlap
 from eas_neuro.training.loss import detection_loss, synaptic_activity
 
 ANCHORS = torch.tensor(
@@ -74,7 +74,7 @@ def test_a_batch_without_labels_only_lowers_objectness():
 
 def test_descending_the_spike_penalty_removes_spikes():
     network = lively_network()
-    bins = torch.from_numpy(poisson_bins(network.settings, 0)[np.newaxis])
+    bins = torch.from_numpy(poisson_bins(network.config.settings, 0)[np.newaxis])
     before = synaptic_activity(network, dict(network.run(bins)))
     before.backward()
     torch.optim.Adam([p for n, p in network.named_parameters() if "bn.bias" in n], 0.1).step()

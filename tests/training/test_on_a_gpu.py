@@ -10,9 +10,10 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from eas_neuro.errors import UserError
-from eas_neuro.frontends.eas_snn.model import Network, load_checkpoint
-from eas_neuro.frontends.eas_snn.model import network as model
-from eas_neuro.settings import resolve
+from eas_neuro.models import network as model
+from eas_neuro.models import resolve
+from eas_neuro.models.checkpoint import load_checkpoint
+from eas_neuro.models.network import Network
 from eas_neuro.training import loop, memory
 from eas_neuro.training.batches import Batch, Batches
 from eas_neuro.training.learner import Learner
@@ -51,7 +52,7 @@ def fusing(monkeypatch):
 @pytest.fixture
 def without_kernels(fusing, monkeypatch):
     """For tests of all that surrounds the kernels. Their outputs are left as allocated."""
-    monkeypatch.setattr("eas_neuro.frontends.eas_snn.model.fused._launch", lambda *_: None)
+    monkeypatch.setattr("eas_neuro.models.fused_neurons._launch", lambda *_: None)
 
 
 class _NoDependence(TorchDispatchMode):
@@ -97,7 +98,7 @@ def planned(shapes, quick, preset="tiny", **changes):
 
 
 def batch_of(plan, packed=False):
-    return Batches(plan.train, plan.settings, plan.recipe, packed=packed).make(0)
+    return Batches(plan.train, plan.config.settings, plan.recipe, packed=packed).make(0)
 
 
 @pytest.mark.parametrize(

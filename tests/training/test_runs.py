@@ -15,7 +15,7 @@ import torch
 
 from eas_neuro import presets
 from eas_neuro.errors import UserError
-from eas_neuro.frontends.eas_snn.model import load_checkpoint
+from eas_neuro.models.checkpoint import load_checkpoint
 from eas_neuro.training import loop, run_folder
 from eas_neuro.training.batches import Batches
 from eas_neuro.training.learner import Learner
@@ -41,7 +41,7 @@ def test_train_then_export(cli, shapes, quick, tmp_path):
     assert "loss" in result.err and "left" in result.err
     assert [row["step"] for row in curve(tmp_path / "run") if row["map"]] == ["2", "4"]
     checkpoint = load_checkpoint(tmp_path / "run/best_ckpt.pth")
-    assert checkpoint.settings.class_names == ("circle", "square", "triangle")
+    assert checkpoint.config.settings.class_names == ("circle", "square", "triangle")
     assert "assumed" not in checkpoint.sources.values()
     assert cli("export", "run/best_ckpt.pth").code == 0
 
@@ -61,7 +61,7 @@ def test_a_bare_checkpoint_is_fine_tuned_only_with_its_settings(shapes, quick, t
 def test_the_loss_falls_and_the_sampler_learns(shapes, quick, alone, bfloat16):
     plan = make_plan(shapes, "tiny", quick | {"bfloat16": bfloat16, "lr": 0.01})
     learner = Learner(plan.network(), plan.recipe, alone)
-    batch = Batches(plan.train, plan.settings, plan.recipe).make(0)
+    batch = Batches(plan.train, plan.config.settings, plan.recipe).make(0)
     losses = [learner.step(batch, 0.1).item() for _ in range(100)]
     assert np.mean(losses[-10:]) < 0.75 * losses[0]
     for name, before in plan.network().embedding.named_parameters():
@@ -73,7 +73,7 @@ def test_the_average_ramps_up_to_its_decay(shapes, quick, alone):
     learner = Learner(plan.network(), plan.recipe, alone)
     learner.steps, name = 1999, "head.obj_preds.0.weight"
     before = learner.network.get_parameter(name).detach().clone()
-    learner.step(Batches(plan.train, plan.settings, plan.recipe).make(0), 0.1)
+    learner.step(Batches(plan.train, plan.config.settings, plan.recipe).make(0), 0.1)
     expected = learner.network.get_parameter(name).lerp(before, 0.9999 * (1 - 1 / math.e))
     torch.testing.assert_close(learner.average().get_parameter(name), expected)
 
@@ -242,7 +242,9 @@ def test_two_processes_train_one_network_under_torchrun(shapes, quick, tmp_path,
     plan, momenta = make_plan(shapes, "tiny", quick), []
     for rank in (0, 1):
         learner = Learner(plan.network(), plan.recipe, alone)
-        learner.step(Batches(plan.train, plan.settings, plan.recipe).make(0, True, rank, 2), 0)
+        learner.step(
+            Batches(plan.train, plan.config.settings, plan.recipe).make(0, True, rank, 2), 0
+        )
         momenta.append(learner.state()["optimizer"]["state"][0]["exp_avg"])
     found = saved(tmp_path)["optimizer"]["state"][0]["exp_avg"]
     assert not torch.allclose(*momenta, rtol=0.1)
@@ -253,7 +255,7 @@ def test_two_processes_train_one_network_under_torchrun(shapes, quick, tmp_path,
 def test_every_channel_of_a_new_sampler_fires(shapes, quick, embedding):
     for seed in range(4):
         plan = make_plan(shapes, "tiny", quick | {"embedding": embedding, "seed": seed})
-        bins = torch.from_numpy(plan.val.frame(3, plan.settings).bins())[:, None]
+        bins = torch.from_numpy(plan.val.frame(3, plan.config.settings).bins())[:, None]
         spikes = plan.network().embedding(bins, with_spikes=True).spikes
         rates = spikes.mean((0, 1, 3, 4))
         assert ((rates > 0.005) & (rates < 0.3)).all(), seed

@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
 
-from eas_neuro.events import open_split
-from eas_neuro.settings import Settings
+from eas_neuro.events import InputSpec, open_split
 from eas_neuro.training import simulator
 
 
@@ -20,7 +19,7 @@ def test_a_pixel_fires_once_for_each_threshold_it_crosses(monkeypatch):
 def test_events_gather_in_the_labelled_boxes(shapes):
     split = open_split(shapes / "train")
     assert split.class_names == ("circle", "square", "triangle") and len(split) == 12
-    for frame in split.frames(Settings(window=-50)):
+    for frame in split.frames(InputSpec(window=-50)):
         counts, inside = frame.sensor_bins().sum((0, 1)), np.zeros((96, 128), bool)
         for x, y, w, h in frame.labels[["x", "y", "w", "h"]].tolist():
             inside[int(y) : int(y + h) + 1, int(x) : int(x + w) + 1] = True

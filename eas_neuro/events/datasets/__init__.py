@@ -1,5 +1,6 @@
 """Data sets, recognised by their layout."""
 
+from collections.abc import Container
 from dataclasses import replace
 from functools import partial
 from os import PathLike
@@ -8,11 +9,11 @@ from typing import Any
 
 from eas_neuro.errors import UserError
 from eas_neuro.events.datasets import caltech, prophesee, rvt, unlabelled
-from eas_neuro.events.datasets.published import Stated
+from eas_neuro.events.datasets.published import Stated, suited_sets
 from eas_neuro.events.datasets.split import Split
 from eas_neuro.events.formats import is_recording
 from eas_neuro.events.recording import Recording, open_recording
-from eas_neuro.settings import Settings
+from eas_neuro.events.spec import InputSpec
 
 
 def open_split(
@@ -22,7 +23,7 @@ def open_split(
     *,
     camera: str | None = None,
     swap_xy: bool = False,
-    settings: Settings | None = None,
+    settings: InputSpec | None = None,
 ) -> Split:
     """Open one part of a data set, such as DATA/val. N-Caltech101 needs no such folder.
 
@@ -30,14 +31,15 @@ def open_split(
     also tell a published set from a user's own.
     """
     options = {"sensor": sensor, "time_unit": time_unit, "camera": camera, "swap_xy": swap_xy}
-    return _open(Path(folder), options, settings, settings.model_dump() if settings else {})
+    suited = settings.published_sets if settings else suited_sets({})
+    return _open(Path(folder), options, settings, suited)
 
 
 def open_for_training(folder: Path, stated: Stated, **options: Any) -> Split:
     """Open a split for a model that is yet to be made, of whose settings only some are `stated`."""
     # A sensor's size alone does not make a set 1Mpx, as RVT's histograms do.
     usual = {} if rvt.holds(folder) else {"data_name": "gen1"}
-    return _open(folder, options, None, {**usual, **stated})
+    return _open(folder, options, None, suited_sets({**usual, **stated}))
 
 
 def has_labels(folder: Path) -> bool:
@@ -47,10 +49,12 @@ def has_labels(folder: Path) -> bool:
     return folder.is_dir() and bool(prophesee.label_files(folder) or rvt.holds(folder))
 
 
-def open_unlabelled(path: Path, settings: Settings, **options: Any) -> Split:
+def open_unlabelled(
+    path: Path, settings: InputSpec, class_names: tuple[str, ...], **options: Any
+) -> Split:
     """Open a recording, or a folder of them, as a split whose windows have no labels."""
     opener = partial(open_recording, **options, settings=settings)
-    return unlabelled.open_split(path.absolute(), opener, settings)
+    return unlabelled.open_split(path.absolute(), opener, settings, class_names)
 
 
 def open_source(
@@ -65,7 +69,9 @@ def open_source(
     return (open_split if is_split else open_recording)(path, sensor, time_unit, **options)
 
 
-def _open(folder: Path, options: dict[str, Any], settings: Settings | None, model: Stated) -> Split:
+def _open(
+    folder: Path, options: dict[str, Any], settings: InputSpec | None, suited: Container[str]
+) -> Split:
     # Absolute, because a cluster's workers start in other folders.
     folder = folder.absolute()
     if caltech.holds(folder):
@@ -75,10 +81,10 @@ def _open(folder: Path, options: dict[str, Any], settings: Settings | None, mode
         raise UserError(f"There is no folder {folder}.")
     elif prophesee.holds(folder):
         opener = partial(open_recording, **options, settings=settings)
-        split = prophesee.open_split(folder, opener, model)
+        split = prophesee.open_split(folder, opener, suited)
     elif rvt.holds(folder):
         _refuse_options(options, "RVT's histograms")
-        split = rvt.open_split(folder, model)
+        split = rvt.open_split(folder, suited)
     else:
         raise _no_split(folder)
     if not len(split):

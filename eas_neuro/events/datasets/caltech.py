@@ -12,16 +12,15 @@ from eas_neuro.events.arrays import BOX, CALTECH_SENSOR
 from eas_neuro.events.binning import window_start
 from eas_neuro.events.datasets.checking import check_boxes
 from eas_neuro.events.datasets.classes import read_text
-from eas_neuro.events.datasets.published import Identity, PublishedSet
+from eas_neuro.events.datasets.published import CALTECH, Identity
 from eas_neuro.events.datasets.split import LabelledRecording, Split
 from eas_neuro.events.formats.reader import reading
 from eas_neuro.events.frame import Frame
 from eas_neuro.events.recording import open_recording
+from eas_neuro.events.spec import InputSpec
 from eas_neuro.events.timeline import between
-from eas_neuro.settings import Settings
 
 SENSOR = CALTECH_SENSOR
-_PUBLISHED = PublishedSet("N-Caltech101", "n-caltech", labelled_classes=100)
 _EVENTS, _LABELS, _BACKGROUND = "Caltech101", "Caltech101_annotations", "BACKGROUND_Google"
 _PARTS = ("train", "val", "test")
 _TRAINING_SHARE = 0.8
@@ -44,7 +43,7 @@ class CaltechRecording(LabelledRecording):
     def __len__(self) -> int:
         return 1
 
-    def frame(self, index: int, settings: Settings) -> Frame:
+    def frame(self, index: int, settings: InputSpec) -> Frame:
         """As the authors' loader does, take the events strictly between the window's ends."""
         recording = open_recording(self.files[0], SENSOR)
         recording.name = str(self.files[0])
@@ -66,7 +65,7 @@ def open_split(folder: Path) -> Split:
         for path in sorted((root / _EVENTS).iterdir())
         if path.is_dir() and path.name != _BACKGROUND and not path.name.startswith(".")
     }
-    known = _PUBLISHED.class_names
+    known = CALTECH.class_names
     names = (*(name for name in known if name in classes), *sorted(classes.keys() - set(known)))
     lists = [path for name in _PARTS if (path := root / f"{name}.txt").is_file()]
     paths = _listed(root, part, classes) if lists else _divided(root, part, classes)
@@ -75,8 +74,8 @@ def open_split(folder: Path) -> Split:
     return Split(
         folder=root,
         name=f"{root.resolve().name}/{part}",
-        data_name=_PUBLISHED.data_name,
-        identity=Identity(names, _PUBLISHED, index_files=tuple(lists)),
+        data_name=CALTECH.data_name,
+        identity=Identity(names, CALTECH, index_files=tuple(lists)),
         sensor=SENSOR,
         sensor_source="the data set",
         recordings=recordings,

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -14,14 +14,14 @@ from eas_neuro.events.binning import window_start
 from eas_neuro.events.datasets.checking import Labels, check_boxes, check_times
 from eas_neuro.events.datasets.classes import CLASSES_FILE
 from eas_neuro.events.datasets.labels import crop, to_labels, with_area
-from eas_neuro.events.datasets.published import GEN1, GEN4, Stated, identify
+from eas_neuro.events.datasets.published import GEN1, GEN4, identify
 from eas_neuro.events.datasets.split import LabelledRecording, Split
 from eas_neuro.events.formats import is_recording
 from eas_neuro.events.formats.npy import load_array
 from eas_neuro.events.formats.reader import reading
 from eas_neuro.events.frame import Frame
 from eas_neuro.events.recording import Recording
-from eas_neuro.settings import Settings
+from eas_neuro.events.spec import InputSpec
 
 log = logging.getLogger(__name__)
 
@@ -49,7 +49,7 @@ class PropheseeRecording(LabelledRecording):
     def __len__(self) -> int:
         return len(self._times)
 
-    def frame(self, index: int, settings: Settings) -> Frame:
+    def frame(self, index: int, settings: InputSpec) -> Frame:
         time = end = int(self._times[index])
         # Like the authors, look further back when nothing moved. Histograms keep their places.
         for _ in range(1 + (_EARLIER_WINDOWS if settings.window and settings.Tl == 1 else 0)):
@@ -61,7 +61,7 @@ class PropheseeRecording(LabelledRecording):
         labels = self._labels[self._bounds[index] : self._bounds[index + 1]]
         return Frame(time, self.sensor, settings, events, labels)
 
-    def frames(self, settings: Settings) -> Iterator[Frame]:
+    def frames(self, settings: InputSpec) -> Iterator[Frame]:
         # After this first pass, a window has all its events however far out of order they are.
         self.recording.check(settings)
         return super().frames(settings)
@@ -97,12 +97,14 @@ def event_files(folder: Path) -> dict[str, Path]:
     return {name: path for name, (path,) in found.items()}
 
 
-def open_split(folder: Path, open_recording: Callable[[Path], Recording], model: Stated) -> Split:
+def open_split(
+    folder: Path, open_recording: Callable[[Path], Recording], suited: Container[str]
+) -> Split:
     recordings = {labels: open_recording(events) for events, labels in _pairs(folder)}
     sensor = common_sensor(list(recordings.values()))
     labels: Labels = {path: _read_labels(path) for path in recordings}
     same_size = {GEN1_SENSOR: GEN1, GEN4_SENSOR: GEN4}.get(sensor)
-    identity = identify(folder, same_size, labels, model)
+    identity = identify(folder, same_size, labels, suited)
     if identity.published is GEN4:
         labels = _as_in_the_paper(labels)
     labels = check_boxes(labels, sensor, bool(identity.published))

@@ -1,7 +1,7 @@
 """Telling the paper's data sets from a user's own in the same layout."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from numpy.typing import NDArray
 
 from eas_neuro.errors import UserError
+from eas_neuro.events.arrays import CALTECH_SENSOR, GEN1_SENSOR, GEN4_SENSOR, Sensor
 from eas_neuro.events.datasets.classes import (
     CLASS_NAMES,
     CLASSES_FILE,
@@ -29,6 +30,7 @@ class PublishedSet:
     name: str
     data_name: str
     labelled_classes: int
+    sensor: Sensor
 
     @property
     def class_names(self) -> tuple[str, ...]:
@@ -44,8 +46,21 @@ class PublishedSet:
         )
 
 
-GEN1 = PublishedSet("Gen1", "gen1", labelled_classes=2)
-GEN4 = PublishedSet("1Mpx", "gen4", labelled_classes=7)
+GEN1 = PublishedSet("Gen1", "gen1", 2, GEN1_SENSOR)
+GEN4 = PublishedSet("1Mpx", "gen4", 7, GEN4_SENSOR)
+CALTECH = PublishedSet("N-Caltech101", "n-caltech", 100, CALTECH_SENSOR)
+_SETS = GEN1, GEN4, CALTECH
+
+
+def suited_sets(model: Stated) -> tuple[str, ...]:
+    """The `data_name` of each published set that a model with these settings may be for."""
+    return tuple(each.data_name for each in _SETS if each.suits(model))
+
+
+def published_sensor(model: Stated) -> Sensor | None:
+    """The sensor of the published set whose name and number of classes the model has."""
+    key = model["data_name"], model.get("num_classes")
+    return next((x.sensor for x in _SETS if (x.data_name, len(x.class_names)) == key), None)
 
 
 class Identity(NamedTuple):
@@ -58,7 +73,10 @@ class Identity(NamedTuple):
 
 
 def identify(
-    folder: Path, same_size: PublishedSet | None, labels: Mapping[Path, NDArray], model: Stated
+    folder: Path,
+    same_size: PublishedSet | None,
+    labels: Mapping[Path, NDArray],
+    suited: Container[str],
 ) -> Identity:
     """`same_size` is the published set whose layout and sensor the split has, if there is one."""
     if not any(map(len, labels.values())):
@@ -76,7 +94,7 @@ def identify(
     numbers = tuple(map(str, range(count)))
     if not same_size or count > same_size.labelled_classes:
         return Identity(numbers)
-    if same_size.suits(model):
+    if same_size.data_name in suited:
         return Identity(same_size.class_names, same_size, same_size)
     log.info(
         f"{folder.name} is taken as your own data set, since {same_size.name} needs a model with "

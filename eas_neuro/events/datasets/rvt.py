@@ -1,5 +1,6 @@
 """1Mpx as RVT prepares it: histograms of 50 ms at half resolution, in place of events."""
 
+from collections.abc import Container
 from functools import partial
 from pathlib import Path
 
@@ -11,13 +12,13 @@ from eas_neuro.events.arrays import GEN4_SENSOR, Sensor
 from eas_neuro.events.binning import HISTOGRAM_US
 from eas_neuro.events.datasets.checking import check_boxes
 from eas_neuro.events.datasets.labels import crop, to_labels, with_area
-from eas_neuro.events.datasets.published import GEN4, Stated, identify
+from eas_neuro.events.datasets.published import GEN4, identify
 from eas_neuro.events.datasets.split import LabelledRecording, Split
 from eas_neuro.events.formats.hdf5 import open_hdf5
 from eas_neuro.events.formats.npy import load_array
 from eas_neuro.events.formats.reader import decoding, reading
 from eas_neuro.events.frame import Frame
-from eas_neuro.settings import Settings
+from eas_neuro.events.spec import InputSpec
 
 SENSOR = Sensor(640, 360)
 _LABELS = "labels_v2"
@@ -49,7 +50,7 @@ class RvtRecording(LabelledRecording):
     def __len__(self) -> int:
         return len(self._times)
 
-    def frame(self, index: int, settings: Settings) -> Frame:
+    def frame(self, index: int, settings: InputSpec) -> Frame:
         if settings.aggregation != "micro_sum":
             raise UserError(
                 f"{settings.aggregation} needs events, and {self.name} holds RVT's histograms. "
@@ -78,10 +79,10 @@ def holds(folder: Path) -> bool:
     return any(folder.glob(f"*/{_LABELS}"))
 
 
-def open_split(folder: Path, model: Stated) -> Split:
+def open_split(folder: Path, suited: Container[str]) -> Split:
     folders = [path for path in sorted(folder.glob("[!.]*")) if path.is_dir()]
     labels = {path / _LABEL_FILE: _read_labels(path / _LABEL_FILE) for path in folders}
-    identity = identify(folder, GEN4, labels, model)
+    identity = identify(folder, GEN4, labels, suited)
     # An index ties each label to its histogram, so only its box can be off. Cropping drops those.
     check_boxes(labels, GEN4_SENSOR, published=False)
     classes = len(identity.class_names)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import accumulate, pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from numpy.typing import NDArray
 
@@ -16,7 +16,7 @@ from eas_neuro.errors import UserError
 from eas_neuro.events.arrays import Sensor
 from eas_neuro.events.datasets.published import Identity
 from eas_neuro.events.frame import Frame
-from eas_neuro.settings import Settings
+from eas_neuro.events.spec import InputSpec
 
 
 class LabelledRecording(ABC):
@@ -31,10 +31,10 @@ class LabelledRecording(ABC):
         """How many label times there are."""
 
     @abstractmethod
-    def frame(self, index: int, settings: Settings) -> Frame:
+    def frame(self, index: int, settings: InputSpec) -> Frame:
         """One frame, read without reading the rest."""
 
-    def frames(self, settings: Settings) -> Iterator[Frame]:
+    def frames(self, settings: InputSpec) -> Iterator[Frame]:
         return (self.frame(index, settings) for index in range(len(self)))
 
 
@@ -48,7 +48,7 @@ class _Subset(LabelledRecording):
     def __len__(self) -> int:
         return len(self._indices)
 
-    def frame(self, index: int, settings: Settings) -> Frame:
+    def frame(self, index: int, settings: InputSpec) -> Frame:
         frame = self._whole.frame(self._indices[index], settings)
         return replace(frame, labels=self._labels[index]) if self._labels else frame
 
@@ -68,6 +68,7 @@ class Split:
     sensor: Sensor
     sensor_source: str
     recordings: Sequence[LabelledRecording]
+    task: Literal["detection", "classification"] = "detection"
     improvised: bool = False
     options: Mapping[str, Any] = field(default_factory=dict)
     reopen: Callable[..., "Split"] | None = None
@@ -87,10 +88,14 @@ class Split:
         recorded = (path for each in self.recordings for path in each.files)
         return [*self.identity.index_files, *recorded]
 
-    def for_model(self, settings: Settings) -> "Split":
+    def for_model(self, settings: InputSpec) -> "Split":
         """This split, opened again if the model changes whether it is a published one."""
         resembles, published = self.identity.resembles, bool(self.identity.published)
-        if self.reopen and resembles and resembles.suits(settings.model_dump()) != published:
+        if (
+            self.reopen
+            and resembles
+            and (resembles.data_name in settings.published_sets) != published
+        ):
             return self.reopen(settings=settings)
         return self
 
@@ -121,19 +126,19 @@ class Split:
         count = min(count, len(self))
         return [number * len(self) // count for number in range(count)]
 
-    def frame(self, index: int, settings: Settings) -> Frame:
+    def frame(self, index: int, settings: InputSpec) -> Frame:
         """Any one of the frames, for training."""
         index = range(len(self))[index]
         which = bisect_right(self._starts, index) - 1
         return self.recordings[which].frame(index - self._starts[which], settings)
 
-    def frames(self, settings: Settings, every_ms: float = defaults.EVERY_MS) -> Iterator[Frame]:
+    def frames(self, settings: InputSpec, every_ms: float = defaults.EVERY_MS) -> Iterator[Frame]:
         """A frame at each label time. `every_ms` is a `Recording`'s, and cannot be changed here."""
         self._refuse_period(every_ms)
         recordings = self.for_model(settings).recordings
         return (frame for each in recordings for frame in each.frames(settings))
 
-    def frame_count(self, settings: Settings, every_ms: float = defaults.EVERY_MS) -> int:
+    def frame_count(self, settings: InputSpec, every_ms: float = defaults.EVERY_MS) -> int:
         self._refuse_period(every_ms)
         return len(self.for_model(settings))
 

@@ -16,12 +16,12 @@ from eas_neuro.events.datasets.split import LabelledRecording, Split
 from eas_neuro.events.formats import is_recording
 from eas_neuro.events.frame import Frame
 from eas_neuro.events.recording import Recording
+from eas_neuro.events.spec import InputSpec
 from eas_neuro.events.stream import period_us, window_ends
-from eas_neuro.settings import Settings
 
 
 class UnlabelledRecording(LabelledRecording):
-    def __init__(self, recording: Recording, sensor: Sensor, settings: Settings) -> None:
+    def __init__(self, recording: Recording, sensor: Sensor, settings: InputSpec) -> None:
         recording.check(settings)
         self.name, self.sensor, self.files = recording.name, sensor, recording.files
         self._recording = recording
@@ -31,13 +31,18 @@ class UnlabelledRecording(LabelledRecording):
     def __len__(self) -> int:
         return len(self._ends)
 
-    def frame(self, index: int, settings: Settings) -> Frame:
+    def frame(self, index: int, settings: InputSpec) -> Frame:
         end = int(self._ends[index])
         events = self._recording.between(window_start(end, settings), end, self.sensor)
         return Frame(end, self.sensor, settings, events, np.empty(0, BOX))
 
 
-def open_split(path: Path, opener: Callable[[Path], Recording], settings: Settings) -> Split:
+def open_split(
+    path: Path,
+    opener: Callable[[Path], Recording],
+    settings: InputSpec,
+    class_names: tuple[str, ...],
+) -> Split:
     """`path` is one recording, or a folder of them."""
     paths = [path]
     if path.is_dir() and not is_recording(path):
@@ -50,7 +55,7 @@ def open_split(path: Path, opener: Callable[[Path], Recording], settings: Settin
         folder=path,
         name=path.resolve().name,
         data_name=settings.data_name,
-        identity=Identity(settings.labels),
+        identity=Identity(class_names),
         sensor=sensor,
         sensor_source=recordings[0].sensor_source,
         recordings=[UnlabelledRecording(each, sensor, settings) for each in recordings],

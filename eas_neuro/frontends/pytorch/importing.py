@@ -5,7 +5,6 @@ import logging
 from collections import Counter
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,38 +14,24 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from eas_neuro import graph as op
-from eas_neuro.bundle import RandomSample
-from eas_neuro.bundle.samples import Sample
+from eas_neuro.compiler.bundling import FloatNetwork
 from eas_neuro.compiler.fidelity import check_on_example
 from eas_neuro.errors import GraphError, UserError
 from eas_neuro.frontends.pytorch.checking import check
 from eas_neuro.frontends.pytorch.interface import Interface
 from eas_neuro.frontends.pytorch.neurons import is_neuron, neuron
-from eas_neuro.frontends.pytorch.recording import BATCH, Refused, Unsupported, digest
+from eas_neuro.frontends.pytorch.recording import BATCH, Refused, Unsupported
 from eas_neuro.frontends.pytorch.tracing import Tracer, tensors_in
 from eas_neuro.frontends.pytorch.yolox import EasSnn, is_eas_snn
 from eas_neuro.graph.graph import ancestors
 from eas_neuro.limits import MAX_STEPS
-from eas_neuro.settings import Settings
 
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class Imported:
-    """A float graph, and the rest of what its bundle holds."""
-
-    graph: op.Graph
-    settings: Settings
-    sources: dict[str, str]
-    name: str
-    sha256: str
-    sample: Sample | RandomSample
-
-
 def import_module(
     module: nn.Module, example: ArrayLike | None, overrides: Mapping[str, Any] | None = None
-) -> Imported:
+) -> FloatNetwork:
     """The module is left as it is. Only an EAS-SNN can do without an example."""
     with torch.inference_mode(False), torch.no_grad(), torch.random.fork_rng(devices=[]):
         module = _at_rest(module)
@@ -62,9 +47,9 @@ def import_module(
     layers = {node.name for node in graph.spiking_layers}
     if quiet := [name for name in silent if interface.label(name)[0] in layers]:
         log.warning(f"These layers never fire on the example: {', '.join(quiet)}.")
-    graph, settings, sources, sample = interface.finish(graph)
-    check_on_example(interface.poor_layers(graph))
-    return Imported(graph, settings, sources, type(module).__name__, digest(graph.nodes), sample)
+    network = interface.finish(graph)
+    check_on_example(interface.poor_layers(network.graph))
+    return network
 
 
 def _record(tracer: Tracer, interface: Interface, batch: NDArray) -> op.Graph:

@@ -13,16 +13,15 @@ from torch import Tensor, nn
 
 from eas_neuro import graph as op
 from eas_neuro.arithmetic import ONE, REAL_MAX
-from eas_neuro.bundle import RandomSample
-from eas_neuro.bundle.samples import Sample
+from eas_neuro.compiler.bundling import FloatNetwork
 from eas_neuro.compiler.fidelity import PoorLayer, poor_layers
 from eas_neuro.errors import GraphError, UserError
-from eas_neuro.frontends.imported import HOST, SPIKING, imported_settings
+from eas_neuro.frontends.imported import HOST, SETTING_NAMES, SPIKING, describe_imported, read_input
 from eas_neuro.frontends.pytorch.neurons import is_neuron
-from eas_neuro.frontends.pytorch.recording import BATCH, Recording, Unsupported
+from eas_neuro.frontends.pytorch.recording import BATCH, Recording, Unsupported, digest
 from eas_neuro.frontends.pytorch.tracing import Tracer
 from eas_neuro.graph.tensor_type import SPIKE_SUM_MAX, Axes
-from eas_neuro.settings import Settings, canonical, resolve
+from eas_neuro.settings import canonical
 
 log = logging.getLogger(__name__)
 
@@ -31,8 +30,6 @@ _LEAST_MAX_COUNT = 15
 _TRIED_WINDOWS = 4
 # The relative error past which Q8.8 no longer holds the example.
 _COARSE = 0.05
-
-Finished = tuple[op.Graph, Settings, dict[str, str], Sample | RandomSample]
 
 
 class Interface:
@@ -50,7 +47,11 @@ class Interface:
         assert example is not None
         if example.ndim not in _AXES:
             raise UserError(f"The example has the shape {list(example.shape)}. {self.takes}")
-        self.module, self.overrides, axes = module, canonical(overrides), _AXES[example.ndim]
+        self.module, self.overrides, axes = (
+            module,
+            canonical(overrides, SETTING_NAMES),
+            _AXES[example.ndim],
+        )
         windows = example.swapaxes(0, 1) if "T" in axes else example[:, None]
         self.windows = windows if "H" in axes else windows[..., None, None]
         _, steps, channels, height, width = self.windows.shape
@@ -95,23 +96,23 @@ class Interface:
     def outputs(self, tracer: Tracer, results: Sequence[Tensor]) -> tuple[str, ...]:
         return tuple(_output(tracer.tape, y) for y in results)
 
-    def finish(self, graph: op.Graph) -> Finished:
+    def finish(self, graph: op.Graph) -> FloatNetwork:
         """Give the graph its stages and its input's format."""
         neurons = [node.name for node in graph.nodes if isinstance(node, op.Neuron)]
         early = set(graph.between((), neurons))
         nodes = (node if node in early else replace(node, stage=HOST) for node in graph.nodes)
         graph = self._formatted(replace(graph, nodes=tuple(nodes)))
         rate = float(f"{np.count_nonzero(self.windows) / self.windows.size:.1g}")
-        sample = RandomSample(graph.input.shape, rate)
-        return graph, *imported_settings(graph, self.overrides), sample
+        origin = type(self.module).__name__, digest(graph.nodes), self.overrides
+        return FloatNetwork(graph, *describe_imported(graph, *origin, sample_rate=rate))
 
     def _formatted(self, graph: op.Graph) -> op.Graph:
         x, largest = self.windows, float(np.abs(self.windows).max())
         whole = x.min() >= 0 and largest <= SPIKE_SUM_MAX and (x == np.rint(x)).all()
         in_range = largest <= REAL_MAX / ONE
         if "max_count" in self.overrides:
-            stated = {"architecture": "imported", "max_count": self.overrides["max_count"]}
-            if peak := resolve({"--set": stated})[0].max_count:
+            stated = {"max_count": self.overrides["max_count"]}
+            if peak := read_input({"--set": stated})[1].max_count:
                 if not whole or largest > peak:
                     raise UserError(
                         f"max_count is {peak}, and the example has other values than 0 to {peak}."

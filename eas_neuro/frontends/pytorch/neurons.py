@@ -8,8 +8,8 @@ import torch
 from torch import nn
 
 from eas_neuro import graph as op
-from eas_neuro.frontends.eas_snn.model.neurons import neuron
 from eas_neuro.frontends.pytorch.recording import Unsupported
+from eas_neuro.models.neurons import neuron
 
 _KINDS = neuron.ParametricLIFNode, neuron.LIFNode, neuron.IFNode
 _DYNAMICS = (

@@ -14,16 +14,19 @@ from torch import Tensor, nn
 
 from eas_neuro import graph as op
 from eas_neuro.bundle.samples import synthetic_sample
+from eas_neuro.compiler.bundling import FloatNetwork
 from eas_neuro.errors import UserError
-from eas_neuro.frontends.eas_snn.architecture import PREDICTIONS, SLICES
-from eas_neuro.frontends.eas_snn.graph import ROWS, SAMPLER, sampling
-from eas_neuro.frontends.eas_snn.model import live
-from eas_neuro.frontends.eas_snn.model.sources import settle
-from eas_neuro.frontends.eas_snn.model.state import sampler_of
-from eas_neuro.frontends.pytorch.interface import Finished, Interface
-from eas_neuro.frontends.pytorch.recording import BATCH, Unsupported
+from eas_neuro.frontends.pytorch.interface import Interface
+from eas_neuro.frontends.pytorch.recording import BATCH, Unsupported, digest
 from eas_neuro.frontends.pytorch.tracing import Tracer
-from eas_neuro.settings import MODEL_PRESET, Settings, canonical, resolve
+from eas_neuro.models import SETTING_NAMES, ChangedEasSnnConfig, ModelConfig
+from eas_neuro.models.eas_snn import live
+from eas_neuro.models.eas_snn.recorded_settings import settle
+from eas_neuro.models.eas_snn.weight_shapes import sampler_of
+from eas_neuro.models.exporting import provenance_of
+from eas_neuro.models.layers import PREDICTIONS, ROWS, SAMPLER, SLICES
+from eas_neuro.models.weights import Weights
+from eas_neuro.settings import MODEL_PRESET, canonical
 
 _STAGES = {SLICES: SAMPLER, "backbone.backbone": "backbone", "backbone": "fpn"}
 
@@ -38,7 +41,11 @@ def needs_example(module: nn.Module, overrides: Mapping[str, Any]) -> bool:
     module = live.unwrapped(module)
     if not is_eas_snn(module) or type(module).forward is nn.Module.forward:
         return True
-    return canonical(overrides, [MODEL_PRESET]).keys().isdisjoint({"input_size", MODEL_PRESET})
+    return (
+        canonical(overrides, [*SETTING_NAMES, MODEL_PRESET])
+        .keys()
+        .isdisjoint({"input_size", MODEL_PRESET})
+    )
 
 
 class EasSnn(Interface):
@@ -59,7 +66,7 @@ class EasSnn(Interface):
         self.shown |= {"architecture": "custom", "num_classes": len(last)}
         self.recorded = {k: v for k, v in live.settings_of(module).items() if k != "act"}
         if example is None:
-            settings, _ = self._settled()
+            settings = self._settled()[0].input
             *_, frame = islice(synthetic_sample(settings).recording().frames(settings), 4)
             example = frame.bins()[None]
         # The authors' loaders give an axis for slices of a stream, between the batch and the bins.
@@ -83,9 +90,9 @@ class EasSnn(Interface):
         return counted
 
     def begin(self, tracer: Tracer) -> op.Input:
-        self.settings, self.sources = self._settled()
+        self.config, self.sources = self._settled()
         try:
-            start, sampler, *_ = sampling(self.settings, self.weights)
+            start, sampler, *_ = self.config.input_ops(Weights(self.weights))
         except KeyError as error:
             raise Unsupported(f"has a sampler without the authors' weight {error}") from None
 
@@ -132,16 +139,24 @@ class EasSnn(Interface):
             raise Unsupported("does not return YOLOX's rows of [N, anchors, 5 + classes]")
         return (ROWS,)
 
-    def finish(self, graph: op.Graph) -> Finished:
-        return graph, self.settings, self.sources, synthetic_sample(self.settings)
+    def finish(self, graph: op.Graph) -> FloatNetwork:
+        config, name = self.config, type(self.module).__name__
+        origin = provenance_of(config, name, digest(graph.nodes), self.sources)
+        return FloatNetwork(
+            graph, config.input, config.task, origin, synthetic_sample(config.input)
+        )
 
     def _levels(self) -> list[tuple[nn.Module, ...]]:
         return list(zip(*(getattr(self.head, f"{x}_preds") for x in PREDICTIONS), strict=False))
 
-    def _settled(self) -> tuple[Settings, dict[str, str]]:
-        return settle(self.shown, self.overrides, {"the module": self.recorded}, None)
+    def _settled(self) -> tuple[ModelConfig, dict[str, str]]:
+        # Only how events were windowed is left to assume, since the pass is checked.
+        recorded = {"the module": self.recorded}
+        return settle(ChangedEasSnnConfig, self.shown, self.overrides, recorded, None, "gen1")
 
 
 def _channels(overrides: Mapping[str, Any]) -> int:
-    given = canonical(overrides, [MODEL_PRESET])
-    return resolve({"--set": {key: given[key] for key in given.keys() & {"aggregation"}}})[0].in_dim
+    given = canonical(overrides, [*SETTING_NAMES, MODEL_PRESET])
+    return ChangedEasSnnConfig.resolve(
+        {"--set": {key: given[key] for key in given.keys() & {"aggregation"}}}
+    )[0].input.in_dim

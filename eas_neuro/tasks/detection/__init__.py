@@ -1,26 +1,27 @@
-"""From the network's rows to boxes, their scores and their files."""
+"""Detection: boxes, each with a class and a confidence."""
 
 from eas_neuro.events import BOX
 from eas_neuro.tasks.detection.decoding import to_boxes
 from eas_neuro.tasks.detection.scoring import (
     COCO,
     PROTOCOLS,
+    DetectionMetrics,
     Protocol,
-    Scores,
     choose_protocol,
     score,
 )
-from eas_neuro.tasks.detection.writing import box_writer, spreadsheet_text
+from eas_neuro.tasks.detection.task import Decode, DecodedDetection, Detection
 
 __all__ = [
     "BOX",
     "COCO",
     "PROTOCOLS",
+    "Decode",
+    "DecodedDetection",
+    "Detection",
+    "DetectionMetrics",
     "Protocol",
-    "Scores",
-    "box_writer",
     "choose_protocol",
     "score",
-    "spreadsheet_text",
     "to_boxes",
 ]

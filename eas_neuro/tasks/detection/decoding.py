@@ -5,23 +5,25 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from eas_neuro.events import BOX, Sensor, letterbox_scale
+from eas_neuro.events import BOX
 from eas_neuro.jit import compiled
-from eas_neuro.settings import Settings
 
 # A side is an exponential, which a flash of events can overflow.
 _LONGEST_SIDE = 1e6
 
 
-def to_boxes(rows: NDArray, time: int, sensor: Sensor, settings: Settings) -> NDArray:
-    """Rows of cx, cy, w, h, objectness and classes, as boxes on the sensor with the best first."""
+def to_boxes(rows: NDArray, time: int, scale: float, min_score: float, overlap: float) -> NDArray:
+    """Rows of cx, cy, w, h, objectness and classes, as boxes on the sensor with the best first.
+
+    `scale` is the network's input pixels for each pixel of the sensor. A box that overlaps a better
+    one of its class by an IoU above `overlap` is suppressed.
+    """
     rows = np.ascontiguousarray(rows, np.float32)
     boxes = np.zeros(len(rows), BOX)
-    boxes = boxes[: _choose(rows, np.float32(settings.test_conf), time, boxes)]
+    boxes = boxes[: _choose(rows, np.float32(min_score), time, boxes)]
     order = np.argsort(-boxes["class_confidence"], kind="stable")
     kept = np.zeros(len(boxes), BOX)
-    scale = np.float32(letterbox_scale(sensor, settings))
-    return kept[: _suppress(boxes, order, settings.nmsthre, scale, kept)].copy()
+    return kept[: _suppress(boxes, order, overlap, np.float32(scale), kept)].copy()
 
 
 @compiled

@@ -1,17 +1,21 @@
 """Average precision, by COCO's rules or Prophesee's."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from eas_neuro.display import Table
+from eas_neuro.display import Table, counted
 from eas_neuro.errors import UserError, unknown
 from eas_neuro.events import Split
+from eas_neuro.tasks.base import Metrics
 from eas_neuro.tasks.detection.precision import MATCH, average_precision, match
 
 PROTOCOLS = ("coco", "prophesee")
+# A network run at the wrong input size has an mAP50 of about 0, and a poor one several times this.
+_NEARLY_NO_MATCH = 0.05
 # A window's labels, and the boxes found in it.
 Window = tuple[NDArray, NDArray]
 
@@ -71,32 +75,63 @@ class ClassScore:
     ap50: float | None
 
 
-@dataclass(frozen=True)
-class Scores:
+@dataclass(frozen=True, repr=False)
+class DetectionMetrics(Metrics):
+    """Mean average precision over the IoUs 0.5 to 0.95, at 0.5 and at 0.75, and for each class."""
+
     map: float
     map50: float
     map75: float
     scored_windows: int
     classes: dict[str, ClassScore]
+    protocol: Protocol = COCO
+    windows: int = 0
 
-    def table(self) -> Table:
+    metric = "mAP"
+
+    @property
+    def value(self) -> float:
+        return self.map
+
+    @property
+    def is_useless(self) -> bool:
+        return self.map50 < _NEARLY_NO_MATCH
+
+    @property
+    def note(self) -> str:
+        return f"mAP50 is {self.map50:.3f}, on {counted(self.scored_windows, 'window')}."
+
+    def summary(self) -> str:
+        return (
+            f"mAP {self.map:.3f}, mAP50 {self.map50:.3f}, mAP75 {self.map75:.3f}\n"
+            f"Protocol: {self.protocol}, on {self.scored_windows:,} of {self.windows:,} windows."
+        )
+
+    def as_json(self) -> dict[str, Any]:
+        values = asdict(self) | {"protocol": self.protocol.name}
+        return {name: value for name, value in values.items() if name != "windows"}
+
+    def tables(self) -> list[Table]:
         rows = [
             (name, f"{each.labels:,}", f"{each.ap:.3f}", f"{each.ap50:.3f}")
             for name, each in self.classes.items()
             if each.labels
         ]
-        return Table(("Class", "Labels", "AP", "AP50"), rows, title="Average precision by class")
+        return [Table(("Class", "Labels", "AP", "AP50"), rows, title="Average precision by class")]
 
 
 def score(
     windows: Iterable[Window], class_names: Sequence[str], protocol: Protocol = COCO
-) -> Scores:
+) -> DetectionMetrics:
     """Score (labels, boxes) pairs of BOX arrays, one pair a window. No pair is held on to."""
     counts, scored, records = np.zeros(len(class_names), int), 0, bytearray()
-    for labels, boxes in protocol.apply(windows):
-        np.add.at(counts, labels["class_id"], 1)
-        records += match(labels, boxes).tobytes()
-        scored += 1
+    seen = 0
+    for window in windows:
+        seen += 1
+        for labels, boxes in protocol.apply([window]):
+            np.add.at(counts, labels["class_id"], 1)
+            records += match(labels, boxes).tobytes()
+            scored += 1
     if not counts.any():
         hint = "" if protocol == COCO else " --protocol coco keeps them all."
         raise UserError(f"No label is left to score by the protocol {protocol}.{hint}")
@@ -109,4 +144,5 @@ def score(
         classes[class_names[class_id]] = ClassScore(count, float(by_iou.mean()), float(by_iou[0]))
         precisions.append(by_iou)
     overall = np.mean(precisions, axis=0)
-    return Scores(float(overall.mean()), float(overall[0]), float(overall[5]), scored, classes)
+    maps = float(overall.mean()), float(overall[0]), float(overall[5])
+    return DetectionMetrics(*maps, scored, classes, protocol, seen)

@@ -8,7 +8,7 @@ import pytest
 import torch
 from torch import nn
 
-from eas_neuro.frontends.eas_snn.model.neurons import PLIF
+from eas_neuro.models.neurons import PLIF
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
@@ -38,7 +38,7 @@ def plain(summed, norm, cells):
     ],
 )
 def test_the_kernels_give_the_plain_neurons_spikes_and_gradients(steps, given, dtype, hard):
-    from eas_neuro.frontends.eas_snn.model.fused import normalize_and_fire
+    from eas_neuro.models.fused_neurons import normalize_and_fire
 
     # Neither a power of two, so that programs start amid a pixel and the last is partly empty.
     shape = (2, 7, 9, 12) if steps < 9 else (1, 3, 4, 12)
@@ -63,7 +63,7 @@ def compile_examples():
     import triton
     from triton.backends.compiler import GPUTarget
 
-    from eas_neuro.frontends.eas_snn.model import fused
+    from eas_neuro.models import fused_neurons as fused
 
     built = []
 

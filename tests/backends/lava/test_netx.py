@@ -15,7 +15,6 @@ from random_graphs import random_graph
 from tiny_graphs import need_lava, residual_graph, windows_for
 
 from eas_neuro import Session, UserError, export
-from eas_neuro.events import Sensor
 from eas_neuro.tasks.detection import to_boxes
 
 need_lava()
@@ -70,7 +69,9 @@ def test_the_example_goes_from_counts_to_the_bundles_boxes(tmp_path):
 
     with Session(bundle) as session:
         windows = enumerate(session(counts))
-    expected = np.hstack([to_boxes(y, n, Sensor(96, 64), bundle.settings) for n, y in windows])
+    expected = np.hstack(
+        [to_boxes(y, n, 1, bundle.task.test_conf, bundle.task.nmsthre) for n, y in windows]
+    )
     assert len(expected) > 10
     assert [box["window"] for box in found] == expected["t"].tolist()
     assert [box["class"] for box in found] == ["ab"[label] for label in expected["class_id"]]

@@ -11,8 +11,7 @@ from tiny_graphs import assert_follows_the_rules, need_lava, windows_for
 from eas_neuro import UserError, export
 from eas_neuro.api.verification import verify
 from eas_neuro.backends import open_backend
-from eas_neuro.frontends.eas_snn.compiling import compile_checkpoint
-from eas_neuro.frontends.eas_snn.model import from_module
+from eas_neuro.models.checkpoint import from_module
 
 need_lava()
 
@@ -44,10 +43,12 @@ def test_sim_equals_cpu_on_the_reference_runs(reference_run):
 )
 def test_each_spiking_stage_is_a_process(changes, stages):
     network = lively_network(**changes)
-    graph = compile_checkpoint(from_module(network, changes | {"input_size": (64, 96)})).graph
+    graph = from_module(network, changes | {"input_size": (64, 96)}).float_network().compile().graph
     with open_backend("sim", graph) as backend:
         assert [stage.name for stage in backend.stages] == stages
-    result = verify(graph, [poisson_bins(network.settings, n, rate=2) for n in range(3)], "sim")
+    result = verify(
+        graph, [poisson_bins(network.config.settings, n, rate=2) for n in range(3)], "sim"
+    )
     assert result.spikes and not result.mismatches
 
 

@@ -6,7 +6,8 @@ import torch
 from jelly_networks import SpikingYOLOX, livened, neuron, plif, run
 from small_networks import SENSOR, random_events
 
-from eas_neuro import Detector, Session, UserError, assumptions, export, read_bundle
+from eas_neuro import Detector, Session, UserError, export, read_bundle
+from eas_neuro.bundle import assumptions
 from eas_neuro.events import write_dat
 from eas_neuro.frontends.pytorch import import_module
 from eas_neuro.graph import Pool

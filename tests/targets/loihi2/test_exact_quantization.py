@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from eas_neuro import graph as op
 from eas_neuro.backends.cpu import Program
 from eas_neuro.compiler import compile_graph
-from eas_neuro.compiler.recipe import Recipe
+from eas_neuro.compiler.recipe import QuantizationRecipe as Recipe
 from eas_neuro.graph.interpreter import Interpreter
 from eas_neuro.targets import loihi2
 from eas_neuro.targets.loihi2.exact_quantization import denominator

@@ -9,7 +9,7 @@ from tiny_graphs import chain_graph, residual_graph, saturated_graph
 
 from eas_neuro import UserError
 from eas_neuro.graph import Geometry
-from eas_neuro.settings import Settings
+from eas_neuro.models import configure
 from eas_neuro.targets.loihi2 import Convolution, Population
 from eas_neuro.targets.loihi2.boards import load_board
 from eas_neuro.targets.loihi2.cores import footprint
@@ -54,7 +54,7 @@ def test_the_limit_that_binds_is_named():
 
 def test_relays_pools_and_the_clock_are_counted():
     result = fit(
-        compiled(Settings(input_size=(256, 320), use_spike="full_spike")).graph, "hala-point"
+        compiled(configure(input_size=(256, 320), use_spike="full_spike")).graph, "hala-point"
     )
     roles = {row.population.role for row in result.populations}
     assert roles == {"layer", "relay", "pool", "upsample", "clock", "readout"}

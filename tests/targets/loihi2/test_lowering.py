@@ -6,7 +6,7 @@ from random_graphs import random_graph
 from small_networks import compiled
 from tiny_graphs import chain_graph, residual_graph, saturated_graph, with_node
 
-from eas_neuro.settings import Settings
+from eas_neuro.models import configure
 from eas_neuro.targets import loihi2 as chip
 from eas_neuro.targets.loihi2.range_checks import input_bounds
 
@@ -24,7 +24,7 @@ def test_a_soft_resets_window_is_the_next_power_of_two_above_its_steps(steps, pe
 
 @pytest.mark.parametrize("depth", [0.33, 0.67, 2])
 def test_every_spike_arrives_on_time_within_the_delay_limit(depth):
-    settings = Settings(depth=depth, input_size=(64, 64), use_spike="full_spike_v2")
+    settings = configure(depth=depth, input_size=(64, 64), use_spike="full_spike_v2")
     lowered = chip.lower(compiled(settings).graph)
     depths = {name: population.depth for name, population in lowered.populations.items()}
     links = [c for c in lowered.connections if c.source not in ("clock", c.target)]
@@ -44,7 +44,7 @@ def test_narrow_skips_need_no_relay():
 
 
 def test_a_network_that_does_not_spike_leaves_the_chip_empty():
-    lowered = chip.lower(compiled(Settings(use_spike=False, input_size=(64, 64))).graph)
+    lowered = chip.lower(compiled(configure(use_spike=False, input_size=(64, 64))).graph)
     assert (lowered.on_chip, lowered.neurons, lowered.latency) == ([], 0, 0)
 
 

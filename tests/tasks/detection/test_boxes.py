@@ -7,11 +7,10 @@ from event_files import make_boxes
 from numpy.testing import assert_allclose, assert_array_equal
 
 from eas_neuro.errors import UserError
-from eas_neuro.events import Sensor
-from eas_neuro.settings import Settings
-from eas_neuro.tasks.detection import box_writer, to_boxes
+from eas_neuro.tasks.detection import BOX, to_boxes
+from eas_neuro.tasks.files import record_writer
 
-SETTINGS = Settings(input_size=(64, 96))
+THRESHOLDS = 0.01, 0.65
 BOXES = make_boxes((1_700_000_000_000_001, 0.1, -2, 3, 4, 0, 0.3), (5, 6, 7, 8, 9, 1, 0.5))
 NAMES = ("=1+1", 'a "b", c')
 
@@ -27,8 +26,8 @@ def test_boxes_are_scored_suppressed_by_class_and_put_on_the_sensor():
     expected = make_boxes(
         (7, 22, 20, 40, 40, 0, 0.9), (7, 22, 20, 40, 40, 1, 0.3), (7, 32, 20, 40, 40, 0, 0.2)
     )
-    assert_array_equal(to_boxes(np.array(rows), 7, Sensor(100, 128), SETTINGS), expected)
-    assert len(to_boxes(np.array(rows[-1:]), 7, Sensor(100, 128), SETTINGS)) == 0
+    assert_array_equal(to_boxes(np.array(rows), 7, 0.5, *THRESHOLDS), expected)
+    assert len(to_boxes(np.array(rows[-1:]), 7, 0.5, *THRESHOLDS)) == 0
 
 
 def overlap(a, b):
@@ -46,17 +45,17 @@ def test_suppression_in_a_crowd_follows_its_definition():
         if row[4] * row[5:].max() >= 0.01 and all(overlap(row, best) <= 0.65 for best in rivals):
             kept.append(row)
     assert 10 < len(kept) < 75
-    boxes = to_boxes(rows, 0, Sensor(96, 64), SETTINGS)
+    boxes = to_boxes(rows, 0, 1, *THRESHOLDS)
     assert_allclose(boxes["w"], [row[2] for row in kept], rtol=1e-6)
 
 
 def test_a_side_that_overflowed_stays_finite():
-    (box,) = to_boxes(np.array([[5, 5, np.inf, 5, 1, 1, 0]]), 0, Sensor(96, 64), SETTINGS)
+    (box,) = to_boxes(np.array([[5, 5, np.inf, 5, 1, 1, 0]]), 0, 1, *THRESHOLDS)
     assert np.isfinite(box.tolist()).all()
 
 
 def written(path, repeats):
-    with box_writer(path, NAMES) as write:
+    with record_writer(path, NAMES, BOX) as write:
         for _ in range(repeats):
             write(BOXES)
             write(BOXES[:0])
@@ -80,7 +79,7 @@ def test_class_names_stay_text_in_a_spreadsheet(tmp_path):
 
 def test_a_run_that_fails_leaves_the_old_file(tmp_path):
     old = written(tmp_path / "a.csv", 1).read_bytes()
-    with pytest.raises(KeyboardInterrupt), box_writer(tmp_path / "a.csv", NAMES) as write:
+    with pytest.raises(KeyboardInterrupt), record_writer(tmp_path / "a.csv", NAMES, BOX) as write:
         write(BOXES[:1])
         raise KeyboardInterrupt
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [old]

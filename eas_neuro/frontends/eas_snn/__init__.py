@@ -1,1 +1,0 @@
-"""EAS-SNN: its wiring, its float graph, and in `model` its PyTorch network and checkpoints."""

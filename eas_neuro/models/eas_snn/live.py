@@ -1,0 +1,81 @@
+"""What a live module holds besides its state dict: settings, and changes to its layers."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from torch import nn
+
+from eas_neuro.models.layers import SLICES
+from eas_neuro.models.network import ACTIVATIONS, Network
+from eas_neuro.models.neurons import neuron
+
+# The attributes of the authors' samplers, and the setting that each holds.
+_SAMPLER_SETTINGS = {
+    "nb_steps": "Tm",
+    "Ts": "Ts",
+    "thresh": "thresh",
+    "vreset": "reset",
+    "readout": "readout",
+    "write_zero": "write_zero",
+    "abs": "abs",
+    "relu": "abs",
+    "spike_attach": "spike_attach",
+}
+# Each kind of layer in the network, and the attributes that change what it computes.
+_ATTRIBUTES: dict[type[nn.Module], tuple[str, ...]] = {
+    neuron.ParametricLIFNode: ("v_threshold", "v_reset", "decay_input", "step_mode"),
+    nn.BatchNorm2d: ("eps",),
+    nn.Conv2d: ("stride", "padding", "dilation", "padding_mode"),
+    nn.LeakyReLU: ("negative_slope",),
+    nn.ReLU: (),
+    nn.SiLU: (),
+}
+_NEURON_EQUATIONS = ("neuronal_charge", "neuronal_fire", "neuronal_reset")
+
+
+def unwrapped(module: nn.Module) -> nn.Module:
+    """The model inside DataParallel, or a wrapper like it."""
+    return dict(module.named_children()).get("module", module)
+
+
+def settings_of(module: nn.Module) -> dict[str, Any]:
+    """The settings that the authors' classes keep as attributes."""
+    parts = dict(module.named_modules())
+    sampler = parts.get(f"{SLICES}.0", parts.get(SLICES))
+    found = {
+        setting: getattr(holder, key)
+        for holder in (getattr(sampler, "cell", None), sampler)  # `snn` keeps two in its cell.
+        for key, setting in _SAMPLER_SETTINGS.items()
+        if hasattr(holder, key)
+    }
+    if hasattr(module, "nb_steps"):
+        found["T"] = module.nb_steps
+    kinds = {type(make()): act for act, make in ACTIVATIONS.items()}
+    used = (type(part) for name, part in parts.items() if name.endswith(".act"))
+    acts = [kinds[kind] for kind in used if kind in kinds]
+    return found | ({"act": max(acts, key=acts.count)} if acts else {})
+
+
+def differences(module: nn.Module, network: Network) -> Iterator[str]:
+    """Each way in which `module` computes otherwise than `network`, which has its weights."""
+    theirs = dict(module.named_modules(remove_duplicate=False))
+    for name, ours in network.named_modules():
+        kind, layer = next((k for k in _ATTRIBUTES if isinstance(ours, k)), None), theirs.get(name)
+        if kind is None:
+            continue
+        if not isinstance(layer, kind):
+            yield f"{name} is {type(layer).__name__}, where EAS-SNN has {kind.__name__}"
+            continue
+        for key in _ATTRIBUTES[kind]:
+            if (value := getattr(layer, key)) != getattr(ours, key):
+                yield f"{name} has {key}={value!r}, where EAS-SNN has {getattr(ours, key)!r}"
+    for name, layer in theirs.items():
+        if isinstance(layer, neuron.ParametricLIFNode):
+            for method in _NEURON_EQUATIONS:
+                if getattr(type(layer), method) is not getattr(neuron.ParametricLIFNode, method):
+                    yield f"{name} has a {method} of its own"
+        elif isinstance(layer, nn.Upsample) and layer.mode != "nearest":
+            yield f"{name} has mode={layer.mode!r}, where EAS-SNN has 'nearest'"
+    pools = [x.kernel_size for x in theirs.values() if isinstance(x, nn.MaxPool2d)]
+    if pools not in ([], [5, 9, 13]):
+        yield f"its max-pools have kernel_size {pools}, where EAS-SNN has [5, 9, 13]"
