@@ -31,6 +31,6 @@ class Host:
     def __call__(
         self, values: Values, workers: Workers | None = None, skip_low_scores: bool = False
     ) -> list[NDArray]:
-        """With `skip_low_scores`, rows under the score threshold may hold anything as their classes."""
+        """With `skip_low_scores`, a row under `min_score` may hold anything as its classes."""
         computed = (self._for_boxes if skip_low_scores else self._whole)(values, workers)
         return [computed[name] for name in self._outputs]

@@ -51,9 +51,13 @@ def as_windows(model: Model, x: Any, axes: str | None = None) -> Tensors:
         raise UserError("The input holds NaN or infinity.")
     if not model.input.saturates:
         _check_range(x, kind)
-    absent = [axis for axis in _WINDOWS if axis not in order]
-    windows = x[(None,) * len(absent)].transpose([[*absent, *order].index(a) for a in _WINDOWS])
-    return Tensors("an array", windows)
+    return Tensors("an array", batch_first(x, order))
+
+
+def batch_first(x: NDArray, axes: str) -> NDArray:
+    """A view of an array with these axes as [N, steps, C, H, W]. An axis that it lacks has 1."""
+    absent = [axis for axis in _WINDOWS if axis not in axes]
+    return x[(None,) * len(absent)].transpose([[*absent, *axes].index(a) for a in _WINDOWS])
 
 
 def _named(axes: str, usual: str) -> str:

@@ -80,8 +80,8 @@ def test_a_wrong_manifest_is_refused_or_runs(small, copy, data, value):
 
 def test_a_newer_format_is_named(copy):
     with h5py.File(copy, "r+") as file:
-        file.attrs["format_version"] = 3
-    with pytest.raises(UserError, match=r"format version 3.*newer"):
+        file.attrs["format_version"] = 4
+    with pytest.raises(UserError, match=r"format version 4.*newer"):
         read_bundle(copy)
 
 

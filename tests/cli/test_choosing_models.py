@@ -22,7 +22,9 @@ def assuming(cli, small):
     """A folder with a bundle of assumed settings, and a split whose one label it cannot find."""
     bundle = read_bundle(small / "model.eas.h5")
     sources = dict(bundle.sources) | dict.fromkeys(("input_size", "Tm", "alpha"), "assumed")
-    write_bundle(replace(bundle, sources=sources), "model.eas.h5")
+    write_bundle(
+        replace(bundle, provenance=replace(bundle.provenance, sources=sources)), "model.eas.h5"
+    )
     Path("test").mkdir()
     shutil.copy(small / "clip_td.dat", "test")
     np.save("test/clip_bbox.npy", np.array([(200_000, 1, 1, 88, 3, 0, 0, 1)], BOX))

@@ -179,7 +179,10 @@ def test_caltech_is_scored_and_a_model_of_another_set_is_noticed(run, tmp_path):
 def test_the_authors_checkpoints_are_not_scored_on_our_cut_of_caltech(bundle, tmp_path):
     root = write_caltech(tmp_path, ["ant", "emu"])
     ours = open_model(bundle, {"class_names": "ant,emu"})
-    theirs = replace(ours, sources=dict.fromkeys(ours.sources, "train_log.txt"))
+    theirs = replace(
+        ours,
+        provenance=replace(ours.provenance, sources=dict.fromkeys(ours.sources, "train_log.txt")),
+    )
     with pytest.raises(UserError, match=r"no val\.txt.*--allow-overlap"):
         evaluate(theirs, root)
     assert evaluate(theirs, root, allow_overlap=True).windows == 2

@@ -111,7 +111,7 @@ def test_raw_1mpx_keeps_three_classes_and_what_is_on_the_sensor(tmp_path, notice
 def test_a_model_for_another_set_loses_no_label_at_1280x720(model, tmp_path):
     labels = make_boxes((600_000, -10, 5, 50, 50), (700_000, 5, 5, 50, 50, 4))
     write_gen1(tmp_path, labels, sensor=(1280, 720))
-    settings = GEN4.model_copy(update=model)
+    settings = configure(**{"data_name": "gen4", "num_classes": 3, "Tl": 4} | model).input
     assert open_split(tmp_path, settings=settings).paper_set is None
     # Opened before the model is known, too.
     frames = open_source(tmp_path).frames(settings)
@@ -122,9 +122,9 @@ def test_training_takes_a_set_for_1mpx_only_when_told(tmp_path):
     labels = make_boxes((600_000, 5, 5, 50, 50), (600_000, 5, 5, 50, 50, 4))
     for name in ("train", "val"):
         write_gen1(tmp_path / name, labels, sensor=(1280, 720))
-    assert make_plan(tmp_path).settings.labels == tuple("01234")
-    assert make_plan(tmp_path, "1mpx").settings.labels == CLASS_NAMES["gen4"]
-    assert make_plan(tmp_path, overrides={"data_name": "GEN4"}).settings.num_classes == 3
+    assert make_plan(tmp_path).config.settings.labels == tuple("01234")
+    assert make_plan(tmp_path, "1mpx").config.settings.labels == CLASS_NAMES["gen4"]
+    assert make_plan(tmp_path, overrides={"data_name": "GEN4"}).config.settings.num_classes == 3
 
 
 def test_rvts_layout_may_hold_another_set(tmp_path):

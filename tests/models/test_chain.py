@@ -22,7 +22,7 @@ SHAPES = [
 def test_the_bundle_fires_as_the_float_chain_does(shape, tmp_path):
     network = lively_chain(**shape)
     save_checkpoint(tmp_path / "chain.pth", network)
-    assert load_checkpoint(tmp_path / "chain.pth").settings == network.config.settings
+    assert load_checkpoint(tmp_path / "chain.pth").config.settings == network.config.settings
     bins = poisson_bins(network.config.settings, 0)
     bins[:, :, ::7, ::5] = 40  # Both sides must clip these.
     layers = float_disagreement(export(tmp_path / "chain.pth").graph, network, [bins])
@@ -45,11 +45,11 @@ def test_a_chain_needs_only_what_has_run_on_a_board(shape):
 
 @pytest.mark.parametrize(("sensor", "scale"), [((90, 60), 1), ((40, 30), 2), ((192, 128), 0.5)])
 def test_a_chains_input_stays_whole_counts(sensor, scale):
-    settings, sensor = configure(architecture="chain", input_size=(64, 96)), Sensor(*sensor)
+    settings, sensor = configure(architecture="chain", input_size=(64, 96)).input, Sensor(*sensor)
     counts = np.random.default_rng(0).poisson(0.3, (4, 2, *sensor[::-1])).astype(np.float32)
     bins = Frame(0, sensor, settings, None, None, lambda: counts).bins()
     assert letterbox_scale(sensor, settings) == scale and (bins == bins.round()).all()
-    assert bins.sum() == pytest.approx(counts.sum() * scale**2, rel=0.03 if scale < 1 else 0)
+    assert bins.sum() == counts.sum() * max(scale, 1) ** 2
 
 
 @pytest.mark.parametrize(

@@ -72,7 +72,7 @@ def test_set_beats_the_logs_last_table_which_beats_the_paper(path, state):
     last = table(Tm=8, T=5, reset=None, test_size=(96, 128), input_size=(32, 32), data_name="gen4")
     path.with_name("train_log.txt").write_text(table(Tm=2, thresh=3) + last, newline="\r\n")
     loaded = load_checkpoint(path, {"t": "2"} | PAPER)
-    found = {name: (value, loaded.sources[name]) for name, value in loaded.config.settings}
+    found = {name: (value, loaded.sources[name]) for name, value in loaded.config.values().items()}
     assert found["T"] == (2, "--set")
     assert found["Tm"] == (8, "train_log.txt")
     assert found["reset"] == (None, "train_log.txt")
@@ -145,7 +145,7 @@ def test_a_wrong_key_is_named(path, state, key, value, message):
         ({"epoch": 3}, "not an EAS-SNN checkpoint"),
         ([1, 2], "holds no state dict"),
         (torch.nn.Linear(2, 2), "would run code"),
-        ({"model": {}, "eas_neuro": {"version": 3}}, "format 3"),
+        ({"model": {}, "eas_neuro": {"version": 4}}, "format 4"),
         ({"model": {}, "eas_neuro": None}, "damaged"),
     ],
 )
@@ -180,7 +180,7 @@ def test_a_file_saved_without_checksums_loads(path, state):
         torch.save(state, path)
     finally:
         torch.serialization.set_crc32_options(True)
-    assert load_checkpoint(path, PAPER).settings.width == 0.125
+    assert load_checkpoint(path, PAPER).config.settings.width == 0.125
 
 
 @pytest.mark.parametrize(
@@ -204,7 +204,7 @@ def test_the_log_of_another_run_is_refused(path, state, logged, message):
     torch.save(state | dict.fromkeys(unused, torch.ones(4)), path)
     own = {"width": 0.125, "depth": 0.35, "norm": None, "split": True, "spike_fn": "patan"}
     path.with_name("train_log.txt").write_text(table(**own))
-    assert load_checkpoint(path, PAPER).settings.width == 0.125
+    assert load_checkpoint(path, PAPER).config.settings.width == 0.125
     path.with_name("train_log.txt").write_text(table(**own | logged))
     with pytest.raises(UserError, match=f"its weights have {message}.* another run's"):
         load_checkpoint(path, PAPER)
@@ -216,9 +216,9 @@ def test_a_link_finds_the_log_beside_its_target_before_its_own(path, state, tmp_
     link.parent.mkdir()
     link.symlink_to(f"../{path.name}")
     link.with_name("train_log.txt").write_text(table(Tm=2))
-    assert load_checkpoint(link, PAPER).settings.Tm == 2
+    assert load_checkpoint(link, PAPER).config.settings.Tm == 2
     path.with_name("train_log.txt").write_text(table(Tm=8))
-    assert load_checkpoint(link, PAPER).settings.Tm == 8
+    assert load_checkpoint(link, PAPER).config.settings.Tm == 8
 
 
 def test_code_in_a_checkpoint_does_not_run(path, state, tmp_path):

@@ -64,7 +64,7 @@ def test_the_trace_is_channels_last_with_spikes_as_bytes():
 
 
 def test_importing_the_model_is_silent_and_leaves_lava_alone():
-    code = "import sys, eas_neuro.frontends.eas_snn.model\n"
+    code = "import sys, eas_neuro.models.checkpoint\n"
     code += "assert not [m for m in sys.modules if 'lava' in m]"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")

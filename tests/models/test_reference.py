@@ -62,4 +62,4 @@ def test_keys_and_shapes_are_the_authors(shared, size, depth, width, use_spike):
     with torch.device("meta"):
         state = Network(settings).state_dict()
     assert {key: list(value.shape) for key, value in state.items()} == keys
-    assert architecture_of(state).items() <= (settings.model_dump() | {"in_dim": 2}).items()
+    assert architecture_of(state).items() <= (settings.values() | {"in_dim": 2}).items()

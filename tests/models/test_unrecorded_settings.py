@@ -5,7 +5,7 @@ import torch
 from small_networks import SMALL, lively_network, poisson_bins
 
 from eas_neuro.errors import UserError
-from eas_neuro.models import configure
+from eas_neuro.models import EasSnnConfig, configure
 from eas_neuro.models.eas_snn.recorded_settings import settle
 from eas_neuro.models.eas_snn.weight_shapes import architecture_of
 from eas_neuro.models.network import Network
@@ -19,7 +19,8 @@ GEN1_VALUES |= {"data_name": "gen1", "class_names": ("car", "pedestrian")}
 def bare(shapes, **overrides):
     with torch.device("meta"):
         shown = architecture_of(Network(configure(**shapes)).state_dict())
-    return settle(shown, overrides, {}, None)
+    config, sources = settle(EasSnnConfig, shown, overrides, {}, None)
+    return config.settings, sources
 
 
 @pytest.mark.parametrize(
@@ -58,8 +59,8 @@ def test_other_shapes_are_refused(shapes):
         bare(shapes)
 
 
-def test_load_energy_modelsting_must_be_stated():
-    stated = {name: getattr(configure(), name) for name in configure().trained_with}
+def test_every_setting_must_be_stated():
+    stated = {name: configure().values()[name] for name in configure().trained_with}
     assert "assumed" not in bare(SMALL, **stated)[1].values()
     del stated["Ts"]
     with pytest.raises(UserError, match=r"That takes Ts=1\."):
@@ -88,7 +89,7 @@ def test_the_settings_asked_for_are_those_that_change_the_output(shapes):
     others = {"Ts": 3, "T": 2, "thresh": 0.5, "reset": None, "readout": "last", "abs": True}
     others |= {"write_zero": True, "act": "relu", "spike_attach": False, "alpha": 3.0}
     # Without RPD, slices can be negative, so that `abs` shows.
-    base = network.config.settings.model_dump() | {"write_zero": False}
+    base = network.config.values() | {"write_zero": False}
 
     @torch.no_grad()
     def output(**changes):
@@ -98,4 +99,4 @@ def test_the_settings_asked_for_are_those_that_change_the_output(shapes):
 
     before = output()
     changing = {key for key in others if not torch.equal(before, output(**{key: others[key]}))}
-    assert changing == others.keys() & network.config.settings.trained_with
+    assert changing == others.keys() & network.config.trained_with

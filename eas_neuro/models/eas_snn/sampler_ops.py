@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from eas_neuro import graph as op
 from eas_neuro.events.spec import InputSpec
@@ -24,7 +24,7 @@ class SamplerSettings(SettingGroup):
     embedding: Literal["arsnn", "rsnn", "snn", "count"] = "arsnn"
     embedding_depth: int = Field(2, ge=1, le=8)
     embedding_ksize: int = Field(5, ge=1, le=15)
-    norm: bool = False
+    norm: Annotated[bool, BeforeValidator(lambda x: x != "none" and x)] = False
     Ts: Steps = 1
     write_zero: bool = True
     abs: bool = False

@@ -21,7 +21,7 @@ from eas_neuro.compiler import compile_graph, prepare
 from eas_neuro.frontends.pytorch import import_module
 from eas_neuro.graph import Integrator
 from eas_neuro.graph.interpreter import Interpreter
-from eas_neuro.runtime.windows import as_windows
+from eas_neuro.runtime.windows import batch_first
 
 T, N = 4, 3
 X = spikes(T, N, 2, 8, 8)
@@ -229,7 +229,7 @@ def assert_converts(module, x):
     """On windows other than the example, in float before and after the passes, and in integers."""
     imported = import_module(module, x[:, :1] if x.ndim in (3, 5) else x[:1])
     expected, graph = leaves(run(module.eval(), x)[0]), imported.graph
-    windows = as_windows(x, graph.input.edge)
+    windows = batch_first(np.asarray(x), graph.input.edge.source_axes)
     assert all(y.std() > 0 for y in expected)
     for each in (graph, prepare(graph)):
         values = [Interpreter(each)({graph.input.name: window}) for window in windows]

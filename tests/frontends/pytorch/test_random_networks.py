@@ -13,7 +13,7 @@ from eas_neuro.backends.cpu import Program
 from eas_neuro.compiler import compile_graph
 from eas_neuro.frontends.pytorch import import_module
 from eas_neuro.graph.interpreter import Interpreter
-from eas_neuro.runtime.windows import as_windows
+from eas_neuro.runtime.windows import batch_first
 
 SEEDS = range(12)
 
@@ -23,7 +23,7 @@ def case(seed):
     """The float graph, the integer one, the windows, and the module's own output and spikes."""
     module, x = random_network(seed)
     graph = import_module(module, x[:, :1], {"max_count": 15} if x.max() > 1 else {}).graph
-    windows = np.ascontiguousarray(as_windows(x, graph.input.edge))
+    windows = np.ascontiguousarray(batch_first(np.asarray(x), graph.input.edge.source_axes))
     return graph, compile_graph(graph).graph, windows, *run(module, x)
 
 
