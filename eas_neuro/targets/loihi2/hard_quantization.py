@@ -37,9 +37,10 @@ def round_hard(matrix: WeightMatrix, node: op.Neuron, steps: int) -> Rounded:
         return kept
     # A whole potential must pass the threshold by 1, and one that has leaked by only 1/64.
     whole = steps == 1 or (decay in (1, rule.DECAY_ONE) and not node.current_decay)
-    margin = 0.5 if whole else 0.25
+    # Under a leak, doubling leaves the mantissas alone, so they round as they did in training.
+    margin, step = (0.5, 1) if whole else (0.25 * 2**matrix.exponent, 2**matrix.exponent)
     while True:
-        threshold = max(int(scale - margin), 0)
+        threshold = max(int(scale - margin), 0) // step * step
         exact = threshold + margin if node.fires else scale
         integers = matrix.quantized(exact * ones)
         wanted = matrix.corrected_bias(integers, exact * ones) * exact

@@ -160,7 +160,7 @@ def test_the_probes_are_read_and_their_errors_surface(compiled, monkeypatch):
 
 def test_a_sum_that_could_wrap_is_refused_before_the_board_is_contacted(extension, commands):
     os.environ["NXSDKHOST"] = "board.invalid"
-    with pytest.raises(BackendError, match=r"first's input can add up to 34,290.*Export the model"):
+    with pytest.raises(BackendError, match=r"first's input can add up to 34,020.*Export the model"):
         open_backend("loihi", saturated_graph(30, 126, decay=1000))
     assert not commands
 
