@@ -1,3 +1,6 @@
+"""The `profile-energy` command."""
+
+import shlex
 from pathlib import Path
 from typing import Annotated
 
@@ -5,13 +8,13 @@ from typer import Option
 
 from eas_neuro import defaults
 from eas_neuro.cli import options
-from eas_neuro.cli.console import notice, print_json, print_result, tracker
+from eas_neuro.cli.console import notice, print_json, print_result, say, tracker
 
 
 def command(
     events: options.Events = None,
     model: options.Model = None,
-    prices: options.EnergyModel = defaults.ENERGY_MODEL,
+    energy_model: options.EnergyModel = defaults.ENERGY_MODEL,
     details: options.Details = False,
     output: Annotated[
         Path | None, Option("--output", "-o", help="Write every figure to a .csv or .json file.")
@@ -27,7 +30,7 @@ def command(
     reading: options.Reading = options.AS_STATED,
     as_json: options.Json = False,
 ) -> None:
-    """Count a window's operations, and estimate its energy beside the ANN baseline's.
+    """Count the operations per window, and estimate their energy beside the ANN baseline's.
 
     Example: eas-neuro profile-energy drive_td.dat --energy-model loihi -o energy.csv
     """
@@ -51,24 +54,32 @@ def command(
             )
         config = profiling.table_settings(model_preset, parse_assignments(assignments or ()))
         notice(f"Architecture: {config.describe()}.")
-        profile, unstated = profiling.silent_profile(config, prices), {}
+        profile, unstated = profiling.silent_profile(config, energy_model), {}
+        next_step = "eas-neuro profile-energy RECORDING -m MODEL  # to count the ACs"
     else:
         inputs = choose(model, events, reading=reading, assignments=assignments, outputs=[output])
         profile = profiling.profile(
             inputs.model,
             inputs.source,
             backend,
-            prices=prices,
+            prices=energy_model,
             every=every,
             threads=threads,
             track=tracker("Profiling"),
         )
         profile, unstated = replace(profile, synthetic=inputs.synthetic), assumed(inputs.model)
+        given = [*([events] if events else []), *(["-m", model] if model else [])]
+        next_step = shlex.join(["eas-neuro", "report", *map(str, given)])
+        if reading or assignments:
+            next_step += "  # with the options that describe this recording and model"
     if output:
         energy_files.write_profile(output, profile, unstated)
     if as_json:
         print_json(energy_files.as_json(profile))
     else:
         print_result(profile, details)
+        say(f"\nNext: {next_step}")
+        if not details:
+            say("Add --verbose to this command to see every layer.")
     if output:
         notice(f"Wrote {output}.")

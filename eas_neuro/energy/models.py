@@ -96,3 +96,8 @@ def load_energy_models(chosen: str) -> tuple[str, dict[str, EnergyModel]]:
     """
     chosen = chosen.lower() if chosen.lower() in names() else chosen
     return chosen, {name: load_energy_model(name) for name in dict.fromkeys([*names(), chosen])}
+
+
+def without_chips(models: dict[str, EnergyModel]) -> dict[str, EnergyModel]:
+    """The energy models that need no network to be mapped to a chip."""
+    return {name: model for name, model in models.items() if not model.chip}

@@ -38,6 +38,26 @@ def test_the_output_leads_with_the_answer_and_gives_every_ratio_one_way(profile_
         assert detail in detailed and detailed.count(detail) > result.out.count(detail)
 
 
+def test_the_answer_fits_a_screen_and_tells_the_whole_latency(profile_energy, small):
+    arguments = small / "clip_td.dat", "--every", 25, "--prices", "int8"
+    lines = profile_energy(*arguments).out.splitlines()
+    for line, name in zip(lines, ("paper", "int8-memory", "int8"), strict=False):
+        assert f"({name}), it takes" in line
+    assert len(lines) < 35 and any(line.startswith("Next: eas-neuro report ") for line in lines)
+    facts = json.loads(profile_energy(*arguments, "--json").out)
+    window = -open_model(small / "model.eas.h5").input.window
+    times = {"window_ms": window, "period_ms": 25, "chip_ms": facts["chip"]["latency_ms"]}
+    assert facts["latency"] == times | {"dominant": "window"}
+    assert any(f"spans {window} ms, a new one starts every 25 ms" in line for line in lines)
+
+
+def test_the_chip_can_be_left_out(small):
+    whole, bare = (profile(small / "model.eas.h5", every=250, chip=x) for x in (True, False))
+    assert list(bare.estimates) == ENERGY_MODELS[:3] and bare.chip is None
+    assert bare.verdict() == whole.verdict()
+    assert profile(small / "model.eas.h5", every=250, chip=False, prices="loihi").chip == whole.chip
+
+
 def test_the_energy_model_has_two_names(profile_energy):
     new, old = (profile_energy(name, "loihi").out for name in ("--energy-model", "--prices"))
     assert new == old and "chosen energy model (loihi)" in new and "The chip takes" in new

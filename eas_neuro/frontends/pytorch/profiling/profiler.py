@@ -21,7 +21,7 @@ from torch import nn
 from eas_neuro import defaults
 from eas_neuro.energy import counts
 from eas_neuro.energy.estimates import RowLabel, RunningEstimates
-from eas_neuro.energy.models import EnergyModel, load_energy_models, short_title
+from eas_neuro.energy.models import EnergyModel, load_energy_models, short_title, without_chips
 from eas_neuro.energy.module_profile import ModuleProfile
 from eas_neuro.energy.neurobench import named_metrics
 from eas_neuro.errors import UserError
@@ -88,7 +88,7 @@ def _energy_models(name: str) -> tuple[str, dict[str, EnergyModel]]:
             f"The energy model {short_title(chosen)} counts a network as it is mapped to a chip. "
             "Export the module and profile its bundle, or choose paper, int8 or int8-memory."
         )
-    return chosen, {key: each for key, each in energy_models.items() if not each.chip}
+    return chosen, without_chips(energy_models)
 
 
 def _run(observer: ModuleObserver, batch: ModuleInput, name: str) -> Any:
