@@ -62,19 +62,6 @@ class Looped(nn.Sequential):
         return torch.stack([nn.Sequential.forward(self, step) for step in x])
 
 
-class Calls(nn.Module):
-    """A module whose forward is `function(self, *inputs)`, with the given attributes."""
-
-    def __init__(self, function, **parts):
-        super().__init__()
-        self.function = function
-        for name, part in parts.items():
-            setattr(self, name, part)
-
-    def forward(self, x):
-        return self.function(self, x)
-
-
 def spikes(*shape, most=1):
     return (torch.rand(shape) < 0.4) * torch.randint(1, most + 1, shape).float()
 

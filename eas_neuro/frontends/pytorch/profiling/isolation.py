@@ -17,7 +17,7 @@ import torch
 from torch import Tensor, nn
 
 from eas_neuro.errors import UserError
-from eas_neuro.frontends.pytorch.profiling.libraries import is_library_neuron, is_stateless
+from eas_neuro.frontends.pytorch.profiling.libraries import has_library_state, is_stateless
 
 # The methods that clear a neuron's state: in SpikingJelly and most hand-written code, in snnTorch,
 # and in sinabs. Norse's neurons keep none.
@@ -122,7 +122,7 @@ def _run_eagerly(part: nn.Module) -> None:
 def _reset(part: nn.Module) -> None:
     resets = [getattr(part, name) for name in _RESETS if callable(getattr(type(part), name, None))]
     # On a module with weights, a method of such a name might initialize them anew.
-    if resets and (is_library_neuron(part) or all(x.ndim < 2 for x in part.parameters())):
+    if resets and (has_library_state(part) or all(x.ndim < 2 for x in part.parameters())):
         for reset in filter(inspect.ismethod, resets):
             if not required_arguments(reset):
                 reset()

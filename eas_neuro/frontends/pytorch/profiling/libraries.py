@@ -32,6 +32,11 @@ def is_library_neuron(module: nn.Module) -> bool:
     return not _NEURONS.isdisjoint(_lineage(module))
 
 
+def has_library_state(module: nn.Module) -> bool:
+    """Whether one of those libraries gave it a state, and a method that clears only that state."""
+    return is_library_neuron(module) or "spikingjelly.MemoryModule" in _lineage(module)
+
+
 def takes_one_step(neuron: nn.Module) -> bool:
     """Whether a library's neuron advances by a single time step in each call."""
     one_step = not _ONE_STEP.isdisjoint(_lineage(neuron))

@@ -23,7 +23,7 @@ def check_batch_axis(observer: ModuleObserver, batch: ModuleInput, result: Any) 
         return
     samples, first = batch.samples, batch.shape[0]
     output = next((y.shape for y in tree_leaves(result) if isinstance(y, Tensor)), ())
-    batch_first = first > 1 and output[:1] == (first,) and samples not in output[:2]
+    batch_first = output[:1] == (first,) and samples not in output[:2]
     groups = _groups(observer)
     if batch_first or (groups and all(math.prod(x.leading) % samples for x in groups)):
         raise UserError(

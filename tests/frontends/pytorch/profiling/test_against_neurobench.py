@@ -3,7 +3,8 @@
 import pytest
 import snntorch
 import torch
-from profiled_networks import Calls, spikes
+from jelly_networks import Net
+from profiled_networks import spikes
 from torch import nn
 
 from eas_neuro import profile
@@ -26,7 +27,7 @@ def test_metrics_agree(seed):
     for weights in net.parameters():
         weights *= torch.rand_like(weights) < 0.8
     batches = [spikes(3, 4, 2, 12, 12) * (torch.randn(12).sign() if seed % 2 else 1) for _ in "ab"]
-    module = Calls(lambda self, x: [self.net(step) for step in x.unbind(1)], net=net)
+    module = Net(lambda self, x: [self.net(step) for step in x.unbind(1)], net=net)
     ours = profile(module, batches, batch_axis=0).neurobench
 
     model, operations, sparsities = SNNTorchModel(net), workload.SynapticOperations(), []

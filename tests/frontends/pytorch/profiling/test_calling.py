@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 import snntorch
 import torch
-from profiled_networks import Calls, HandLIF, Looped, StepLIF, costs, mean, mlp, spikes
-from spikingjelly.activation_based import neuron
+from jelly_networks import Net
+from profiled_networks import HandLIF, Looped, StepLIF, costs, mean, mlp, spikes
+from spikingjelly.activation_based import layer, neuron
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
@@ -144,12 +145,12 @@ def test_work_outside_the_module_is_not_counted():
         return self.fc(x)
 
     transformed = (torch.randn(2, 4) @ torch.randn(4, 4) for _ in range(2))
-    assert costs(profile(Calls(run, fc=nn.Linear(4, 3)), transformed).total) == (0, 12)
+    assert costs(profile(Net(run, fc=nn.Linear(4, 3)), transformed).total) == (0, 12)
 
 
 def test_samples_that_come_first_are_not_taken_for_steps():
     net = mlp()
-    module = Calls(lambda self, x: self.net(x.transpose(0, 1)).mean(0), net=net)
+    module = Net(lambda self, x: self.net(x.transpose(0, 1)).mean(0), net=net)
     x = spikes(6, 3, 20)
     with pytest.raises(UserError, match=r"6 steps of 3 samples.*batch_axis=0"):
         profile(module, x)
@@ -159,11 +160,25 @@ def test_samples_that_come_first_are_not_taken_for_steps():
     assert result.ann_energy_mj == expected.ann_energy_mj
 
 
+def test_one_sample_that_comes_first_is_not_taken_for_one_step():
+    module = Net(lambda self, x: self.fc(x).mean(1), fc=nn.Linear(20, 7))
+    with pytest.raises(UserError, match="batch_axis=0"):
+        profile(module, spikes(1, 3, 20))
+
+
+def test_state_left_by_an_earlier_call_is_cleared():
+    recurrent = layer.LinearRecurrentContainer(neuron.IFNode(0.3), 20, 20)
+    module, x = Looped(recurrent, nn.Linear(20, 3)), spikes(4, 2, 20)
+    at_rest = profile(module, x).total
+    module(x)
+    assert recurrent.y.any() and profile(module, x).total.counts == at_rest.counts
+
+
 def test_steps_that_nothing_shows_are_asked_for():
     def run(self, x):
         return self.lif(self.fc(x[:, None].expand(-1, 4, -1)).transpose(0, 1))
 
-    module, x = Calls(run, fc=nn.Linear(6, 5), lif=HandLIF()), 3 * torch.randn(2, 6)
+    module, x = Net(run, fc=nn.Linear(6, 5), lif=HandLIF()), 3 * torch.randn(2, 6)
     with pytest.raises(UserError, match="Give T"):
         profile(module, x)
     assert profile(module, x, T=4).total.ann_counts["mac"] == 30

@@ -1,14 +1,15 @@
 """Whole networks: which layers cost ACs, which modules are neurons, and the ANN baseline."""
 
 import csv
+import gc
 import json
 import tracemalloc
 
 import numpy as np
 import pytest
 import torch
+from jelly_networks import Net
 from profiled_networks import (
-    Calls,
     HandLIF,
     Looped,
     OverTime,
@@ -104,7 +105,7 @@ def test_means_do_not_depend_on_the_batches_and_spreads_are_theirs():
 
 def test_a_layer_that_runs_for_some_batches_only():
     parts = {"a": nn.Linear(4, 1), "b": nn.Linear(4, 5)}
-    module = Calls(lambda self, x: self.a(x) if len(x) == 3 else self.b(x), **parts)
+    module = Net(lambda self, x: self.a(x) if len(x) == 3 else self.b(x), **parts)
     result = profile(module, [torch.randn(3, 4), torch.randn(1, 4)])
     assert [mean(row, "mac") for row in result.layers] == [3, 5]
 
@@ -130,7 +131,7 @@ def test_layers_that_run_once_are_whole_in_the_ann_baseline(samples, stated):
         return self.head(self.lif(self.body(fired)).mean((0, 3, 4)))
 
     parts = {"stem": nn.Conv2d(3, 8, 1), "body": OverTime(nn.Conv2d(8, 8, 1))}
-    module = Calls(run, lif=HandLIF(), head=nn.Linear(8, 4), **parts)
+    module = Net(run, lif=HandLIF(), head=nn.Linear(8, 4), **parts)
     result = profile(module, torch.randn(samples, 3, 5, 5), T=stated)
     anns = [row.ann_counts["mac"] for row in result.layers if row.operation != "neurons"]
     assert result.steps == 4 and anns == [25 * 24, 25 * 64, 32]
@@ -138,7 +139,7 @@ def test_layers_that_run_once_are_whole_in_the_ann_baseline(samples, stated):
 
 
 def test_silent_neurons_are_updated_and_nothing_else_is_taken_for_neurons():
-    same = Calls(lambda _, x: x.clone())
+    same = Net(lambda _, x: x.clone())
     silent = nn.Linear(30, 8, bias=False).requires_grad_(False)
     silent.weight.zero_()
     module = nn.Sequential(nn.Linear(20, 30), HandLIF(), same, silent, HandLIF(), nn.ReLU())
@@ -151,14 +152,14 @@ def test_a_module_that_is_a_layer_and_its_neurons_at_once():
     def fire(self, x):
         return (x @ self.weights > 0).float()
 
-    first, second = (Calls(fire, weights=nn.Parameter(torch.randn(6, 6))) for _ in range(2))
+    first, second = (Net(fire, weights=nn.Parameter(torch.randn(6, 6))) for _ in range(2))
     result = profile(nn.Sequential(first, second), spikes(3, 2, 6))
     assert mean(result.total, "updates") == 2 * 3 * 6 and result.uncounted == ()
 
 
 def test_neurons_that_are_no_modules_are_said_to_be_missing():
     parts = {"a": nn.Linear(6, 6), "b": nn.Linear(6, 2)}
-    module = Calls(lambda self, x: self.b((self.a(x) > 0).float()), **parts)
+    module = Net(lambda self, x: self.b((self.a(x) > 0).float()), **parts)
     result = profile(module, torch.randn(3, 2, 6))
     assert mean(result.total, "ac") > 0 and "updates of neurons" in result.summary()
 
@@ -216,6 +217,7 @@ def test_memory_does_not_grow_with_the_batches():
     def batches():
         for index in range(500):
             if index in (300, 499):
+                gc.collect()  # Which also empties Python's bounded free lists.
                 held.append(tracemalloc.get_traced_memory()[0])
             if index == 250:
                 tracemalloc.start()
@@ -223,4 +225,5 @@ def test_memory_does_not_grow_with_the_batches():
 
     profile(module, batches())
     tracemalloc.stop()
+    # Python's own caches take some 8 kB. Keeping each batch's record would take over 100.
     assert held[1] - held[0] < 20_000

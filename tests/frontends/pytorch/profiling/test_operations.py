@@ -6,7 +6,8 @@ from itertools import product
 import numpy as np
 import pytest
 import torch
-from profiled_networks import Calls, HandLIF, costs, mean, rows, spikes
+from jelly_networks import Net
+from profiled_networks import HandLIF, costs, mean, rows, spikes
 from torch import nn
 from torch.nn import functional
 from torch.nn.utils import parametrizations, prune
@@ -95,7 +96,7 @@ SPELLINGS = {
 @pytest.mark.parametrize("spelling", SPELLINGS)
 def test_a_dense_layer_however_it_is_spelt(spelling):
     weights = nn.Parameter(torch.randn(5, 40))
-    module = Calls(lambda self, x: SPELLINGS[spelling](x, self.weights), weights=weights)
+    module = Net(lambda self, x: SPELLINGS[spelling](x, self.weights), weights=weights)
     x = spikes(4, 40, most=3)
     whole, real = profile(module, x, T=1), profile(module, torch.randn(4, 40), T=1)
     assert costs(whole.total) == (5 * x.sum() / 4, 0)
@@ -121,7 +122,7 @@ def test_spiking_attention():
         return (q @ k.mT) @ v * 0.125
 
     seen, x = [], torch.randn(3, 2, 7, 8)
-    module = Calls(attend, qkv=nn.Linear(8, 24), lif=HandLIF())
+    module = Net(attend, qkv=nn.Linear(8, 24), lif=HandLIF())
     result = profile(module, x, batch_axis=1)
     (q, k, v), layers = seen, rows(result)
     assert (q @ k.mT).max() > 1
@@ -134,7 +135,7 @@ def test_spiking_attention():
 
 @pytest.mark.parametrize("shape", [(2, 5, 8), (2, 3, 5, 8)])
 def test_scaled_dot_product_attention(shape):
-    module = Calls(lambda _, x: functional.scaled_dot_product_attention(x, x, x))
+    module = Net(lambda _, x: functional.scaled_dot_product_attention(x, x, x))
     x = spikes(*shape)
     whole, real = (profile(module, y, batch_axis=0, T=1) for y in (x, torch.randn(shape)))
     assert [costs(row) for row in whole.layers] == [(5 * x.sum() / 2, 0)] * 2
@@ -143,7 +144,7 @@ def test_scaled_dot_product_attention(shape):
 
 @pytest.mark.parametrize("need_weights", [False, True])
 def test_multihead_attention(need_weights):
-    module = Calls(
+    module = Net(
         lambda self, x: self.attention(x, x, x, need_weights=need_weights),
         attention=nn.MultiheadAttention(8, 2, batch_first=True),
     )
@@ -168,7 +169,7 @@ def test_recurrent_layers_and_their_cells(name, gates):
             state = self.cell(step, state)
 
     x, cell = spikes(6, 2, 10), getattr(nn, f"{name}Cell")(10, 7)
-    for module in (getattr(nn, name)(10, 7), Calls(loop, cell=cell)):
+    for module in (getattr(nn, name)(10, 7), Net(loop, cell=cell)):
         result = profile(module, x)
         assert costs(result.total) == (gates * 7 * x.sum() / 2, 6 * gates * 7 * 7)
         assert result.total.ann_counts["mac"] == gates * 7 * (10 + 7)
@@ -179,19 +180,19 @@ def test_recurrent_layers_and_their_cells(name, gates):
     ("function", "named"),
     [
         (lambda self, x: self.bilinear(x, x), "a bilinear layer in bilinear"),
-        (lambda self, x: torch.fft.rfft(x), "a Fourier transform in Calls"),
-        (lambda self, x: torch.cdist(x, x), "pairwise distances in Calls"),
+        (lambda self, x: torch.fft.rfft(x), "a Fourier transform in Net"),
+        (lambda self, x: torch.cdist(x, x), "pairwise distances in Net"),
         (lambda self, x: (x[:, None] * self.own).sum(2), "own, weights that no"),
     ],
 )
 def test_what_cannot_be_counted_is_named(function, named, caplog):
     parts = {"bilinear": nn.Bilinear(4, 4, 2), "own": nn.Parameter(torch.ones(3, 4))}
-    module = Calls(lambda self, x: function(self, self.fc(x)), fc=nn.Linear(4, 4), **parts)
+    module = Net(lambda self, x: function(self, self.fc(x)), fc=nn.Linear(4, 4), **parts)
     result = profile(module, torch.randn(2, 4))
     assert any(each.startswith(named) for each in result.uncounted)
     assert named in result.summary()
     with pytest.raises(UserError, match=f"ran no convolution.*{named}"):
-        profile(Calls(function, **parts), torch.randn(2, 4))
+        profile(Net(function, **parts), torch.randn(2, 4))
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::UserWarning")
