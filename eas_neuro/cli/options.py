@@ -51,7 +51,7 @@ Assignments = Annotated[
 _reading_option = partial(Option, rich_help_panel="Reading a recording")
 Sensor = Annotated[
     str | None,
-    _reading_option(metavar="WIDTHxHEIGHT", help="The sensor's size, if the file has none."),
+    _reading_option(metavar="WIDTHxHEIGHT", help="The sensor's size, if the file states none."),
 ]
 TimeUnit = Annotated[
     str | None,
@@ -62,6 +62,13 @@ Camera = Annotated[
     _reading_option(metavar="NAME", help="Which camera of a stereo file. Default: left."),
 ]
 SwapXy = Annotated[bool, _reading_option("--swap-xy", help="For a file whose x is the row.")]
+Clock = Annotated[
+    str | None,
+    _reading_option(
+        metavar="camera|metavision",
+        help="Keep a RAW file's times, or start them near zero as Metavision does.",
+    ),
+]
 Json = Annotated[bool, Option("--json", help="Print one JSON object and nothing else.")]
 
 # Those of `open_recording`'s options that the user gave. A command that reads recordings has the
@@ -73,11 +80,12 @@ _READING: dict[str, tuple[Any, Any]] = {
     "time_unit": (TimeUnit, None),
     "camera": (Camera, None),
     "swap_xy": (SwapXy, False),
+    "clock": (Clock, None),
 }
 
 
 def expand(command: Callable[..., None]) -> Callable[..., None]:
-    """The command as Typer should see it."""
+    """Replace a command's `reading` parameter by the separate options that Typer should show."""
     parameters = list(inspect.signature(command).parameters.values())
     if (at := next((n for n, p in enumerate(parameters) if p.name == "reading"), None)) is None:
         return command

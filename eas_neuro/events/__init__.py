@@ -1,7 +1,7 @@
 """Recordings and data sets, cut into windows and binned."""
 
 from eas_neuro.events.arrays import BOX, CLASS, EVENT, Sensor, parse_sensor
-from eas_neuro.events.datasets import open_source, open_split
+from eas_neuro.events.datasets import find_splits, open_source, open_split
 from eas_neuro.events.datasets.classes import CLASS_NAMES, CLASSES_FILE
 from eas_neuro.events.datasets.split import LabelledRecording, Split
 from eas_neuro.events.formats.dat import write_dat
@@ -26,6 +26,7 @@ __all__ = [
     "Sensor",
     "Split",
     "Stream",
+    "find_splits",
     "letterbox_scale",
     "open_recording",
     "open_source",

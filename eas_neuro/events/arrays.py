@@ -31,6 +31,8 @@ CLASS = np.dtype([("t", "<i8"), ("class_id", "<u4"), ("class_confidence", "<f4")
 
 
 class Sensor(NamedTuple):
+    """A camera's size in pixels. It prints as WIDTHxHEIGHT."""
+
     width: int
     height: int
 
@@ -50,7 +52,14 @@ def trained_sensor(spec: InputSpec) -> Sensor | None:
 
 
 def parse_sensor(size: str | tuple[int, int]) -> Sensor:
-    """Check a sensor's size, given as "WIDTHxHEIGHT" or as a pair."""
+    """Check a sensor's size.
+
+    Args:
+        size: Text such as "304x240", or a width and a height.
+
+    Raises:
+        UserError: If it is not two whole numbers within the limits.
+    """
     text = size if isinstance(size, str) else "x".join(map(str, size))
     match = re.fullmatch(r"\s*(\d{1,9})\s*[xX\u00d7,]\s*(\d{1,9})\s*", text)
     if not match:
@@ -80,6 +89,6 @@ def swap_axes(events: NDArray) -> NDArray:
 
 
 def joined(chunks: Iterable[NDArray]) -> NDArray:
-    """EVENT arrays as one new one. As bytes, because NumPy copies records a field at a time."""
+    """Concatenate `EVENT` arrays. It copies bytes, since NumPy copies records a field at a time."""
     pieces = [chunk.view(np.uint8) for chunk in chunks]
     return np.concatenate([np.empty(0, np.uint8), *pieces]).view(EVENT)

@@ -1,9 +1,11 @@
-"""A window's events as bins [Tm, C, H, W] at the sensor's size.
+"""Turning a window's events into bins of shape [Tm, C, H, W].
 
 Sums are of integers and no library function rounds, so every machine gives the same bits.
 """
 
+import math
 from functools import cache
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,6 +24,7 @@ _DECAY_STRIDE = 4096
 
 
 def window_start(end: int, settings: InputSpec) -> int:
+    """The first microsecond of the window that ends just before `end`."""
     if settings.Tl > 1:
         return end - settings.Tm * HISTOGRAM_US
     return end + settings.window * 1000 if settings.window else -LATEST_TIME
@@ -30,62 +33,76 @@ def window_start(end: int, settings: InputSpec) -> int:
 def bin_events(events: NDArray, end: int, sensor: Sensor, settings: InputSpec) -> NDArray:
     """Bin the sorted events, all within the sensor, of the window that ends at `end`."""
     shape = (settings.Tm, settings.in_dim, sensor.height, sensor.width)
-    if np.prod(shape) > MAX_BIN_VALUES:
+    if math.prod(shape) > MAX_BIN_VALUES:
         raise UserError(
-            f"{settings.Tm} bins of a {sensor} sensor hold {np.prod(shape):,} values, and the "
+            f"{settings.Tm} bins of a {sensor} sensor hold {math.prod(shape):,} values, and the "
             f"limit is {MAX_BIN_VALUES:,}. Check the sensor's size, or lower Tm."
         )
     bins = np.zeros(shape, np.float32)
     if not len(events):
         return bins
-    first, last = int(events[0]["t"]), int(events[-1]["t"])
-    if settings.Tl > 1 or (settings.window and settings.binning == "fixed"):
-        first, last = window_start(end, settings), end
+    start, length = _binned_span(events, end, settings)
+    fixed, steps = settings.binning == "fixed", np.arange(settings.Tm + 1)
+    # Stretched bins round their width down, which leaves out the last events, as the authors do.
+    edges = start + (
+        -(-steps * length // settings.Tm) if fixed else steps * (length // settings.Tm)
+    )
     if settings.aggregation == "voxel_grid":
-        if last > first:
+        if length:
             shares = np.zeros(shape, np.int64)
-            _share(events, first, last - first, shares)
-            np.divide(shares, last - first, out=bins)
-        return bins
-    # The division leaves the last few events outside every bin, as in the authors' code.
-    width = (last - first) // settings.Tm
-    if width == 0:
-        return bins
-    starts = range(first, first + settings.Tm * width, width)
-    if settings.aggregation == "timesurface":
+            _share(events, start, length, fixed, shares)
+            np.divide(shares, length, out=bins)
+    elif settings.aggregation == "timesurface":
         latest = np.zeros(shape[1:], np.int64)
         decay = _decay_tables(tau=10_000 if settings.data_name == "n-caltech" else 50_000)
-        for start, surface in zip(starts, bins, strict=True):
-            _fade(between(events, start, start + width), start + width, latest, *decay, surface)
-    elif settings.aggregation == "voxel_cube":
-        for start, cube in zip(starts, bins, strict=True):
-            # The authors' channel is (p + 1) * (half + 1) - 1: 0 and 1, then 1 and 3.
-            middle = start + (width + 1) // 2
-            _count(between(events, start, middle), cube, 0, 1)
-            _count(between(events, middle, start + width), cube, 1, 3)
+        spans = pairwise(edges.tolist()) if edges[-1] > start else ()
+        for (low, high), surface in zip(spans, bins, strict=False):
+            _fade(between(events, low, high), high, latest, *decay, surface)
     else:
-        for start, counts in zip(starts, bins, strict=True):
-            _count(between(events, start, start + width), counts, 0, 1)
+        _count(events, edges, settings.aggregation == "voxel_cube", bins)
     return bins
 
 
-@compiled
-def _count(events: NDArray, counts: NDArray, off_channel: int, on_channel: int) -> None:
-    for event in events:
-        counts[off_channel + (on_channel - off_channel) * event.p, event.y, event.x] += 1
+def _binned_span(events: NDArray, end: int, settings: InputSpec) -> tuple[int, int]:
+    """The start and the length of the time that the bins divide."""
+    fixed = settings.binning == "fixed"
+    if settings.Tl > 1 or (fixed and settings.window):
+        start = window_start(end, settings)
+        return start, end - start
+    first, last = int(events[0]["t"]), int(events[-1]["t"])
+    return first, last - first + fixed
 
 
 @compiled
-def _share(events: NDArray, first: int, span: int, shares: NDArray) -> None:
-    """Split each event's sign between its two nearest bins, in parts of 1 / span."""
+def _count(events: NDArray, edges: NDArray, in_halves: bool, bins: NDArray) -> None:
+    """Count each event in the bin whose edges it lies between."""
+    at = 0
+    while at < len(events) and events[at].t < edges[0]:
+        at += 1
+    for index in range(len(bins)):
+        counts, end = bins[index], edges[index + 1]
+        middle = (edges[index] + end + 1) // 2 if in_halves else end
+        while at < len(events) and events[at].t < end:
+            event = events[at]
+            # A voxel cube's channel is the authors' (p + 1) * (half + 1) - 1.
+            counts[2 * event.p + 1 if event.t >= middle else event.p, event.y, event.x] += 1
+            at += 1
+
+
+@compiled
+def _share(events: NDArray, first: int, span: int, keep_all: bool, shares: NDArray) -> None:
+    """Split each event's sign between its two nearest bins, in parts of 1 / span.
+
+    The authors drop the part that falls after the last bin. `keep_all` leaves it in that bin.
+    """
     count = len(shares)
     for event in events:
         index, beyond = divmod((event.t - first) * count, span)
         sign = 2 * np.int64(event.p) - 1
         if index < count:
             shares[index, 0, event.y, event.x] += sign * (span - beyond)
-        if index + 1 < count:
-            shares[index + 1, 0, event.y, event.x] += sign * beyond
+        if index + 1 < count or keep_all:
+            shares[min(index + 1, count - 1), 0, event.y, event.x] += sign * beyond
 
 
 @cache
@@ -100,6 +117,7 @@ def _decay_tables(tau: int) -> tuple[NDArray, NDArray]:
 def _fade(
     events: NDArray, end: int, latest: NDArray, coarse: NDArray, fine: NDArray, surface: NDArray
 ) -> None:
+    """Note these events' times in `latest`, and draw how each pixel has faded by `end`."""
     for event in events:
         latest[event.p, event.y, event.x] = event.t
     values = surface.ravel()

@@ -1,4 +1,4 @@
-"""A reader's chunks by their numbers, on an unwrapped clock, and decoded only once."""
+"""Random access to a recording's chunks, which are decoded only once where there is room."""
 
 import errno
 import os
@@ -58,19 +58,21 @@ def _room() -> float:
 
 
 class Chunks:
-    def __init__(self, reader: Reader, swap_xy: bool) -> None:
-        self._reader, self._swap_xy = reader, swap_xy
+    """Gives a reader's events in numbered chunks, with `shift` taken off their times."""
+
+    def __init__(self, reader: Reader, swap_xy: bool, shift: int = 0) -> None:
+        self._reader, self._swap_xy, self._shift = reader, swap_xy, shift
         # Before each chunk and after the last, once `first_pass` has run.
         self.clocks: list[Clock | None] = []
         self._landmarks: dict[int, tuple[NDArray, NDArray, NDArray]] = {}
 
     def first_pass(self) -> Iterator[NDArray]:
-        """Every chunk. They are cached if there is room, and else will be decoded again."""
+        """Decode every chunk, and cache them if there is room. Otherwise `load` decodes again."""
         cache, room = None, 0.0
         with suppress(OSError):
             if self._reader.worth_caching:
                 room, cache = _room(), _Cache()
-        for events in self._decode():
+        for events in self.decode():
             try:
                 if cache:
                     cache.append(events)
@@ -82,7 +84,7 @@ class Chunks:
             self._remember(cache)
 
     def load(self, numbers: Sequence[int], again: bool = False) -> Iterator[NDArray]:
-        """New arrays of some chunks, after the first pass. `again` says that more calls follow."""
+        """Read these chunks, after the first pass. `again` says that more calls will follow."""
         cache = _caches.get(self)
         if not cache and self._reader.seeks:
             spans = [(n * CHUNK_EVENTS, (n + 1) * CHUNK_EVENTS) for n in numbers]
@@ -91,17 +93,17 @@ class Chunks:
                 yield self._turn(events)
         elif not cache and not again and list(numbers) == sorted(numbers):
             wanted = set(numbers)
-            yield from (events for n, events in enumerate(self._decode()) if n in wanted)
+            yield from (events for n, events in enumerate(self.decode()) if n in wanted)
         else:
             if not cache:
                 cache = _Cache()
-                for events in self._decode():
+                for events in self.decode():
                     cache.append(events)
                 self._remember(cache)
             yield from map(cache.read, numbers)
 
     def landmarks(self, most: int) -> tuple[NDArray, NDArray, NDArray]:
-        """Positions spread over a file that can seek, and the time and wraps at each."""
+        """Sample a file that can seek: event indices, and the time and clock wraps at each."""
         if most not in self._landmarks:
             count = self._reader.count
             stride = max(count // most, _MIN_LANDMARK_STRIDE)
@@ -116,7 +118,7 @@ class Chunks:
         return self._landmarks[most]
 
     def around(self, start: int, end: int) -> NDArray:
-        """Without a first pass: the events from the landmark before `start` to that after `end`."""
+        """Read from the landmark before `start` to the one after `end`, with no first pass."""
         positions, times, wraps = self.landmarks(1024)
         first = max(np.searchsorted(times, start) - 1, 0)
         last = np.searchsorted(times, end)
@@ -125,7 +127,8 @@ class Chunks:
         unwrap(events, Clock(int(wraps[first]), int(times[first]), int(times[first])))
         return self._turn(events)
 
-    def _decode(self) -> Iterator[NDArray]:
+    def decode(self) -> Iterator[NDArray]:
+        """Every chunk, straight from the file."""
         clocks: list[Clock | None] = [None]
         for events in self._reader.chunks():
             clocks.append(unwrap(events, clocks[-1]))
@@ -133,6 +136,8 @@ class Chunks:
         self.clocks = clocks
 
     def _turn(self, events: NDArray) -> NDArray:
+        if self._shift:
+            events["t"] -= self._shift
         return swap_axes(events) if self._swap_xy else events
 
     def _remember(self, cache: _Cache) -> None:

@@ -32,6 +32,7 @@ _UNIT_SPELLINGS = {
 
 
 def words(name: str) -> set[str]:
+    """The words of a name, in lower case."""
     return set(re.findall(r"[^\W_]+", name.casefold()))
 
 
@@ -84,20 +85,29 @@ def to_events(t: NDArray, x: NDArray, y: NDArray, p: NDArray, unit: str = "us") 
 
 def copy_events(source: NDArray | Mapping[str, Any], unit: str | None = None) -> NDArray:
     """Convert a structured array, as tonic and faery give, or a dict of columns."""
+    (t, x, y, p), unit = event_columns(source, unit)
+    return to_events(t, x, y, p, unit or "us")
+
+
+def event_columns(
+    source: NDArray | Mapping[str, Any], unit: str | None
+) -> tuple[list[NDArray], str | None]:
+    """The columns t, x, y and p, and their unit of time if it is given or is in the name of t."""
     names = source if isinstance(source, Mapping) else np.asarray(source).dtype.names or ()
     found = find_columns(names)
     if len(found) < len(_SPELLINGS):
         raise UserError(f"Events need the fields t, x, y and p, not {', '.join(names) or 'none'}.")
-    t, x, y, p = (np.asarray(source[name]).reshape(-1) for name in found.values())
+    t, x, y, p = columns = [np.asarray(source[name]).reshape(-1) for name in found.values()]
     if not len(t) == len(x) == len(y) == len(p):
         raise UserError("The columns t, x, y and p differ in length.")
     unit = unit or unit_in_name(found["t"])
     if not unit and t.dtype.kind == "f" and (t != np.rint(t)).any():
         raise UserError("Times must be whole microseconds, unless time_unit says what they are.")
-    return to_events(t, x, y, p, unit or "us")
+    return columns, unit
 
 
 def to_microseconds(t: NDArray, unit: str) -> NDArray:
+    """Check times in this unit, and round them to microseconds."""
     latest = min(LATEST_TIME * 1000 // NANOSECONDS[unit], 2**62)
     _check_range(f"A time in {unit}", t, -latest, latest)
     if t.dtype.kind == "f":

@@ -1,4 +1,4 @@
-"""Fitting bins to the network's input, with OpenCV's sampling rules.
+"""Fitting bins to the network's input, by adding counts or with OpenCV's sampling rules.
 
 OpenCV's own results vary in the last bit with the processor, and one bit can flip a spike.
 """
@@ -18,13 +18,19 @@ Taps = tuple[NDArray, ...]
 
 
 def letterbox_scale(sensor: Sensor, settings: InputSpec) -> float:
-    """Input pixels for each pixel of the sensor."""
+    """The factor that takes a position on the sensor to one in the network's input.
+
+    Args:
+        sensor: The camera's width and height.
+        settings: The model's input specification.
+    """
     height, width = settings.input_size
     scale = min(width / sensor.width, height / sensor.height)
     return int(scale) if settings.whole_zoom and scale > 1 else scale
 
 
 def resize_method(settings: InputSpec) -> Filter:
+    """The filter that the model states, or else the one that the authors of EAS-SNN use."""
     if settings.resize:
         return settings.resize
     if settings.data_name == "n-caltech":
@@ -42,18 +48,20 @@ class Letterbox:
 
     @classmethod
     def of(cls, sensor: Sensor, settings: InputSpec) -> "Letterbox":
-        """The one that fits this sensor to `input_size`."""
-        scale = letterbox_scale(sensor, settings)
-        width, height = (max(int(side * scale), 1) for side in sensor)
-        return cls((height, width), settings.input_size, resize_method(settings))
+        """The letterbox that fits this sensor to `input_size`."""
+        scale, method = letterbox_scale(sensor, settings), resize_method(settings)
+        # In floats, 49 * (16 / 49) is under 16. The other filters lose that row, as the authors do.
+        slack = 1e-9 if method == "sum" else 0
+        width, height = (max(int(side * scale + slack), 1) for side in sensor)
+        return cls((height, width), settings.input_size, method)
 
     def taps(self, height: int, width: int) -> tuple[Taps, Taps, Taps, Taps]:
-        """For bins of this size, the rows that are read and their weights, and then the columns."""
+        """For bins of this size: the rows to read, their weights, the columns, and theirs."""
         rows, columns = self.scaled
         return *_taps(height, rows, self.method), *_taps(width, columns, self.method)
 
     def __call__(self, bins: NDArray) -> NDArray:
-        """Bins are float32 [Tm, C, H, W]."""
+        """Fit float32 bins of shape [Tm, C, H, W] to the padded size."""
         if bins.shape[2:] == self.scaled:  # Every method then gives each pixel its own value.
             fitted = np.zeros((*bins.shape[:2], *self.padded), np.float32)
             fitted[:, :, : self.scaled[0], : self.scaled[1]] = bins
@@ -64,12 +72,21 @@ class Letterbox:
         return fitted
 
 
+@lru_cache(maxsize=256)
+def cells(source: int, target: int) -> NDArray:
+    """The cell that each pixel is added to, when an axis is shrunk with the "sum" filter.
+
+    The product is taken in float64 and truncated, which is the rule of tonic's Downsample.
+    """
+    return (np.arange(source) * (target / source)).astype(np.uint16)
+
+
 @lru_cache(maxsize=16)
 def _taps(source: int, target: int, method: Filter) -> tuple[Taps, Taps]:
     """Which source pixels each target pixel reads along one axis, and with what weights."""
     pixels, step = np.arange(target), 1 / (target / source)
     if method == "sum" and target < source:
-        starts = -(-np.arange(target + 1) * source // target)
+        starts = np.searchsorted(cells(source, target), np.arange(target + 1))
         first, counts = starts[:-1], np.diff(starts)
         weights = [1.0 * (counts > tap) for tap in range(counts.max())]
     elif method in ("nearest", "sum"):
@@ -91,6 +108,7 @@ def _taps(source: int, target: int, method: Filter) -> tuple[Taps, Taps]:
 
 
 def _keys(distance: NDArray, a: float = -0.75) -> NDArray:
+    """Keys' cubic kernel, with OpenCV's parameter."""
     near = ((a + 2) * distance - (a + 3)) * distance * distance + 1
     far = a * (((distance - 5) * distance + 8) * distance - 4)
     return np.where(distance <= 1, near, far)

@@ -15,7 +15,13 @@ _NEIGHBOURS = 8
 
 
 class Dropped(NamedTuple):
-    """How many events were left out. `mistimed` ones lay far from all others in time."""
+    """How many events were left out, by cause.
+
+    Attributes:
+        late: Events of a live stream that came after their window had closed.
+        off_sensor: Events whose pixel is not on the sensor.
+        mistimed: Events far from all others in time.
+    """
 
     late: int = 0
     off_sensor: int = 0
@@ -28,7 +34,11 @@ def most_strays(total: int) -> int:
 
 
 def edge(values: NDArray, counts: NDArray, outliers: int, gap: int) -> int:
-    """The last of sorted values, but for up to `outliers` events beyond a gap wider than `gap`."""
+    """Where the bulk of some events ends along one axis.
+
+    `values` are sorted, and `counts` says how many events have each. Up to `outliers` events do not
+    count, if they lie beyond a gap that is wider than `gap`.
+    """
     beyond, gaps = counts[::-1].cumsum()[::-1][1:], abs(np.diff(values))
     for index in np.flatnonzero((beyond <= outliers) & (gaps > gap)).tolist():
         near = max(index - _NEIGHBOURS, 0)
@@ -45,9 +55,10 @@ def check_few_off(off: int, total: int, sensor: Sensor, allowed: int = 100) -> N
 
 
 def wrong_axes(off: int, total: int, sensor: Sensor) -> UserError:
+    """The error for a recording with too many events off its sensor."""
     return UserError(
         f"{off:,} of {total:,} events are off the {sensor} sensor, so its size or the axes must be "
-        "wrong. Check the size, or give --swap-xy if x is the row."
+        "wrong. Check the size (--sensor), or give --swap-xy if x is the row."
     )
 
 

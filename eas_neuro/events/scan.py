@@ -33,10 +33,15 @@ _MOST_MISTIMED = 100
 
 
 class Scan:
-    """`parts` tallies each chunk and `statistics` them all, both without the outliers.
+    """Reads a recording once, to settle its sensor, count its events and find its outliers.
 
     The sensor is the `stated` one, else the `trained` one if the events fit it, else their extent.
     Where the stated one is only a `guess`, the events must fit it too.
+
+    Attributes:
+        parts: The statistics of each chunk, without the outliers.
+        statistics: Those of the whole recording.
+        dropped: How many outliers there are.
     """
 
     def __init__(
@@ -93,7 +98,7 @@ class Scan:
         if guess and off > most_strays(whole.events):
             raise UserError(
                 f"It states no size, and {off:,} of {whole.events:,} events are off the "
-                f"{self.sensor} sensor that is guessed from {guess.source}. Give --sensor "
+                f"{self.sensor} sensor that is taken from {guess.source}. Give --sensor "
                 "WIDTHxHEIGHT, or --swap-xy if x is the row."
             )
         check_few_off(off, whole.events, self.sensor, allowed=min(self.statistics.events, 1))
@@ -113,6 +118,23 @@ class Scan:
     def _in_time(self, events: NDArray) -> NDArray:
         inside = (self._first <= events["t"]) & (events["t"] <= self._last)
         return events if inside.all() else events[inside]
+
+
+def has_no_outliers(events: NDArray, statistics: EventStatistics, sensor: Sensor | None) -> bool:
+    """A quick test that a `Scan` would drop none of these events, and that they are in order."""
+    if not statistics.events or statistics.lateness:
+        return False
+    if statistics.last - statistics.first > _STRAY_GAP_US:
+        times = events["t"]
+        if (times[1:] - times[:-1]).max() > _STRAY_GAP_US:
+            return False
+    if sensor:
+        return statistics.within(sensor)
+    # Without a sensor, outliers lie beyond a gap in the columns or the rows.
+    return all(
+        np.diff(np.flatnonzero(np.bincount(events[axis]))).max(initial=0) <= _STRAY_GAP_PIXELS
+        for axis in "xy"
+    ) and statistics.within(Sensor(MAX_SENSOR_SIDE, MAX_SENSOR_SIDE))
 
 
 def _side(counts: NDArray, outliers: int) -> int:

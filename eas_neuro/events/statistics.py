@@ -28,7 +28,7 @@ def unwrap(events: NDArray, clock: Clock | None = None) -> Clock | None:
 
 
 class EventStatistics(NamedTuple):
-    """Figures of some events. `then` joins those of consecutive chunks."""
+    """The number of some events, their range in time and space, and how orderly their times are."""
 
     events: int = 0
     on: int = 0
@@ -44,9 +44,11 @@ class EventStatistics(NamedTuple):
 
     @classmethod
     def of(cls, events: NDArray) -> "EventStatistics":
+        """Measure an array of events."""
         return cls(len(events), *_measure(events)) if len(events) else cls()
 
     def then(self, other: "EventStatistics") -> "EventStatistics":
+        """The statistics of these events followed by the other ones."""
         if not self.events or not other.events:
             return self if self.events else other
         step = other.first - self.last
@@ -63,6 +65,7 @@ class EventStatistics(NamedTuple):
         )
 
     def within(self, sensor: Sensor) -> bool:
+        """Whether every event is on this sensor."""
         return self.max_x < sensor.width and self.max_y < sensor.height
 
 

@@ -1,7 +1,8 @@
 """Cutting events into windows as they arrive."""
 
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,11 +12,18 @@ from eas_neuro import defaults
 from eas_neuro.errors import UserError
 from eas_neuro.events.arrays import EVENT, Sensor, joined, parse_sensor, swap_axes
 from eas_neuro.events.binning import window_start
-from eas_neuro.events.columns import LATEST_TIME, copy_events, parse_unit, to_microseconds
+from eas_neuro.events.columns import (
+    LATEST_TIME,
+    event_columns,
+    parse_unit,
+    to_events,
+    to_microseconds,
+)
 from eas_neuro.events.frame import Frame
 from eas_neuro.events.outliers import Dropped, check_few_off, on_sensor
 from eas_neuro.events.spec import InputSpec
 from eas_neuro.events.statistics import Clock, EventStatistics, unwrap
+from eas_neuro.events.stream_unit import UnitProbe
 from eas_neuro.events.timeline import Timeline, between
 from eas_neuro.jit import compiled
 from eas_neuro.limits import MAX_WHOLE_RECORDING_MS, MAX_WINDOW_MS, MAX_WINDOWS
@@ -36,6 +44,7 @@ _SECOND_US = 1_000_000
 
 
 def period_us(every_ms: float) -> int:
+    """Check the time between windows, and give it in microseconds."""
     if not 0.001 <= every_ms <= MAX_WINDOW_MS:
         raise UserError(f"--every must be from 0.001 to {MAX_WINDOW_MS} ms, not {every_ms:g}.")
     return round(every_ms * 1000)
@@ -54,6 +63,7 @@ def window_ends(first: int, last: int, period: int) -> range:
 
 
 def check_length(statistics: EventStatistics, settings: InputSpec) -> None:
+    """Refuse a recording that is too long to be one window."""
     if settings.window == 0 and statistics.last - statistics.first > MAX_WHOLE_RECORDING_MS * 1000:
         raise UserError(
             f"window=0 takes in the whole recording, which may last {MAX_WHOLE_RECORDING_MS} ms at "
@@ -62,7 +72,7 @@ def check_length(statistics: EventStatistics, settings: InputSpec) -> None:
 
 
 class Windows:
-    """Events go in, and frames come out once the caller knows that they are whole."""
+    """Cuts events into frames. The caller says when a window has had all of its events."""
 
     def __init__(self, sensor: Sensor, settings: InputSpec, every_ms: float) -> None:
         self._sensor, self._settings = sensor, settings
@@ -72,6 +82,7 @@ class Windows:
         self._last_end: int | None = None
 
     def add(self, events: NDArray, statistics: EventStatistics) -> None:
+        """Take more events, in any order, with their statistics."""
         self.statistics = self.statistics.then(statistics)
         check_length(self.statistics, self._settings)
         self._timeline.add(events, statistics)
@@ -89,15 +100,23 @@ class Windows:
             yield Frame(end, self._sensor, self._settings, events)
 
     def finish(self) -> Iterator[Frame]:
+        """The remaining frames, up to the first that ends after the last event."""
         return self.close(until=self.statistics.last + self.period)
 
 
 class Stream:
-    """The frames of a live camera's events, which may come in chunks of any size.
+    """Cuts a live camera's events, which may come in chunks of any size, into frames.
 
     A window closes once an event is 2 ms past its end, so that stragglers still count. Later ones
-    are dropped, as are outliers, and `dropped` counts them. Times are in microseconds, unless
-    `time_unit` says otherwise.
+    are dropped, as are outliers, and `dropped` counts them.
+
+    Args:
+        sensor: The camera's width and height.
+        settings: The model's input specification.
+        every_ms: The time between the windows' ends.
+        time_unit: s, ms, us or ns. By default it is inferred as for a file, and no frame is given
+            until the events have shown it. Microseconds usually show within 20 ms.
+        swap_xy: Whether the events' x is the row.
     """
 
     def __init__(
@@ -116,18 +135,67 @@ class Stream:
         self._clock: Clock | None = None
         self._gate = np.array([(_NEVER, _NEVER, 0, 0, 0, 0)], _GATE)
         self._doubtful: NDArray = np.empty(0, EVENT)
-        self._fed = 0
+        self._fed = self._off = self._taken = 0
+        self._probe = UnitProbe()
+        # The calls that wait for the unit. Each gives the time up to which windows may close.
+        self._waiting: list[Callable[[], int]] = []
 
     def feed(self, events: NDArray | Mapping[str, Any]) -> Iterator[Frame]:
-        """Take events with fields t, x, y and p. Give the frames that they close."""
-        events = copy_events(events, self._unit)
+        """Take the next events, and give the frames that they close.
+
+        Args:
+            events: An array with the fields t, x, y and p, or a dict of those columns.
+
+        Raises:
+            UserError: If their unit of time is unclear, if too many are off the sensor, or if the
+                clock goes back and carries on.
+        """
+        (t, x, y, p), unit = event_columns(events, self._unit)
+        events = to_events(t, x, y, p, unit or "ns")  # Nanoseconds have the widest range.
+        if not unit:
+            events["t"] = t
         kept = on_sensor(swap_axes(events) if self._swap_xy else events, self.sensor)
-        off = self.dropped.off_sensor + len(events) - len(kept)
+        off = self._off + len(events) - len(kept)
         if len(kept) < len(events):
             check_few_off(off, self._fed + len(events), self.sensor)
-        self._fed += len(events)
-        self._clock = unwrap(kept, self._clock)
-        self._admit(kept, off, more=True)
+        self._unit = unit or self._probe.add(t, x, y)
+        self._fed, self._off = self._fed + len(events), off
+        return self._run(partial(self._take, kept, in_microseconds=bool(unit)))
+
+    def advance(self, t: float) -> Iterator[Frame]:
+        """Give the frames that end by `t`, for a quiet camera. Events in them are late from now.
+
+        Args:
+            t: A time on the events' clock, and in their unit.
+
+        Raises:
+            UserError: If that is more windows ahead than a run may have.
+        """
+        return self._run(partial(self._advance, t))
+
+    def finish(self) -> Iterator[Frame]:
+        """Give the frames that are still open.
+
+        Raises:
+            UserError: If the unit of time was not given, and is still unclear.
+        """
+        self._unit = self._unit or self._probe.finish()
+        return self._run(self._end)
+
+    def _run(self, call: Callable[[], int]) -> Iterator[Frame]:
+        """Make this call, after any that were waiting, once the unit of time is known."""
+        self._waiting.append(call)
+        if not self._unit:
+            return iter(())
+        calls, self._waiting = self._waiting, []
+        return self._windows.close(until=max(call() for call in calls))
+
+    def _take(self, events: NDArray, in_microseconds: bool) -> int:
+        if len(events) and not in_microseconds:
+            events["t"] = to_microseconds(events["t"], self._unit or "us")
+        self._clock = unwrap(events, self._clock)
+        self._taken += len(events)
+        self._admit(events, more=True)
         gate = self._gate[0]
         if gate["behind"] > _MOST_BEHIND and gate["until"] - gate["since"] > _SECOND_US:
             gate["behind"] = 0
@@ -135,38 +203,35 @@ class Stream:
                 f"The clock went back from {max(gate['last'], gate['closed']) / 1e6:.6f} s to "
                 f"{gate['since'] / 1e6:.6f} s and carries on. Call finish() between recordings."
             )
-        return self._windows.close(until=self._windows.statistics.last - USUAL_LATENESS_US)
+        return self._windows.statistics.last - USUAL_LATENESS_US
 
-    def advance(self, t: float) -> Iterator[Frame]:
-        """Give the frames that end by `t`, for a quiet camera. Events in them are late from now."""
+    def _advance(self, t: float) -> int:
         until = int(to_microseconds(np.array([t]), self._unit or "us")[0])
-        end = until - until % self._windows.period
-        window_ends(
-            self._windows.statistics.first, end, self._windows.period
-        )  # Refuses a wild time.
+        first, period = self._windows.statistics.first, self._windows.period
+        end = until - until % period
+        window_ends(first, end, period)  # Refuses a wild time.
         if (self._doubtful["t"] < until).all():
             self._flush()
         if self._windows.statistics.events:
             self._gate["closed"] = max(self._gate[0]["closed"], end)
-        return self._windows.close(until)
+        return until
 
-    def finish(self) -> Iterator[Frame]:
-        """Give the frames that are still open."""
+    def _end(self) -> int:
         self._flush()
-        return self._windows.finish()
+        return self._windows.statistics.last + self._windows.period
 
     def _flush(self) -> None:
-        self._admit(np.empty(0, EVENT), self.dropped.off_sensor, more=False)
+        self._admit(np.empty(0, EVENT), more=False)
 
-    def _admit(self, events: NDArray, off: int, more: bool) -> None:
+    def _admit(self, events: NDArray, more: bool) -> None:
         if len(self._doubtful):
             events = joined([self._doubtful, events])
         count, doubtful = _pass_gate(events, self._gate, more, self._windows.period * MAX_WINDOWS)
         self._doubtful = events[len(events) - doubtful :].copy()
         self._windows.add(events[:count], EventStatistics.of(events[:count]))
         late = int(self._gate[0]["late"])
-        mistimed = self._fed - off - late - doubtful - self._windows.statistics.events
-        before, self.dropped = self.dropped, Dropped(late, off, mistimed)
+        mistimed = self._taken - late - doubtful - self._windows.statistics.events
+        before, self.dropped = self.dropped, Dropped(late, self._off, mistimed)
         kinds = ("over 2 ms late", f"off the {self.sensor} sensor", "far from the others in time")
         for kind, earlier, now in zip(kinds, before, self.dropped, strict=True):
             if now and not earlier:

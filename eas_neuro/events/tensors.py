@@ -16,7 +16,11 @@ from eas_neuro.events.spec import InputSpec
 
 @dataclass(frozen=True, eq=False)
 class Tensors:
-    """Serves where a recording would. `windows` is [N, steps, C, H, W], and has no clock."""
+    """Ready-made windows that stand in for a `Recording`.
+
+    `windows` has the shape [N, steps, C, H, W]. They have no clock, so their frames are given times
+    that are `every_ms` apart.
+    """
 
     name: str
     windows: NDArray

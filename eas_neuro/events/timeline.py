@@ -12,12 +12,13 @@ from eas_neuro.limits import MAX_HELD_EVENTS
 
 
 def between(events: NDArray, start: int, end: int) -> NDArray:
-    """The sorted events of [start, end). np.searchsorted would copy the unaligned times."""
+    """A view of the sorted events in [start, end). np.searchsorted would copy the times."""
     times = events["t"]
     return events[bisect_left(times, start) : bisect_left(times, end)]
 
 
 def in_order(events: NDArray) -> NDArray:
+    """The events sorted by time. Those with the same time keep their order."""
     if not EventStatistics.of(events).lateness:
         return events
     order = np.argsort(events["t"], kind="stable")
@@ -25,7 +26,10 @@ def in_order(events: NDArray) -> NDArray:
 
 
 class Timeline:
-    """A buffer that hands out views. They stay valid while no event is added before their end."""
+    """Keeps a stream's recent events sorted by time.
+
+    A view of its `events` stays valid as long as no event is added before that view's end.
+    """
 
     def __init__(self) -> None:
         self._buffer = np.empty(0, EVENT)
@@ -46,6 +50,7 @@ class Timeline:
         self._append(events)
 
     def forget(self, before: int) -> None:
+        """Drop the events before this time."""
         self._start += bisect_left(self.events["t"], before)
 
     def _move(self, room: int) -> None:

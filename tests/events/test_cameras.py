@@ -183,14 +183,14 @@ def test_fractional_pixels_are_rounded(tmp_path):
 @pytest.mark.parametrize(
     ("settings", "sensor", "source"),
     [
-        (InputSpec(), (304, 240), "the model"),
+        (configure().input, (304, 240), "the model"),
         (configure(data_name="gen4", num_classes=3).input, (1280, 720), "the model"),
         (configure(data_name="n-caltech", num_classes=100).input, (240, 180), "the model"),
         (InputSpec(sensor="100x64"), (100, 64), "the model"),
         (InputSpec(sensor="64x64"), (90, 60), "the events"),
         (configure(num_classes=10).input, (90, 60), "the events"),
-        (configure(architecture="imported", input_size=(64, 96)).input, (96, 64), "the model"),
-        (configure(architecture="imported", input_size=(34, 34)).input, (90, 60), "the events"),
+        (InputSpec(implied_sensor=(96, 64)), (96, 64), "the model"),
+        (InputSpec(implied_sensor=(34, 34)), (90, 60), "the events"),
         (None, (90, 60), "the events"),
     ],
 )
@@ -238,5 +238,5 @@ def test_train_records_the_sensor_outside_the_runs_identity(tmp_path):
         write_gen1(tmp_path / part, make_boxes((300_000, 5, 5, 20, 20)))
     plan = make_plan(tmp_path)
     assert plan.config.settings.sensor == (90, 60)
-    assert "sensor" not in plan.identity() and "sensor" not in plan.config.settings.trained_with
+    assert "sensor" not in plan.identity()
     assert make_plan(tmp_path, camera="left").identity() != plan.identity()

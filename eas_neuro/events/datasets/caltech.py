@@ -29,6 +29,8 @@ _LISTED = re.compile(r"([^/\\\s\"',;]+)[/\\]+(image_[^/\\\s]*?\.bin)")
 
 
 class CaltechRecording(LabelledRecording):
+    """One recording, with one frame and one box."""
+
     sensor = SENSOR
 
     def __init__(self, root: Path, path: Path, class_id: int) -> None:
@@ -44,7 +46,7 @@ class CaltechRecording(LabelledRecording):
         return 1
 
     def frame(self, index: int, settings: InputSpec) -> Frame:
-        """As the authors' loader does, take the events strictly between the window's ends."""
+        """The one frame. Like the authors', it has the events strictly between its ends."""
         recording = open_recording(self.files[0], SENSOR)
         recording.name = str(self.files[0])
         events, labels = np.concatenate(list(recording.chunks())), self.labels.copy()
@@ -59,6 +61,7 @@ def holds(folder: Path) -> bool:
 
 
 def open_split(folder: Path) -> Split:
+    """Open the part that the data set's lists name, or else a fixed share of each class."""
     root, part = _locate(folder) or (folder, "val")
     classes = {
         path.name: sorted(path.glob("image_*.bin"))
@@ -116,7 +119,7 @@ def _divided(root: Path, part: str, classes: dict[str, list[Path]]) -> list[Path
 
 
 def _read_label(path: Path, class_id: int) -> NDArray:
-    """The file starts with the number of rows, 2, and of corners, then each corner's x and y."""
+    """Read a box. The file has the number of rows, 2, that of corners, and each one's x and y."""
     values = np.fromfile(path, "<i2")
     if len(values) < 2 or values[0] != 2 or not 2 <= values[1] <= len(values) // 2 - 1:
         raise UserError("It is cut short, or is not an N-Caltech101 annotation.")

@@ -37,7 +37,7 @@ _FRAME_US = 2000
 
 
 def check_boxes(labels: Labels, sensor: Sensor, published: bool) -> Labels:
-    """The labels, given that they are a corner and two sides in the sensor's pixels."""
+    """Refuse boxes that are not a corner and two sides in pixels. Give the labels to keep."""
     _refuse_fractions(labels)
     _refuse_corners(labels, sensor)
     odd = {path: off_sensor(boxes, sensor) for path, boxes in labels.items()}
@@ -51,10 +51,16 @@ def check_boxes(labels: Labels, sensor: Sensor, published: bool) -> Labels:
     return _counted(labels, odd, f"outside the {sensor} sensor", published)
 
 
-def check_times(labels: Labels, spans: Mapping[Path, Span], published: bool) -> Labels:
-    """The labels, given that they are in microseconds on their recordings' clocks."""
+def misses_recordings(labels: Labels, spans: Mapping[Path, Span]) -> Path | None:
+    """A label file whose times plainly miss its recording's events, if there is one."""
     times = {path: np.unique(boxes["t"]) for path, boxes in labels.items()}
-    if path := _plainly_off({path: _astray(times[path], spans[path]) for path in labels}):
+    return _plainly_off({path: _astray(times[path], spans[path]) for path in labels})
+
+
+def check_times(labels: Labels, spans: Mapping[Path, Span], published: bool) -> Labels:
+    """Refuse times that are not microseconds on the recording's clock. Give the labels to keep."""
+    times = {path: np.unique(boxes["t"]) for path, boxes in labels.items()}
+    if path := misses_recordings(labels, spans):
         (first, last), ends = spans[path], times[path][[0, -1]]
         raise UserError(
             f"{path}: its labels, at t = {ends[0]} to {ends[1]}, miss its recording's events, at "
@@ -110,7 +116,7 @@ def _refuse_fractions(labels: Labels) -> None:
 
 
 def _refuse_corners(labels: Labels, sensor: Sensor) -> None:
-    """A far corner taken for the sides makes most boxes overhang, though none is too large."""
+    """Refuse w and h that hold the far corner: most boxes then overhang, yet none is too large."""
     count = overhanging = 0
     for boxes in labels.values():
         x, y, w, h = (boxes[field] for field in "xywh")
@@ -167,7 +173,7 @@ def _join_frames(labels: Labels, times: Labels, published: bool) -> Labels:
 
 
 def _frame_times(times: NDArray) -> NDArray:
-    """The frame of each sorted time. A long run of close times is a fast label rate, and stays."""
+    """Each sorted time's frame time. A long run of close times is a fast label rate, and stays."""
     run = np.cumsum(np.diff(times, prepend=times[:1]) > _FRAME_US)
     first, last = times[np.searchsorted(run, run)], times[np.searchsorted(run, run, "right") - 1]
     return np.where(last - first < _FRAME_US, first, times)

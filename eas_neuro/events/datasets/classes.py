@@ -36,7 +36,7 @@ def find_classes_file(split: Path) -> Path | None:
 
 
 def read_class_names(path: Path) -> tuple[str, ...]:
-    """One name a line, for class 0 onward. A comment or a header would shift them all."""
+    """Read one name per line, from class 0 on. A header would shift them all, so it is refused."""
     with reading(path):
         lines = map(str.strip, read_text(path).splitlines())
         names = tuple(line for line in lines if line and not line.startswith("# "))
@@ -48,6 +48,7 @@ def read_class_names(path: Path) -> tuple[str, ...]:
 
 
 def read_text(path: Path) -> str:
+    """Read a small UTF-8 file, with or without a byte order mark."""
     try:
         return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:

@@ -49,6 +49,7 @@ def crop(labels: NDArray, sensor: Sensor) -> NDArray:
 
 
 def with_area(labels: NDArray) -> NDArray:
+    """The labels that have both a width and a height."""
     return labels[(labels["w"] > 0) & (labels["h"] > 0)]
 
 

@@ -13,6 +13,8 @@ from eas_neuro.events.arrays import GEN1_SENSOR, GEN4_SENSOR, Sensor
 from eas_neuro.events.binning import window_start
 from eas_neuro.events.datasets.checking import Labels, check_boxes, check_times
 from eas_neuro.events.datasets.classes import CLASSES_FILE
+from eas_neuro.events.datasets.clocks import choose_clock
+from eas_neuro.events.datasets.folders import visible
 from eas_neuro.events.datasets.labels import crop, to_labels, with_area
 from eas_neuro.events.datasets.published import GEN1, GEN4, identify
 from eas_neuro.events.datasets.split import LabelledRecording, Split
@@ -20,7 +22,7 @@ from eas_neuro.events.formats import is_recording
 from eas_neuro.events.formats.npy import load_array
 from eas_neuro.events.formats.reader import reading
 from eas_neuro.events.frame import Frame
-from eas_neuro.events.recording import Recording
+from eas_neuro.events.recording import ClockName, Recording
 from eas_neuro.events.spec import InputSpec
 
 log = logging.getLogger(__name__)
@@ -39,6 +41,8 @@ _EARLIER_WINDOWS = 2
 
 
 class PropheseeRecording(LabelledRecording):
+    """A recording of events, with boxes at some times."""
+
     def __init__(self, recording: Recording, sensor: Sensor, path: Path, labels: NDArray) -> None:
         self.name = path.name[: -len(_LABELS)]
         self.recording, self.sensor, self.files = recording, sensor, [*recording.files, path]
@@ -68,12 +72,18 @@ class PropheseeRecording(LabelledRecording):
 
 
 def holds(folder: Path) -> bool:
+    """Whether a folder has label files or recordings that are named as in this layout."""
     return bool(label_files(folder) or event_files(folder))
+
+
+def is_label_file(name: str) -> bool:
+    """Whether a file is named like NAME_bbox.npy."""
+    return name.lower().endswith(_LABELS)
 
 
 def label_files(folder: Path) -> dict[str, Path]:
     """The label files, by their recordings' names."""
-    paths = (path for path in visible(folder) if path.name.lower().endswith(_LABELS))
+    paths = (path for path in visible(folder) if is_label_file(path.name))
     return {path.name[: -len(_LABELS)]: path for path in paths}
 
 
@@ -98,9 +108,15 @@ def event_files(folder: Path) -> dict[str, Path]:
 
 
 def open_split(
-    folder: Path, open_recording: Callable[[Path], Recording], suited: Container[str]
+    folder: Path,
+    open_recording: Callable[..., Recording],
+    suited: Container[str],
+    clock: ClockName | None,
+    settings: InputSpec | None,
 ) -> Split:
-    recordings = {labels: open_recording(events) for events, labels in _pairs(folder)}
+    """Pair the recordings with their labels, and check those. A `clock` of None is inferred."""
+    pairs = _pairs(folder)
+    recordings = {labels: open_recording(events) for events, labels in pairs}
     sensor = common_sensor(list(recordings.values()))
     labels: Labels = {path: _read_labels(path) for path in recordings}
     same_size = {GEN1_SENSOR: GEN1, GEN4_SENSOR: GEN4}.get(sensor)
@@ -108,6 +124,9 @@ def open_split(
     if identity.published is GEN4:
         labels = _as_in_the_paper(labels)
     labels = check_boxes(labels, sensor, bool(identity.published))
+    if not clock and choose_clock(labels, recordings, settings) == "metavision":
+        log.info(f"The labels in {folder.name} fit only Metavision's clock, so that is used.")
+        recordings = {path: open_recording(events, clock="metavision") for events, path in pairs}
     spans = {path: recording.span for path, recording in recordings.items()}
     labels = check_times(labels, spans, bool(identity.published))
     return Split(
@@ -122,11 +141,6 @@ def open_split(
             for path, recording in recordings.items()
         ],
     )
-
-
-def visible(folder: Path) -> list[Path]:
-    """Hidden files, such as macOS leaves, do not count."""
-    return sorted(folder.glob("[!.]*"))
 
 
 def _pairs(folder: Path) -> list[tuple[Path, Path]]:
@@ -153,6 +167,7 @@ def _read_labels(path: Path) -> NDArray:
 
 
 def common_sensor(recordings: list[Recording]) -> Sensor:
+    """The one size that some recordings state, or else the smallest that holds them all."""
     stated = {each.stated_sensor: each.name for each in recordings if each.stated_sensor}
     if len(stated) > 1:
         sizes = ", ".join(f"{name} is {sensor}" for sensor, name in stated.items())

@@ -25,7 +25,10 @@ Stated = Mapping[str, Any]
 
 @dataclass(frozen=True)
 class PublishedSet:
-    """`labelled_classes` are in its files. The paper scores only the first few, `class_names`."""
+    """One of the data sets that the EAS-SNN paper uses.
+
+    Its files have `labelled_classes` classes. The paper scores only the first few, `class_names`.
+    """
 
     name: str
     data_name: str
@@ -64,7 +67,14 @@ def published_sensor(model: Stated) -> Sensor | None:
 
 
 class Identity(NamedTuple):
-    """A split's files may `resemble` a published set. It is `published` if the model agrees."""
+    """Which data set a split belongs to.
+
+    Attributes:
+        class_names: The name of each class.
+        published: The published set that it is read as, which the model must suit too.
+        resembles: The published set that its files alone look like.
+        index_files: The lists of classes or recordings that were read.
+    """
 
     class_names: tuple[str, ...]
     published: PublishedSet | None = None
@@ -78,7 +88,11 @@ def identify(
     labels: Mapping[Path, NDArray],
     suited: Container[str],
 ) -> Identity:
-    """`same_size` is the published set whose layout and sensor the split has, if there is one."""
+    """Name a split's classes, and decide whether it is a published set.
+
+    `same_size` is the published set with its layout and sensor, if there is one. `suited` holds the
+    `data_name` of each set that the model may be for.
+    """
     if not any(map(len, labels.values())):
         raise UserError(f"The label files in {folder} are all empty.")
     highest = max(labels, key=lambda path: labels[path]["class_id"].max(initial=0))

@@ -29,6 +29,8 @@ _SHAPE = (20, SENSOR.height, SENSOR.width)
 
 
 class RvtRecording(LabelledRecording):
+    """A recording whose frames read stored histograms, since it has no events."""
+
     sensor = SENSOR
 
     def __init__(self, folder: Path, labels: NDArray, classes: int) -> None:
@@ -76,10 +78,12 @@ class RvtRecording(LabelledRecording):
 
 
 def holds(folder: Path) -> bool:
+    """Whether a folder has recordings in RVT's layout."""
     return any(folder.glob(f"*/{_LABELS}"))
 
 
 def open_split(folder: Path, suited: Container[str]) -> Split:
+    """Open every recording's labels and indices. The histograms are read when they are needed."""
     folders = [path for path in sorted(folder.glob("[!.]*")) if path.is_dir()]
     labels = {path / _LABEL_FILE: _read_labels(path / _LABEL_FILE) for path in folders}
     identity = identify(folder, GEN4, labels, suited)

@@ -35,10 +35,13 @@ class LabelledRecording(ABC):
         """One frame, read without reading the rest."""
 
     def frames(self, settings: InputSpec) -> Iterator[Frame]:
+        """All the frames, in order of time."""
         return (self.frame(index, settings) for index in range(len(self)))
 
 
 class _Subset(LabelledRecording):
+    """Some of a recording's frames, with other labels if any are given."""
+
     def __init__(
         self, whole: LabelledRecording, indices: Sequence[int], labels: Sequence[NDArray]
     ) -> None:
@@ -55,10 +58,20 @@ class _Subset(LabelledRecording):
 
 @dataclass(frozen=True)
 class Split:
-    """One part of a data set, such as its `test` folder.
+    """One part of a data set, such as its `test` folder. Its length is its number of frames.
 
-    `data_name` is the setting that suits it, and `options` are how its recordings are read. An
-    `improvised` split is one that we cut ourselves, for want of the lists that a run wrote.
+    Attributes:
+        folder: Where it is.
+        name: What to call it in messages.
+        data_name: The value of that setting which suits it.
+        identity: Its classes, and the published set that it is, if any.
+        sensor: The camera's width and height.
+        sensor_source: Where that size came from, such as "the file".
+        recordings: Its recordings. In class folders, each is one sample.
+        task: Whether its labels are boxes or classes.
+        improvised: Whether we divided the data set ourselves, for want of the lists of a run.
+        options: The reading options that it was opened with.
+        reopen: Opens it again, for a model with other `settings`.
     """
 
     folder: Path
@@ -80,11 +93,12 @@ class Split:
 
     @property
     def class_names(self) -> tuple[str, ...]:
-        """Classes without names go by their numbers."""
+        """The name of each class, in order of `class_id`. One without a name has its number."""
         return self.identity.class_names
 
     @property
     def files(self) -> list[Path]:
+        """Every file that the split is read from."""
         recorded = (path for each in self.recordings for path in each.files)
         return [*self.identity.index_files, *recorded]
 
@@ -127,25 +141,35 @@ class Split:
         return [number * len(self) // count for number in range(count)]
 
     def frame(self, index: int, settings: InputSpec) -> Frame:
-        """Any one of the frames, for training."""
+        """Read any one of the frames, without reading the rest."""
         index = range(len(self))[index]
         which = bisect_right(self._starts, index) - 1
         return self.recordings[which].frame(index - self._starts[which], settings)
 
     def frames(self, settings: InputSpec, every_ms: float = defaults.EVERY_MS) -> Iterator[Frame]:
-        """A frame at each label time. `every_ms` is a `Recording`'s, and cannot be changed here."""
+        """Give the labelled windows, one recording after another.
+
+        Args:
+            settings: The model's input specification, such as `bundle.settings`.
+            every_ms: Only for compatibility with `Recording.frames`. It cannot be changed.
+
+        Raises:
+            UserError: If a recording is damaged, or cannot be cut into such windows.
+        """
         self._refuse_period(every_ms)
         recordings = self.for_model(settings).recordings
         return (frame for each in recordings for frame in each.frames(settings))
 
     def frame_count(self, settings: InputSpec, every_ms: float = defaults.EVERY_MS) -> int:
+        """How many frames `frames` gives."""
         self._refuse_period(every_ms)
         return len(self.for_model(settings))
 
     def _refuse_period(self, every_ms: float) -> None:
         if every_ms != defaults.EVERY_MS:
+            each = "for each file" if self.task == "classification" else "at each label time"
             raise UserError(
-                f"{self.name} is a split, which has a window at each label time. Leave out "
+                f"{self.name} is a split, which has a window {each}. Leave out "
                 "--every, or give one of its recordings."
             )
 

@@ -10,7 +10,8 @@ from eas_neuro.errors import UserError
 from eas_neuro.events.arrays import BOX, Sensor
 from eas_neuro.events.binning import window_start
 from eas_neuro.events.datasets.classes import CLASSES_FILE
-from eas_neuro.events.datasets.prophesee import common_sensor, visible
+from eas_neuro.events.datasets.folders import visible
+from eas_neuro.events.datasets.prophesee import common_sensor
 from eas_neuro.events.datasets.published import Identity
 from eas_neuro.events.datasets.split import LabelledRecording, Split
 from eas_neuro.events.formats import is_recording
@@ -21,6 +22,8 @@ from eas_neuro.events.stream import period_us, window_ends
 
 
 class UnlabelledRecording(LabelledRecording):
+    """A recording with a frame every 50 ms, each with no labels."""
+
     def __init__(self, recording: Recording, sensor: Sensor, settings: InputSpec) -> None:
         recording.check(settings)
         self.name, self.sensor, self.files = recording.name, sensor, recording.files
@@ -43,7 +46,7 @@ def open_split(
     settings: InputSpec,
     class_names: tuple[str, ...],
 ) -> Split:
-    """`path` is one recording, or a folder of them."""
+    """Open one recording, or all of those in a folder."""
     paths = [path]
     if path.is_dir() and not is_recording(path):
         paths = [x for x in visible(path) if is_recording(x) and x.name != CLASSES_FILE]

@@ -1,6 +1,6 @@
 """A reader for each format of recording."""
 
-import logging
+import stat
 from pathlib import Path
 
 from eas_neuro.errors import UserError
@@ -17,8 +17,6 @@ from eas_neuro.events.formats.packets import Aedat4Reader, EventStreamReader
 from eas_neuro.events.formats.reader import FileReader
 from eas_neuro.events.formats.ros import RosReader, is_ros2_bag
 from eas_neuro.events.formats.text import TextReader
-
-log = logging.getLogger(__name__)
 
 _BY_ENDING: dict[str, type[FileReader]] = {
     ".dat": DatReader,
@@ -44,7 +42,12 @@ _BY_START: dict[bytes, type[FileReader]] = {
 
 def is_recording(path: Path) -> bool:
     """Whether a path is named like a recording, or is a ROS 2 bag's folder. No file is opened."""
-    return is_ros2_bag(path) if path.is_dir() else path.suffix.lower() in _BY_ENDING
+    return is_ros2_bag(path) if path.is_dir() else is_recording_name(path.name)
+
+
+def is_recording_name(name: str) -> bool:
+    """Whether a file's name has the ending of a format that is read."""
+    return name.lower().endswith(tuple(_BY_ENDING))
 
 
 def open_reader(
@@ -52,17 +55,19 @@ def open_reader(
 ) -> FileReader:
     """The reader for a file's format, given what the user said about the file."""
     unit = parse_unit(time_unit)
-    reader = (RosReader if is_ros2_bag(path) else _reader_of(path))(path, unit, camera, sensor)
+    reader = _reader_of(path)(path, unit, camera, sensor)
     if unit and unit != "us" and not reader.time_unit:
-        log.warning(f"{path.name}: this format has its own unit of time, so {unit} is not used.")
+        reader.warn(f"this format has its own unit of time, so {unit} is not used.")
     return reader
 
 
 def _reader_of(path: Path) -> type[FileReader]:
-    size, suffix = path.stat().st_size, path.suffix.lower()
-    if not path.is_file():
+    status, suffix = path.stat(), path.suffix.lower()
+    if not stat.S_ISREG(status.st_mode):
+        if is_ros2_bag(path):
+            return RosReader
         raise UserError("A recording must be a regular file, or a ROS 2 bag's folder.")
-    if not size:
+    if not status.st_size:
         raise UserError("The file is empty.")
     with path.open("rb") as file:
         start = file.read(256)

@@ -44,7 +44,7 @@ _POLARITY_EVENTS = 1
 
 
 class Aedat2Reader(FileReader):
-    """Big-endian pairs of address and time. Frames, IMU samples and triggers lie among them."""
+    """Reads big-endian pairs of address and time, and skips frames, IMU samples and triggers."""
 
     def _inspect(self) -> None:
         header, size = _read_header(self.path)
@@ -105,7 +105,10 @@ class Aedat2Reader(FileReader):
 
 
 def _layout_of(addresses: NDArray, given: Sensor | None) -> int:
-    """A DVS128's addresses take 16 bits and a DVS640's 20. A DAVIS's row starts at bit 22."""
+    """Tell the layout from the addresses' size.
+
+    A DVS128's take 16 bits and a DVS640's take 20, while a DAVIS's row starts at bit 22.
+    """
     if np.median(addresses) >= 1 << 20:
         return _DAVIS
     wide = np.mean(addresses >= 1 << 16) > 0.05
@@ -113,7 +116,7 @@ def _layout_of(addresses: NDArray, given: Sensor | None) -> int:
 
 
 class Aedat3Reader(FileReader):
-    """Packets, each of one type of event from one source."""
+    """Reads the packets of polarity events from one source, and skips all others."""
 
     format = "AEDAT 3.1"
 
@@ -153,7 +156,7 @@ class Aedat3Reader(FileReader):
 
 
 def from_libcaer(data: bytes | memoryview, origin: int) -> NDArray:
-    """libcaer's polarity events: a word of x, y, p and a valid bit, then 31 bits of time."""
+    """Decode libcaer's events: a word of x, y, p and a valid bit, then 31 bits of time."""
     events = np.empty(len(data) // 8, EVENT)
     return events[: _unpack_libcaer(np.frombuffer(data, "<u4", 2 * len(events)), origin, events)]
 
@@ -178,7 +181,7 @@ def _sensor_of(chip: str) -> Sensor | None:
 def _unpack_jaer(
     addresses: NDArray, times: NDArray, layout: int, width: int, height: int, events: NDArray
 ) -> int:
-    """The chips count x from the right, and jAER counts y from the bottom."""
+    """Decode addresses. The chips count x from the right, and jAER counts y from the bottom."""
     count = 0
     for index in range(len(addresses)):
         address = np.int64(addresses[index])

@@ -15,6 +15,8 @@ _OVERFLOW_ROW, _OVERFLOW_US = 240, 1 << 13
 
 
 class AtisReader(FileReader):
+    """Reads ATIS binary, which states neither its size nor what it is."""
+
     format = "ATIS binary"
 
     def _inspect(self) -> None:

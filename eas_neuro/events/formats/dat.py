@@ -11,7 +11,7 @@ from eas_neuro.errors import UserError
 from eas_neuro.events.arrays import EVENT, parse_sensor
 from eas_neuro.events.columns import copy_events
 from eas_neuro.events.formats.header import read_header
-from eas_neuro.events.formats.reader import FileReader, Records, Spans
+from eas_neuro.events.formats.reader import FileReader, Records, Spans, read_bytes
 from eas_neuro.events.statistics import CLOCK_PERIOD, EventStatistics
 from eas_neuro.files import replacing
 from eas_neuro.jit import compiled
@@ -21,6 +21,8 @@ _CHANGE_TYPES, _TRIGGER_TYPE = (0, 12), 14
 
 
 class DatReader(FileReader):
+    """Reads a DAT file in place, at any position."""
+
     format = "Prophesee DAT"
     seeks, worth_caching = True, False
 
@@ -31,7 +33,7 @@ class DatReader(FileReader):
             raise UserError(
                 f"It is DAT version {header.values['version']:.20}, and only 2 is read."
             )
-        kind = np.fromfile(self.path, np.uint8, 2, offset=header.size).tolist()
+        kind = read_bytes(self.path, header.size, 2).tolist()
         if len(kind) < 2:
             raise UserError("It holds no events.")
         if kind[0] == _TRIGGER_TYPE:
@@ -55,7 +57,16 @@ class DatReader(FileReader):
 
 
 def write_dat(path: str | PathLike[str], events: NDArray, sensor: tuple[int, int]) -> None:
-    """Write events, whose times the format keeps modulo 2^32 microseconds."""
+    """Write events as a Prophesee DAT file, which keeps their times modulo 2^32 microseconds.
+
+    Args:
+        path: The file to write. One that exists is replaced only once the new one is whole.
+        events: An array with the fields t, x, y and p, with t in microseconds.
+        sensor: The camera's width and height, which the header states.
+
+    Raises:
+        UserError: If an event is off the sensor, or the first time does not fit in 32 bits.
+    """
     sensor, events = parse_sensor(sensor), copy_events(events)
     statistics = EventStatistics.of(events)
     if not statistics.within(sensor):

@@ -16,7 +16,7 @@ _POWERS = 10.0 ** np.arange(_MOST_DIGITS + 1)
 def parse_decimals(
     text: str, separator: str | None, width: int, columns: Sequence[int]
 ) -> NDArray | None:
-    """Some columns of lines that each have `width` numbers and a line end, or else None."""
+    """Parse these columns. Give None unless every line is `width` plain numbers and a line end."""
     data = np.frombuffer(text.encode(), np.uint8)
     if not text.endswith("\n"):
         return None
@@ -26,7 +26,7 @@ def parse_decimals(
 
 @compiled
 def _parse(data: NDArray, separator: int, table: NDArray) -> bool:
-    """No scan passes a line end, and the data end with one."""
+    """Fill the table. No bounds are checked: the data end in a line end, which no loop passes."""
     # Unsigned, so that Numba does not check each index for its sign.
     one, ten = np.uint64(1), np.uint64(10)
     width, at = len(table), np.uint64(0)

@@ -59,7 +59,10 @@ def _number(data: NDArray, at: int, size: int) -> int:
 
 @compiled
 def _runs(data: NDArray, at: int, size: int, bits: int, values: NDArray) -> int:
-    """Words of a value above a count of `bits`. A full count means that a longer one follows."""
+    """Decode run lengths into `values`, and give the position after them.
+
+    Each word is a value above a count of `bits` bits. A full count means that a longer one follows.
+    """
     done, full = 0, (1 << bits) - 1
     while done < len(values):
         word = _number(data, at, size)
@@ -73,7 +76,10 @@ def _runs(data: NDArray, at: int, size: int, bits: int, values: NDArray) -> int:
 
 @compiled
 def _times(data: NDArray, times: NDArray) -> int:
-    """Runs of a step above a count. A step of 15 instead marks four bits of a longer step."""
+    """Decode the times, and give the position after them.
+
+    Each byte is a step above a count. A step of 15 instead marks four bits of a longer step.
+    """
     time, at, done, shift = _number(data, 4, 8), 12, 0, 0
     while done < len(times):
         byte = _number(data, at, 1)
@@ -92,7 +98,10 @@ def _times(data: NDArray, times: NDArray) -> int:
 
 @compiled
 def _packed(data: NDArray, at: int, size: int, events: NDArray) -> None:
-    """Four values in three words of `size` bytes. Each is x above p, with y on top if it fits."""
+    """Decode pixels that are packed four to three words of `size` bytes.
+
+    Each is x above p, with y on top if it fits.
+    """
     quarter = 2 * size
     for first in range(0, len(events), 4):
         a, b, c = (

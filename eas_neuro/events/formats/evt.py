@@ -60,7 +60,7 @@ class EvtDecoder:
         return joined([self._room[: decode(words, origin, self._states, self._room)]])
 
     def report(self, reader: FileReader) -> None:
-        """Say what was left out."""
+        """Tell the user about the events and words that were left out."""
         if unplaced := self.state["unplaced"]:
             reader.warn(f"{unplaced} events precede the first time or row, and are left out.")
         if reserved := self.state["reserved"]:
@@ -68,6 +68,8 @@ class EvtDecoder:
 
 
 class EvtReader(FileReader):
+    """Reads a RAW file from its start, since each word depends on those before it."""
+
     def _inspect(self) -> None:
         header = read_header(self.path)
         stated = header.values.get("format", "").partition(";")[0] or header.values.get("evt")
@@ -145,7 +147,7 @@ def _advance(high: int, stamp: int, period: int) -> int:
 
 @compiled
 def _decode_evt2(words: NDArray, origin: int, states: NDArray, events: NDArray) -> int:
-    """A word of 2.1 is one of 2.0, above a mask of 32 pixels that start at its x."""
+    """Decode EVT 2. A word of 2.1 is one of 2.0, above a mask of the 32 pixels from its x on."""
     state, count, wide = states[0], 0, words.itemsize == 8
     for whole in words:
         word: Any = np.int64(whole)

@@ -1,17 +1,14 @@
-"""What a table of events leaves unsaid: the order of its columns, and its unit of time."""
+"""Inferring the order of a table's columns and its unit of time, where it states neither."""
 
-import logging
 from collections.abc import Mapping
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 from eas_neuro.errors import UserError
 from eas_neuro.events.columns import NANOSECONDS, check_numbers
+from eas_neuro.events.notices import notify
 from eas_neuro.limits import MAX_SENSOR_SIDE
-
-log = logging.getLogger(__name__)
 
 # As the Event Camera Dataset, tonic and Metavision write them, then one that is rarer.
 _ORDERS = ("txyp", "xytp", "xypt", "tpxy")
@@ -30,6 +27,17 @@ _QUIET_RATE, _BURST_STEP_S, _BURST_SHARE = 0.05, 1.5e-6, 0.1
 _SHORT_S, _SHORTEST_S = 0.02, 0.005
 # A few events can cast doubt on the usual unit, but it takes many to choose another.
 _FEW_EVENTS, _MANY_EVENTS, _SMALL_TABLE = 50, 1000, 5000
+
+
+class UnclearUnitError(UserError):
+    """Times that fit no unit well, or several. `doubt` says why."""
+
+    def __init__(self, doubt: str) -> None:
+        super().__init__(doubt)
+        self.doubt = doubt
+
+    def __str__(self) -> str:
+        return f"The unit of its times is unclear: {self.doubt}. Give --time-unit s, ms, us or ns."
 
 
 def guess_order(rows: NDArray, known: Mapping[str, int]) -> list[int]:
@@ -54,30 +62,64 @@ def _could_be(rows: NDArray) -> bool:
 
 
 def choose_unit(
-    path: Path, stated: str | None, t: NDArray, x: NDArray, y: NDArray, share: float
+    name: str, stated: str | None, t: NDArray, x: NDArray, y: NDArray, share: float
 ) -> str:
     """The unit of a table's times, given its first events, which are about this `share` of all.
 
     It is the stated one, else the usual one if the events are likely under it, else the only one
     under which they are possible.
     """
-    for name, column in zip("txy", (t, x, y), strict=True):
-        check_numbers(name, column)
+    for field, column in zip("txy", (t, x, y), strict=True):
+        check_numbers(field, column)
     if not len(t) or not (abs(t) < 2**63).all():
         return "us"  # Reading them says what is wrong.
-    pixels = np.nan_to_num(np.stack([x, y]).astype(np.float64)).clip(0, MAX_SENSOR_SIDE)
+    pixels = _pixels(x, y)
     if pixels.max() <= 1 and (pixels % 1).any():
         raise UserError("Its x and y run from 0 to 1. Multiply them by the sensor's size.")
     if not (unit := stated):
-        area = np.prod(np.maximum(np.quantile(pixels, 0.99, axis=1), 32))
-        unit = _infer_unit(t, float(area), share)
-        log.info(f"{path.name}: times are read as {unit}. If that is wrong, give --time-unit.")
+        unit = infer_unit(t, x, y, share)
+        notify(name, f"times are read as {unit}. If that is wrong, give --time-unit.")
     if unit in ("us", "ns") and t.max() < 1000 and not _multiples(t, 1):
         raise UserError(
             f"A time of {t[np.argmax(t % 1)]:g} {unit} is finer than any camera's. Remove any "
             "separator of thousands, or give another --time-unit."
         )
     return unit
+
+
+def shows_microseconds(t: NDArray, x: NDArray, y: NDArray) -> bool:
+    """Whether the first few events of a stream leave no doubt that its times are microseconds."""
+    if not len(t):
+        return False
+    times = np.sort(t.astype(np.float64))
+    if _unix_unit(times, t) == "us":
+        return True
+    # A camera's nanoseconds step by whole thousands, so it takes more events to rule those out.
+    needed = _FEW_EVENTS if (np.diff(times) % 1000).any() else _MANY_EVENTS
+    if len(t) < needed or _span(times) * _SECONDS["us"] < _SHORT_S:
+        return False
+    try:
+        return infer_unit(t, x, y, share=0) == "us"
+    except UnclearUnitError:
+        return False
+
+
+def _pixels(x: NDArray, y: NDArray) -> NDArray:
+    return np.nan_to_num(np.stack([x, y]).astype(np.float64)).clip(0, MAX_SENSOR_SIDE)
+
+
+def _unix_unit(times: NDArray, stored: NDArray) -> str | None:
+    """The unit in which these sorted times are on the Unix clock, if there is one."""
+    middle, (low, high) = abs(times[len(times) // 2]), _EPOCH_SECONDS
+    unix = next((unit for unit in _SECONDS if low <= middle * _SECONDS[unit] < high), None)
+    # Whole numbers of ten digits are more often half an hour of microseconds than Unix seconds.
+    return None if unix == "s" and stored.dtype != np.float32 and _multiples(stored, 1) else unix
+
+
+def _span(times: NDArray) -> float:
+    """How long sorted times last, going by their median part: no stray time or silence counts."""
+    marks = times[np.linspace(0, len(times) - 1, 17).astype(int)]
+    return 16 * np.median(np.diff(marks)) or marks[-2] - marks[1]
 
 
 def _multiples(t: NDArray, step: float) -> bool:
@@ -90,32 +132,28 @@ def _multiples(t: NDArray, step: float) -> bool:
     )
 
 
-def _infer_unit(t: NDArray, pixels: float, share: float) -> str:
+def infer_unit(t: NDArray, x: NDArray, y: NDArray, share: float) -> str:
+    """The unit that makes sense of these first events, which are about this `share` of all."""
     times, whole = np.sort(t.astype(np.float64)), _multiples(t, 1)
-    middle, (low, high) = abs(times[len(times) // 2]), _EPOCH_SECONDS
-    unix = next((unit for unit in _SECONDS if low <= middle * _SECONDS[unit] < high), None)
-    # Whole numbers of ten digits are more often half an hour of microseconds than Unix seconds.
-    if unix == "s" and whole and t.dtype != np.float32:
-        unix = None
+    unix = _unix_unit(times, t)
     # Thirteen digits may also be half an hour of nanoseconds.
     if unix and (unix != "ms" or len(times) < _MANY_EVENTS):
         return unix
     # Cameras count microseconds, so only seconds have more than three decimals.
     usual = unix or ("us" if whole else None if _multiples(t, 0.001) else "s")
 
-    # The median part's length, so that neither a stray time nor a silence counts.
-    marks = times[np.linspace(0, len(times) - 1, 17).astype(int)]
-    span = 16 * np.median(np.diff(marks)) or marks[-2] - marks[1]
+    span = _span(times)
     if len(times) < (_FEW_EVENTS if usual else _MANY_EVENTS) or not span:
         if usual:
             return usual
         example = f"{times[np.argmax(times % 1)]:.12g}"
-        raise _unclear(
+        raise UnclearUnitError(
             f"{example} could have a separator of thousands, or be seconds or milliseconds"
         )
     steps = np.diff(times)
     # The clock's resolution shows only where events share a time.
     resolution = steps[steps > 0].min() if (steps == 0).mean() > 0.01 else 0
+    pixels = np.prod(np.maximum(np.quantile(_pixels(x, y), 0.99, axis=1), 32))
     rates = {unit: len(times) / (span * _SECONDS[unit] * pixels) for unit in _SECONDS}
 
     def fits(unit: str, least: float, most: float) -> bool:
@@ -132,7 +170,7 @@ def _infer_unit(t: NDArray, pixels: float, share: float) -> str:
     if usual and usual != unix:
         # Sparse events are believed where a finer unit would leave them no length. But steps of a
         # millisecond are how a camera's clock looks when it is read a thousand times too slow.
-        short = span / share * _SECONDS[usual] / 1000 < _SHORT_S
+        short = span * _SECONDS[usual] / 1000 < _SHORT_S * share
         slowed = round(resolution * _SECONDS[usual] * 1000) == 1
         if short and rates[usual] < _QUIET_RATE and not slowed:
             return usual
@@ -152,10 +190,4 @@ def _infer_unit(t: NDArray, pixels: float, share: float) -> str:
         if stepped and fits(unit, *_USUAL_RATES) and not is_brief(unit, span):
             return unit
     readings = (f"{rates[unit]:.2g} in {unit}" for unit in (possible if possible[1:] else _SECONDS))
-    raise _unclear(f"a pixel's events a second would be {', or '.join(readings)}")
-
-
-def _unclear(doubt: str) -> UserError:
-    return UserError(
-        f"The unit of its times is unclear: {doubt}. Give --time-unit s, ms, us or ns."
-    )
+    raise UnclearUnitError(f"a pixel's events per second would be {', or '.join(readings)}")

@@ -15,6 +15,7 @@ from eas_neuro.events.formats.tables import FACTS, Arrays, TableReader
 
 
 def open_hdf5(path: Path) -> Any:
+    """Open an HDF5 file for reading, with the common compression filters available."""
     import h5py
     import hdf5plugin  # noqa: F401 - importing it registers Blosc
 
@@ -23,6 +24,8 @@ def open_hdf5(path: Path) -> Any:
 
 
 class Hdf5Reader(TableReader):
+    """Finds the events among an HDF5 file's data sets, wherever they are."""
+
     format = "HDF5"
     seeks = True
 

@@ -14,11 +14,14 @@ _LINE = re.compile(rb"%(?=[\t-~]{3})([^\x00-\x08\x0a-\x1f]*)\r?\n")
 
 @dataclass(frozen=True)
 class Header:
+    """A header's `values` by their keys, and its `size` in bytes."""
+
     values: dict[str, str]
     size: int
 
     @property
     def sensor(self) -> Sensor | None:
+        """The sensor's size, if the header states it."""
         values = self.values
         if "width" in values and "height" in values:
             return parse_sensor(f"{values['width']}x{values['height']}")
@@ -26,7 +29,7 @@ class Header:
 
     @property
     def origin(self) -> int:
-        """What faery takes off every time when it writes a file."""
+        """The offset to add to every time. faery takes it off when it writes a file."""
         origin = self.values.get("t0", "0")
         if not re.fullmatch(r"[0-9]{1,17}", origin):
             raise UserError(f"Its header's T0 is not a time in microseconds: '{origin:.40}'.")
@@ -34,13 +37,14 @@ class Header:
 
 
 def read_header(path: Path) -> Header:
-    """Keys and values come back in lower case."""
-    with path.open("rb") as file:
-        start = file.read(_MAX_HEADER_BYTES)
+    """Read a file's header. Keys and values come back in lower case."""
     values: dict[str, str] = {}
     size = 0
-    while values.get("end") != "" and (line := _LINE.match(start, size)):
-        key, _, value = " ".join(line[1].decode("latin-1").lower().split()).partition(" ")
-        values[key.rstrip(":")], size = value, line.end()
+    with path.open("rb") as file:
+        while values.get("end") != "" and (
+            line := _LINE.match(file.readline(_MAX_HEADER_BYTES - size))
+        ):
+            key, _, value = " ".join(line[1].decode("latin-1").lower().split()).partition(" ")
+            values[key.rstrip(":")], size = value, size + line.end()
     # The format line goes on with options, as in "EVT3;height=720;width=1280".
     return Header(values | dict(re.findall(r"(\w+)=(\w+)", values.get("format", ""))), size)

@@ -18,6 +18,8 @@ from eas_neuro.events.formats.tables import Arrays, TableReader
 
 
 class NumpyReader(TableReader):
+    """Finds the events among the arrays of a NumPy file."""
+
     format = "NumPy"
 
     def _inspect(self) -> None:
@@ -53,7 +55,10 @@ def _open_arrays(path: Path) -> Iterator[dict[str, "_StoredArray"]]:
 
 
 class _StoredArray:
-    """Rows read on demand, which np.load cannot do in an archive. 4 x N is shown as N x 4."""
+    """An array whose rows are read on demand, which np.load cannot do in an archive.
+
+    One of shape 4 x N is presented as N x 4.
+    """
 
     def __init__(self, open_file: Callable[[], IO[bytes]]) -> None:
         # A file for each column, since seeking back in an archive unpacks it from its start.

@@ -21,6 +21,8 @@ _PACKET_START = struct.Struct("<II")
 
 
 class EventStreamReader(FileReader):
+    """Reads the change events of a DVS or an ATIS from an .es file."""
+
     format = "Event Stream"
 
     def _inspect(self) -> None:
@@ -40,7 +42,7 @@ class EventStreamReader(FileReader):
             self.warn("the last record is cut short, and is left out.")
 
     def _ends_with(self, x: int, y: int) -> bool:
-        """faery passes over a cut record. A whole DVS file ends with its last event's pixel."""
+        """Whether the file ends with this pixel. If not, faery has passed over a cut record."""
         assert self.sensor
         with self.path.open("rb") as file:
             is_dvs = file.read(16)[-1] == 1
@@ -51,6 +53,8 @@ class EventStreamReader(FileReader):
 
 
 class Aedat4Reader(FileReader):
+    """Reads one stream of events from an AEDAT 4 file, as far as its packets are whole."""
+
     format = "AEDAT 4"
 
     def _inspect(self) -> None:
@@ -84,7 +88,7 @@ class Aedat4Reader(FileReader):
 
 
 def _as_events(packets: Iterable[NDArray]) -> Iterator[NDArray]:
-    """faery's layout is ours, but for the sign of `t`."""
+    """Join faery's packets into chunks. Their layout is ours, except that `t` is unsigned."""
     for events in in_chunks(packet.view(EVENT) for packet in packets):
         if (latest := events["t"].view(np.uint64).max()) > LATEST_TIME:
             raise ValueError(f"it has a time of {latest} microseconds")

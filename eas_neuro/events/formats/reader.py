@@ -1,27 +1,26 @@
-"""What every format's reader gives."""
+"""The interface that every format's reader implements, and helpers for writing one."""
 
 import errno
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from eas_neuro.errors import UserError
 from eas_neuro.events.arrays import Sensor, joined
-from eas_neuro.events.columns import copy_events, words
-
-log = logging.getLogger(__name__)
+from eas_neuro.events.columns import words
+from eas_neuro.events.notices import notify
 
 # Small enough to stay in a core's cache from one pass to the next.
 CHUNK_EVENTS = 1 << 16
 
 
-# From where to where, counted in events.
+# Ranges of a file's events, each as the index of its first and of the one after its last.
 Spans = Iterable[tuple[int, int]]
 
 
@@ -37,30 +36,43 @@ class SensorGuess(NamedTuple):
 
 
 class Reader(ABC):
-    """Events as a file has them. It holds no file open, so it can be sent to another process.
+    """Decodes events as their source has them. Checking and sorting them is left to `Recording`.
 
-    A reader gives `chunks`, or else `read` and a `count`.
+    A reader holds no file open, so it can be sent to another process. A subclass implements
+    `chunks`, or else implements `read` and sets `count`.
+
+    Attributes:
+        format: The format's name, for messages.
+        sensor: The sensor's size, if the file states it.
+        guess: A size that is only inferred, which gives way to the user's.
+        time_unit: The unit of the file's times, where its format leaves that open.
+        count: The number of events, for a reader that implements `read`.
+        seeks: Whether `read` goes straight to any event.
+        worth_caching: Whether decoding takes longer than copying its result.
     """
 
     format: str
-    # The size that the file states.
     sensor: Sensor | None = None
-    # A size that is only inferred, which gives way to the user's.
     guess: SensorGuess | None = None
-    # The unit of the file's times, where its format leaves that open.
     time_unit: str | None = None
     count = 0
-    # Whether `read` goes straight to any event.
     seeks = False
-    # Whether decoding takes longer than copying its result.
     worth_caching = True
 
     def chunks(self) -> Iterator[NDArray]:
-        """New EVENT arrays in the file's order, with its clock's wrapping and its outliers."""
+        """Decode the whole file.
+
+        Yields:
+            New `EVENT` arrays in the file's order, in microseconds. Outliers are left in, and a
+            32-bit clock is left to wrap.
+
+        Raises:
+            UserError: If the file is damaged.
+        """
         return self.read((at, at + CHUNK_EVENTS) for at in range(0, self.count, CHUNK_EVENTS))
 
     def read(self, spans: Spans) -> Iterator[NDArray]:
-        """Such an array for each span, which may reach past the end."""
+        """Decode each span of events as `chunks` would. A span may reach past the file's end."""
         raise NotImplementedError
 
     def metavision_shift(self) -> int:
@@ -69,7 +81,17 @@ class Reader(ABC):
 
 
 class FileReader(Reader):
-    """The reader of one file. `time_unit`, `camera` and `sensor` are what the user said of it."""
+    """The base class for a format's reader. A subclass reads the header in `_inspect`.
+
+    Args:
+        path: The file.
+        time_unit: The unit of time that the user gave, if any.
+        camera: The camera that the user asked for, if any.
+        sensor: The size that the user gave, if any, in the file's own axes.
+
+    Raises:
+        UserError: If the file is not in this format, or has no such camera.
+    """
 
     def __init__(
         self,
@@ -83,7 +105,7 @@ class FileReader(Reader):
         self._cameras: Sequence[str] = ()
         self._said: set[str] = set()
         self._inspect()
-        if not self._cameras:
+        if camera and not self._cameras:
             self.choose_camera(["its only one"])
 
     @abstractmethod
@@ -94,10 +116,13 @@ class FileReader(Reader):
         """Say something once, however often the file is read."""
         if text not in self._said:
             self._said.add(text)
-            log.warning(f"{self.path.name}: {text}")
+            notify(self.path.name, text, logging.WARNING)
 
     def choose_camera(self, names: Sequence[str], in_order: bool = True) -> int:
-        """Which of the file's cameras to read. `in_order` makes unnamed ones left, then right."""
+        """The index of the camera to read, among the file's.
+
+        With `in_order`, cameras whose names give no side are the left one and then the right.
+        """
         self._cameras, wanted = names, self._camera or "left"
         found = [n for n, name in enumerate(names) if name == wanted]
         found = found or [n for n, name in enumerate(names) if words(wanted) <= words(name)]
@@ -117,11 +142,13 @@ class FileReader(Reader):
 
 
 class MemoryReader(Reader):
+    """Serves events that are already in memory."""
+
     format = "events in memory"
     seeks, worth_caching = True, False
 
-    def __init__(self, events: NDArray | Mapping[str, Any], sensor: Sensor) -> None:
-        self._events, self.sensor = copy_events(events), sensor
+    def __init__(self, events: NDArray, sensor: Sensor) -> None:
+        self._events, self.sensor = events, sensor
         self.count = len(self._events)
 
     def read(self, spans: Spans) -> Iterator[NDArray]:
@@ -129,25 +156,36 @@ class MemoryReader(Reader):
 
 
 class Records:
-    """The records of one size that fill a file from `offset` on."""
+    """Reads the fixed-size records that fill a file from `offset` to its end."""
 
     def __init__(self, path: Path, offset: int, dtype: DTypeLike) -> None:
         self.path, self.offset, self.dtype = path, offset, np.dtype(dtype)
         self.count, spare = divmod(path.stat().st_size - offset, self.dtype.itemsize)
         if spare and self.count:
-            log.warning(f"{path.name}: the last record is cut short, and is left out.")
+            notify(path.name, "the last record is cut short, and is left out.", logging.WARNING)
 
     def read(self, start: int, stop: int) -> NDArray:
-        offset = self.offset + start * self.dtype.itemsize
-        return np.fromfile(self.path, self.dtype, min(stop, self.count) - start, offset=offset)
+        size = self.dtype.itemsize
+        stored = read_bytes(
+            self.path, self.offset + start * size, (min(stop, self.count) - start) * size
+        )
+        return stored[: len(stored) // size * size].view(self.dtype)
 
     def __iter__(self) -> Iterator[NDArray]:
         for start in range(0, self.count, CHUNK_EVENTS):
             yield self.read(start, start + CHUNK_EVENTS)
 
 
+def read_bytes(path: Path, offset: int, count: int) -> NDArray:
+    """Up to `count` bytes of a file. np.fromfile takes several times as long on a small one."""
+    data = np.empty(count, np.uint8)
+    with path.open("rb") as file:
+        file.seek(offset)
+        return data[: file.readinto(data.data)]
+
+
 def in_chunks(packets: Iterable[NDArray]) -> Iterator[NDArray]:
-    """Small packets of events, joined into chunks."""
+    """Join small packets of events into chunks of the usual size."""
     held, count = [], 0
     for packet in packets:
         held.append(packet)
@@ -160,7 +198,7 @@ def in_chunks(packets: Iterable[NDArray]) -> Iterator[NDArray]:
 
 @contextmanager
 def decoding(kind: str) -> Iterator[None]:
-    """Around a library's reading. Bad bytes can raise any error there, even a Rust panic."""
+    """Report any failure of a library as a damaged file. Bad bytes can even cause a Rust panic."""
     try:
         yield
     except (UserError, PermissionError, FileNotFoundError):

@@ -30,10 +30,13 @@ _EVT3_TYPES = np.array([8, 6, 0, 2, 3, 5, 4, *[1] * 9], np.uint16) << 12
 
 
 def is_ros2_bag(path: Path) -> bool:
+    """Whether a path is a folder that ROS 2 recorded."""
     return (path / "metadata.yaml").is_file() and any([*path.glob("*.db3*"), *path.glob("*.mcap*")])
 
 
 class RosReader(FileReader):
+    """Reads one topic of events from a bag."""
+
     def _inspect(self) -> None:
         self._ros1 = self.path.suffix.lower() == ".bag" and self.path.is_file()
         self.format = f"ROS {1 if self._ros1 else 2} bag"

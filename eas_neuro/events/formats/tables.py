@@ -26,7 +26,7 @@ FACTS = {"width", "height", "t_offset", *_SIZES, *_UNITS}
 
 
 class TableReader(FileReader):
-    """Events as four arrays in one group, as one array with fields, or as one of four columns."""
+    """Reads events from four arrays in a group, an array with fields, or one of four columns."""
 
     def _inspect(self) -> None:
         with decoding(self.format), self._open() as arrays:
@@ -50,14 +50,14 @@ class TableReader(FileReader):
             implied = "us" if self._origin or (prophesee and t.dtype.kind != "f") else None
             units = " ".join(_text(_fact(arrays, first, name)) for name in _UNITS)
             stated = self.given_unit or unit_in_name(units) or unit_in_name(column) or implied
-            self.time_unit: str = choose_unit(self.path, stated, t, x, y, len(t) / self.count)
+            self.time_unit: str = choose_unit(self.path.name, stated, t, x, y, len(t) / self.count)
             self.sensor = _sensor(arrays, first, x, y, self.given_sensor)
 
     @abstractmethod
     def _open(self) -> AbstractContextManager[Arrays]: ...
 
     def _check_readable(self, array: Any) -> None:
-        """Name what a sound array would need to be read."""
+        """Refuse an array that is healthy but cannot be read here, and say what it needs."""
 
     def read(self, spans: Spans) -> Iterator[NDArray]:
         with decoding(self.format), self._open() as arrays:

@@ -30,6 +30,8 @@ _SIZES = (r"x@(\d+).*y@(\d+)", r"geometry\W+(\d+)[x,](\d+)", r"^\s*(\d+)[ \t]+(\
 
 
 class TextReader(FileReader):
+    """Reads a table of events, working out its separator, its columns and its unit of time."""
+
     format = "text"
 
     def _inspect(self) -> None:
@@ -56,7 +58,7 @@ class TextReader(FileReader):
         t, x, y, _ = rows.T
         stated = self.given_unit or unit_in_name(column)
         share = len(text) / self.path.stat().st_size
-        self.time_unit: str = choose_unit(self.path, stated, t, x, y, share)
+        self.time_unit: str = choose_unit(self.path.name, stated, t, x, y, share)
 
     def chunks(self) -> Iterator[NDArray]:
         for number, text, rows in self._blocks():
