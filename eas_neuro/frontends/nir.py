@@ -14,12 +14,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from eas_neuro import graph as op
-from eas_neuro.bundle import RandomSample
 from eas_neuro.compiler import compile_graph
 from eas_neuro.compiler.bundling import FloatNetwork
-from eas_neuro.compiler.fidelity import poor_layers
+from eas_neuro.compiler.fidelity import MeasuredNetwork
 from eas_neuro.errors import UserError
-from eas_neuro.frontends.imported import HOST, SAMPLE_RATE, SPIKING, describe_imported
+from eas_neuro.frontends.imported import HOST, SPIKING, describe_imported
 from eas_neuro.frontends.network_file import pair, read_network, reading, whole
 from eas_neuro.frontends.nir_neurons import NEURONS, TimeStep, discretized, time_step
 from eas_neuro.graph.graph import ancestors, infer
@@ -66,11 +65,7 @@ def import_nir(path: Path, settings: Mapping[str, Any] | None = None) -> FloatNe
     graph = _graph(nodes, sources, steps, chosen.max_count, _Neurons(step, reset))  # type: ignore[arg-type]
     if "max_count" not in file.given | stated:
         graph = _with_headroom(graph)
-    sample = RandomSample(graph.input.shape, SAMPLE_RATE)
-    # Random spikes may be unlike the network's data, so they are no ground for a refusal.
-    for layer in poor_layers(graph, sample.recording().windows):
-        log.warning(layer.describe(sample.name))
-    return FloatNetwork(graph, *describe_imported(graph, path.name, file.sha256, file.overrides))
+    return MeasuredNetwork(graph, *describe_imported(graph, path.name, file.sha256, file.overrides))
 
 
 def _own_metadata(root: dict) -> Iterator[tuple[str, Any]]:

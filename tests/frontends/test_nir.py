@@ -94,12 +94,6 @@ def test_a_library_that_subtracts_by_default_gets_a_warning(write, caplog, setti
     assert ("reset=soft" in caplog.text) == warns
 
 
-def test_a_layer_that_8_bits_ruin_is_named(write, caplog):
-    path = write(loud=nir.Scale(np.array([-1e3, 2, 2, 2, 2])), neurons=nir.IF(ONES, ONES))
-    export(path, settings={"T": STEPS})
-    assert "At 8 bits, layer neurons gets" in caplog.text
-
-
 def test_norses_file_needs_its_library_named(write):
     norse = pytest.importorskip("norse.torch")
     constants = {"tau_mem_inv": 400.0, "v_th": 0.8, "v_leak": 0.0, "v_reset": 0.0}
