@@ -1,7 +1,9 @@
 """The pictures of `inspect` and `compare`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from io import BytesIO
+from typing import Any
 
 import numpy as np
 from matplotlib import figure as mpl
@@ -11,33 +13,53 @@ from matplotlib.patches import Rectangle
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 from numpy.typing import NDArray
 
+from eas_neuro.analysis.matching import Matched
 from eas_neuro.analysis.traces import Trace
 from eas_neuro.display import short_name
+from eas_neuro.events import BOX
 from eas_neuro.report.figures import BLUE, GREEN, VERMILLION, YELLOW, style
 from eas_neuro.report.picture import events_picture
-from eas_neuro.tasks.detection.matching import Matched
+from eas_neuro.report.scenes import data_url
+from eas_neuro.report.tags import box_corners, place_tags, tag_text
 
 RASTER_NEURONS, TRACED_NEURONS = 80, 5
 # Taller pictures pass what Matplotlib can draw. The arrays hold every chosen layer.
-MOST_LAYERS = 64
+MOST_LAYERS, _MOST_NARROW_LAYERS = 64, 16
+# A tag's letters, in inches.
+_LETTER_WIDTH, _LINE_HEIGHT = 0.078, 0.17
 _BOXES = {"same": "white", "lost": VERMILLION, "gained": GREEN, "label": YELLOW}
 
 
-class Figure(mpl.Figure):
-    """Shows itself in Jupyter, with no need of pyplot."""
+class NotebookFigure(mpl.Figure):
+    """A figure that shows itself in Jupyter without pyplot.
+
+    Attributes:
+        narrow: Draws the same in one column, for a phone's screen.
+    """
+
+    narrow: Callable[[], "NotebookFigure"] | None = None
 
     def _repr_png_(self) -> bytes:
         with style():
             self.savefig(file := BytesIO(), format="png")
         return file.getvalue()
 
+    def _repr_html_(self) -> str | None:
+        if not self.narrow:
+            return None
+        wide, narrow = (data_url("image/png", x._repr_png_()) for x in (self, self.narrow()))
+        return (
+            f'<picture><source media="(max-width: 600px)" srcset="{narrow}">'
+            f'<img src="{wide}" alt="A figure" style="max-width:100%"></picture>'
+        )
+
 
 @style()
-def rates_figure(layers: Sequence[tuple[str, float, str]]) -> Figure:
-    """Each layer has its name, its firing rate and its flag."""
+def rates_figure(layers: Sequence[tuple[str, float, str]]) -> NotebookFigure:
+    """A bar for each layer, which is given as its name, its firing rate and its flag."""
     names, rates, flags = zip(*layers, strict=True)
-    figure = Figure((6.5, 0.9 + 0.17 * len(names)), layout="constrained")
-    axes = figure.add_subplot(xlabel="Firing rate (spikes for each neuron and step)")
+    figure = NotebookFigure((6.5, 0.9 + 0.17 * len(names)), layout="constrained")
+    axes = figure.add_subplot(xlabel="Firing rate (spikes per neuron and step)")
     bars = axes.barh(range(len(names)), rates, color=[VERMILLION if f else BLUE for f in flags])
     axes.bar_label(bars, flags, padding=3, color=VERMILLION)
     axes.set_yticks(range(len(names)), [short_name(name) for name in names], fontsize=8)
@@ -47,18 +69,24 @@ def rates_figure(layers: Sequence[tuple[str, float, str]]) -> Figure:
 
 
 @style()
-def traces_figure(traces: Mapping[str, Trace], window: int, time: int) -> Figure:
+def traces_figure(
+    traces: Mapping[str, Trace], window: int, time: int, narrow: bool = False
+) -> NotebookFigure:
+    """For each layer: a map of its firing rate, a raster, and some membrane potentials."""
     shown = list(traces.items())[:MOST_LAYERS]
-    figure = Figure((11, 0.3 + 2.6 * len(shown)), layout="constrained")
+    size = (4, 0.6 + 7.2 * len(shown)) if narrow else (11, 0.3 + 2.6 * len(shown))
+    figure = NotebookFigure(size, layout="constrained")
+    grid = figure.subplots(*((3 * len(shown), 1) if narrow else (len(shown), 3)), squeeze=False)
+    if not narrow and len(shown) <= _MOST_NARROW_LAYERS:
+        figure.narrow = partial(traces_figure, traces, window, time, narrow=True)
     some = f" These are the first {len(shown)} of {len(traces)} layers." * (
         len(shown) < len(traces)
     )
     figure.suptitle(
-        f"Spikes and potentials in window {window}, which ends at {time / 1e6:.3f} s.{some}"
+        f"Spikes and potentials in window {window}, which ends at {time / 1e6:.3f} s.{some}",
+        wrap=True,
     )
-    for (name, trace), row in zip(
-        shown, figure.subplots(len(shown), 3, squeeze=False), strict=True
-    ):
+    for (name, trace), row in zip(shown, grid.reshape(-1, 3), strict=True):
         image = row[0].imshow(100 * trace.firing_map, vmin=0, interpolation="nearest")
         row[0].set(title=f"{short_name(name)}: all windows", xlabel="Column", ylabel="Row")
         figure.colorbar(image, cax=row[0].inset_axes((1.04, 0, 0.05, 1)), label="Firing rate (%)")
@@ -108,17 +136,24 @@ def _spread(items: NDArray, count: int) -> NDArray:
 
 @style()
 def differences_figure(
-    windows: Sequence[Matched], names: tuple[str, str], class_names: Sequence[str]
-) -> Figure:
+    windows: Sequence[Matched],
+    names: tuple[str, str],
+    class_names: Sequence[str],
+    narrow: bool = False,
+) -> NotebookFigure:
+    """Each window's events, with the predictions of either model or both, and any labels."""
     if not windows:
-        figure = Figure((6, 0.6))
-        figure.text(0.5, 0.5, "The detections differ in no window.", ha="center", va="center")
+        figure = NotebookFigure((6, 0.6))
+        figure.text(0.5, 0.5, "The predictions differ in no window.", ha="center", va="center")
         return figure
-    (width, height), columns = windows[0].frame.sensor, min(len(windows), 2)
+    (width, height), columns = windows[0].frame.sensor, 1 if narrow else min(len(windows), 2)
+    inches = np.array([1, height / width]) * (4 if narrow else 5.5)
     rows = -(-len(windows) // columns)
-    figure = Figure(
-        (5.5 * columns, 0.8 + rows * (5.5 * height / width + 0.3)), layout="constrained"
+    figure = NotebookFigure(
+        (inches[0] * columns, 0.8 + rows * (inches[1] + 0.3)), layout="constrained"
     )
+    if not narrow:
+        figure.narrow = partial(differences_figure, windows, names, class_names, narrow=True)
     for index, window in enumerate(windows, 1):
         frame = window.frame
         axes = figure.add_subplot(rows, columns, index, title=f"At {frame.time / 1e6:.3f} s")
@@ -129,10 +164,7 @@ def differences_figure(
             vmax=400,
             extent=(0, width, height, 0),
         )
-        labels = {} if frame.labels is None else {"label": frame.labels}
-        for kind, boxes in (labels | window.boxes).items():
-            for box in boxes:
-                _draw_box(axes, box, kind, class_names[box["class_id"]])
+        _draw_predictions(axes, window, class_names, inches)
         axes.set(xlim=(0, width), ylim=(height, 0))
         axes.set_axis_off()
     words = {"same": "both", "lost": f"only {names[0]}", "gained": f"only {names[1]}"}
@@ -151,20 +183,36 @@ def differences_figure(
     return figure
 
 
-def _draw_box(axes: Axes, box: np.void, kind: str, name: str) -> None:
-    x, y, width, height = (float(box[field]) for field in "xywh")
-    colour = _BOXES[kind]
-    axes.add_patch(
-        Rectangle((x, y), width, height, fill=False, color=colour, linestyle=_line(kind))
-    )
-    # Each kind has its own corner, since the boxes of one object lie on one another.
-    text = f"{name:.24}" if kind == "label" else f"{name:.24} · {box['class_confidence']:.0%}"
-    at = {
-        "gained": (x, y + height, "left", "top"),
-        "label": (x + width, y + height, "right", "bottom"),
-    }.get(kind, (x, y, "left", "bottom"))
+def _draw_predictions(
+    axes: Axes, window: Matched, class_names: Sequence[str], inches: NDArray
+) -> None:
+    """Draw the boxes, and tags that do not cover each other. A class's tag goes in a corner."""
+    frame, corners, kinds, texts = window.frame, list[NDArray](), list[str](), list[str]()
+    labels = {} if frame.labels is None else {"label": frame.labels}
+    scale = np.tile(frame.sensor, 2)
+    for kind, records in (window.predictions | labels).items():
+        boxes = records.dtype == BOX
+        found = (
+            box_corners(records, frame.sensor)
+            if boxes
+            else np.tile([0, 0, 1, 1], (len(records), 1))
+        )
+        for record, place in zip(records, found, strict=True):
+            confidence = None if kind == "label" else record["class_confidence"]
+            texts.append(tag_text(class_names[record["class_id"]], confidence))
+            corners.append(place)
+            kinds.append(kind)
+            if boxes:
+                left, top, right, bottom = place * scale
+                look: dict[str, Any] = {"color": _BOXES[kind], "linestyle": _line(kind)}
+                size = right - left, bottom - top
+                axes.add_patch(Rectangle((left, top), *size, fill=False, **look))
+    sizes = [tuple((len(text) * _LETTER_WIDTH, _LINE_HEIGHT) / inches) for text in texts]
     backing = {"facecolor": "black", "edgecolor": "none", "alpha": 0.7, "pad": 1}
-    axes.text(*at[:2], text, color=colour, ha=at[2], va=at[3], bbox=backing, clip_on=True)
+    for text, kind, tag in zip(texts, kinds, place_tags(np.array(corners), sizes), strict=True):
+        if tag is not None:
+            x, y = (tag[:2] + tag[2:]) / 2 * frame.sensor
+            axes.text(x, y, text, color=_BOXES[kind], ha="center", va="center", bbox=backing)
 
 
 def _line(kind: str) -> str:

@@ -32,7 +32,7 @@ SUFFIXES = (*PICTURE_SUFFIXES, ".npz")
 
 @dataclass(frozen=True, eq=False)
 class LayerActivity:
-    """Rates are spikes for each neuron and step, over all windows."""
+    """One layer's firing rates: its spikes per neuron and step, over all windows."""
 
     name: str
     neurons: int
@@ -59,13 +59,22 @@ class LayerActivity:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Inspection(Displayed):
-    """`traces` are of one `window`, counted from 0, which ends at `time` in microseconds."""
+    """How active each layer is.
+
+    Attributes:
+        windows: How many windows ran.
+        layers: Each spiking layer's firing rates, after the sampler's if there is one.
+        traces: The chosen layers' spikes and membrane potentials, in one window.
+        window: That window's index, from 0.
+        time: Its end, in microseconds.
+    """
 
     windows: int
     layers: list[LayerActivity]
     traces: Mapping[str, Trace]
     window: int
     time: int
+    has_sampler: bool = False
 
     @property
     def dead(self) -> list[str]:
@@ -77,6 +86,8 @@ class Inspection(Displayed):
 
     def summary(self) -> str:
         rates = [layer.firing_rate for layer in self.layers]
+        layers = counted(len(rates) - self.has_sampler, "spiking layer")
+        layers += " and the sampler," * self.has_sampler
         flagged = [
             f"{counted(len(names), f'{flag} layer')}: {', '.join(map(short_name, names))}."
             for flag, names in (("dead", self.dead), ("saturated", self.saturated))
@@ -84,7 +95,7 @@ class Inspection(Displayed):
         ]
         return "\n".join(flagged or ["No layer is dead or saturated."]) + (
             f"\nFiring rates span {min(rates):.2%} to {max(rates):.2%}, in "
-            f"{counted(len(rates), 'spiking layer')} over {counted(self.windows, 'window')}."
+            f"{layers} over {counted(self.windows, 'window')}."
         )
 
     def tables(self) -> list[Table]:
@@ -133,10 +144,23 @@ def inspect(
     threads: int | None = None,
     track: Track = untracked,
 ) -> Inspection:
-    """Measure every spiking layer over the events, which are by default the model's sample.
+    """Measure every spiking layer's firing rate, and trace chosen layers.
 
-    `layers` names those to trace, or gives shell patterns. They are traced in one `window`,
-    counted from 0, and by default in the one where they fire most.
+    Args:
+        model: A bundle, or the path of a bundle or of a checkpoint, which runs in float.
+        events: A recording, a split or an array. By default, the model's sample.
+        backend: Where a bundle runs.
+        layers: The layers whose spikes and potentials to trace, by name or as shell patterns.
+        window: The window to trace, from 0. By default, the one where they fire most.
+        every: The milliseconds between windows.
+        threads: How many CPU threads to use.
+        track: Wraps the windows, given their number, to show progress.
+
+    Returns:
+        The rates, the `dead` and `saturated` layers, and the traces.
+
+    Raises:
+        UserError: There is no such layer or window, or the network has no spiking neurons.
     """
     model = open_model(model)
     graph, data = model.running_graph, open_data(model, events)
@@ -172,7 +196,7 @@ def inspect(
     ]
     maps = {name: total / seen for name, total in by_pixel.items()}
     traces = trace_layers(graph, frame.bins(), maps) if chosen else {}
-    return Inspection(seen, activity, traces, index, frame.time)
+    return Inspection(seen, activity, traces, index, frame.time, graph.sampler is not None)
 
 
 def _by_channel(spikes: NDArray) -> NDArray:

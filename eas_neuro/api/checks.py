@@ -1,4 +1,4 @@
-"""`fit` and `verify`, for a model or its path."""
+"""The two checks of a model: whether it fits a board, and whether a backend runs it exactly."""
 
 from collections.abc import Iterable
 from itertools import dropwhile, islice
@@ -22,7 +22,18 @@ FilePath = str | PathLike[str]
 
 
 def fit(model: Model | FilePath, board: FilePath = defaults.BOARD) -> Fit:
-    """Check a model against a packaged board, or one in a TOML file."""
+    """Estimate the cores and chips that a model needs, and check it against a board.
+
+    Args:
+        model: A bundle, or the path of a bundle or of a checkpoint.
+        board: "oheo-gulch", "kapoho-point", "hala-point", or the path of a TOML file.
+
+    Returns:
+        The result, with `fits`, `cores`, `chips`, `problems` and `warnings`.
+
+    Raises:
+        UserError: The model or the board cannot be read.
+    """
     return fit_graph(open_model(model).graph, str(board))
 
 
@@ -37,10 +48,25 @@ def verify(
     threads: int | None = None,
     track: Track = untracked,
 ) -> Verification:
-    """Compare a bundle on `backend` with `cpu`, and with the float `checkpoint` if one is given.
+    """Check that a backend gives the same spikes as `cpu`, at every layer and step.
 
-    It takes so many `windows`, from the first that holds events. `events` are by default the
-    bundle's sample.
+    Args:
+        model: A bundle, or its path.
+        events: A recording, a split or an array. By default, the bundle's sample.
+        backend: The backend to test.
+        windows: How many windows to run, from the first that holds events.
+        checkpoint: The float checkpoint that the bundle was exported from, to compare with too.
+        every: The milliseconds between windows.
+        threads: How many CPU threads to use.
+        track: Wraps the windows, given their number, to show progress.
+
+    Returns:
+        The result, with `passed`, `spikes`, `mismatches` and the `first` of them. A network that
+        stays silent does not pass.
+
+    Raises:
+        UserError: The model is no bundle, the checkpoint is not its source, or the backend is not
+            installed.
     """
     bundle = open_model(model)
     if not bundle.quantized:
@@ -58,6 +84,7 @@ def verify(
     threads = DEFAULT_THREADS if threads is None else threads
     result = verification.verify(bundle.graph, bins(), backend, threads)
     result.synthetic = events is None and bundle.sample.synthetic
+    result.provenance = bundle.provenance
     if source:
         result.given_float, result.chained = (
             verification.float_disagreement(bundle.graph, source.network, bins(), chained)

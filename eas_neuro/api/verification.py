@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from eas_neuro.backends import Values, find_backend, open_backend
 from eas_neuro.backends.cpu import Program
-from eas_neuro.bundle import Model
+from eas_neuro.bundle import Model, Provenance
 from eas_neuro.display import Displayed, Table, counted, short_name
 from eas_neuro.errors import UserError
 from eas_neuro.graph import Add, Concat, Graph, Input
@@ -26,8 +26,11 @@ if TYPE_CHECKING:
     from eas_neuro.models.network import Network
 
 
+_FORMATS = {".nir": ", which is a NIR file", ".net": ", which is a netx file"}
+
+
 class Disagreement(NamedTuple):
-    """The reference's spikes, and the entries that differ from it either way."""
+    """How many spikes the reference has, and in how many entries the other side differs."""
 
     spikes: int = 0
     wrong: int = 0
@@ -44,7 +47,7 @@ class Disagreement(NamedTuple):
 
 @dataclass(frozen=True)
 class Difference:
-    """Everything counts from 0."""
+    """Where a backend first differs from `cpu`. Every index counts from 0."""
 
     window: int
     layer: str
@@ -58,10 +61,16 @@ class Difference:
 
 @dataclass(repr=False)
 class Verification(Displayed):
-    """A backend against `cpu`. `values` also has the sampler, pools, upsampling and the outputs.
+    """The result of comparing a backend with `cpu`, at every layer and step.
 
-    `unread` names the spiking layers for whose readout a board had no room. `given_float` and
-    `chained` compare each layer with a float checkpoint, as `float_disagreement` describes.
+    Attributes:
+        backend: The backend that was tested.
+        layers: The spiking layers that were compared.
+        values: The differences in those, and in the sampler, pools, upsampling and outputs.
+        first: The earliest difference, if there is one.
+        unread: The spiking layers for whose readout a board had no room.
+        given_float: Each layer against the float checkpoint's, when given the float inputs.
+        chained: The same end to end, where each layer reads the integer layers' spikes.
     """
 
     backend: str
@@ -73,6 +82,7 @@ class Verification(Displayed):
     given_float: dict[str, Disagreement] = field(default_factory=dict)
     chained: dict[str, Disagreement] = field(default_factory=dict)
     synthetic: bool = False
+    provenance: Provenance | None = None
 
     @property
     def spikes(self) -> int:
@@ -141,8 +151,20 @@ class Verification(Displayed):
                 f"Against the float checkpoint, {total(self.chained).share} of the spikes differ. "
                 f"Given the float inputs to each layer, {total(self.given_float).share} do."
             )
+        elif self.provenance:
+            yield from _uncompared(self.provenance)
         if self.synthetic:
             yield "The events were synthetic."
+
+
+def _uncompared(origin: Provenance) -> Iterator[str]:
+    """Agreement between backends says nothing of how close either is to the user's network."""
+    opening = f"Both run the quantized network. Its source, {origin.name}, was not compared"
+    if not origin.own_axes:
+        yield f"{opening}: if that is a checkpoint, give it with --checkpoint."
+        return
+    yield f"{opening} here."
+    yield from (loss.description for loss in origin.losses)
 
 
 def total(layers: dict[str, Disagreement]) -> Disagreement:
@@ -184,9 +206,17 @@ def verify(
 
 def source_checkpoint(bundle: Model, path: Path) -> "Checkpoint":
     """The checkpoint that the bundle was exported from, under the bundle's settings."""
+    from eas_neuro.models import storage  # Running a bundle must not import torch.
     from eas_neuro.models.checkpoint import load_checkpoint
 
-    if hashlib.sha256(path.read_bytes()).hexdigest() != bundle.checkpoint_sha256:
+    if bundle.provenance.own_axes:
+        raise UserError(
+            f"--checkpoint takes the PyTorch checkpoint of a model that was trained here or by the "
+            f"authors of EAS-SNN. This bundle is an imported network, from {bundle.checkpoint_name}"
+            f"{_FORMATS.get(Path(bundle.checkpoint_name).suffix.lower(), '')}. What quantization "
+            "cost it was measured on export, and `eas-neuro info` shows any loss."
+        )
+    if hashlib.sha256(storage.read_bytes(path)).hexdigest() != bundle.checkpoint_sha256:
         raise UserError(
             f"{path} is not the checkpoint that this bundle was exported from. That was "
             f"{bundle.checkpoint_name}, whose SHA-256 begins {bundle.checkpoint_sha256[:12]}."

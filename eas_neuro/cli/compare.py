@@ -24,9 +24,10 @@ def command(
     threads: options.Threads = None,
     assignments: options.Assignments = None,
     reading: options.Reading = options.AS_STATED,
+    verbose: options.Details = False,
     as_json: options.Json = False,
 ) -> None:
-    """Find the detections that one model has and the other lacks, and where their spikes part.
+    """Find the predictions that one model has and the other lacks, and where their spikes part.
 
     Example: eas-neuro compare best_ckpt.pth best_ckpt.eas.h5 gen1/val -o worst.png
     """
@@ -61,11 +62,12 @@ def command(
                 "classes": {n: {k: c[k] for k in counts} for n, c in result.by_class.items()},
                 "sizes": {n: {k: c[k] for k in counts} for n, c in result.by_size.items()},
                 "layers": {name: each._asdict() for name, each in result.layers.items()},
+                "scores": [each.as_json() for each in result.scores],
                 "synthetic": inputs.synthetic,
             }
         )
     else:
-        print_result(result)
+        print_result(result, verbose)
     if output:
         result.save(output)
         notice(f"Wrote {output}.")

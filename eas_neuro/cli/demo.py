@@ -26,7 +26,7 @@ def command(
     from eas_neuro.cli.running import run_model
     from eas_neuro.events import open_split
     from eas_neuro.optimization.comparison import Comparison, measure
-    from eas_neuro.report.page import write_report
+    from eas_neuro.report.page import make_report
     from eas_neuro.runtime.demo import DEMO_FOLDER, DEMO_STUDENT, export_demo, score_demo
     from eas_neuro.targets.loihi2.boards import load_board
 
@@ -60,9 +60,11 @@ def command(
     )
     title = load_board(board)[0].title
     print_result(Comparison(teacher, taught, [], "the clip", len(labelled), title, prices))
-    sides = {"baseline": bundle, "names": (model, optimized), "board": board, "prices": prices}
-    write_report(page, student, labelled, synthetic=True, **sides)
-
+    paths = model, optimized
+    report = make_report(
+        student, labelled, baseline=bundle, names=paths, synthetic=True, board=board
+    )
+    report.save(page)
     if backend == "sim":
         say("\n4. Running the student's chip graph under Lava's models of Loihi 2.\n")
         verification = verify(student, backend="chip-sim")

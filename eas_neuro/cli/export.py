@@ -37,6 +37,7 @@ def command(
     onnx: Annotated[
         Path | None, Option(help="Also write the float model, with no batch axis.")
     ] = None,
+    verbose: options.Details = False,
     as_json: options.Json = False,
 ) -> None:
     """Quantize a network into a bundle, or write it as netx, NIR or ONNX.
@@ -75,9 +76,9 @@ def command(
         say(f"Wrote {onnx}.")
     if bundled:
         say(bundle.summary())
-        say(f"Its sample is {bundle.sample}.")
         summary.print_stages(bundle)
-    summary.print_settings(bundle)
+    if verbose:
+        summary.print_details(bundle)
     if bundled:
         say(f"\nNext: eas-neuro report -m {shlex.quote(str(output))}")
         if bundle.task.labels:

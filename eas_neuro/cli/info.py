@@ -4,7 +4,7 @@ from typing import Annotated
 from typer import Argument
 
 from eas_neuro.cli import options
-from eas_neuro.cli.console import print_json, print_table, say
+from eas_neuro.cli.console import print_json, say
 from eas_neuro.errors import UserError
 
 
@@ -42,12 +42,11 @@ def _describe_model(file: Path, assignments: list[str], details: bool, as_json: 
     bundle = model.exported
     opening = f"{file} is a " + "checkpoint, which exports as a " * (model is not bundle)
     say(opening + bundle.summary().removeprefix("A "))
-    say(f"Its sample is {bundle.sample}.")
-    say(f"The checkpoint's SHA-256 is {bundle.checkpoint_sha256}.")
     summary.print_stages(bundle)
-    summary.print_settings(bundle)
-    for table in bundle.tables() if details else ():
-        print_table(*table)
+    if details:
+        summary.print_details(bundle)
+    else:
+        say("\nAdd --verbose for its settings and its layers.")
 
 
 def _describe_recording(file: Path, reading: options.Reading, as_json: bool) -> None:

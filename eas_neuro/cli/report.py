@@ -9,6 +9,7 @@ from eas_neuro.cli.console import notice, print_json, print_result, tracker
 
 if TYPE_CHECKING:
     from eas_neuro.report.findings import Findings
+    from eas_neuro.tasks import Metrics
 
 
 def command(
@@ -77,17 +78,25 @@ def command(
 
 
 def _as_json(found: "Findings") -> dict[str, Any]:
-    scores, in_float = found.accuracy.scores, found.in_float and found.in_float.scores
+    scores, in_float = found.accuracy.scores, found.in_float.scores if found.in_float else None
     profile = found.profile
     return {
         "name": found.name,
-        "map": scores and scores.map,
-        "float_map": in_float and in_float.map,
+        "map": _score(scores, "map"),
+        "float_map": _score(in_float, "map"),
+        "accuracy": _score(scores, "accuracy"),
+        "float_accuracy": _score(in_float, "accuracy"),
+        "losses": [loss._asdict() for loss in found.model.provenance.losses],
         "fits": found.fit.fits,
         "refusals": found.refusals,
         "cores": found.fit.cores,
         "chips": found.fit.chips,
         "latency_ms": profile.chip and profile.chip.latency_ms,
+        "latency_parts_ms": profile.latency and profile.latency.parts,
         "energy_mj": profile.energy_mj,
         "ann_energy_mj": profile.ann_energy_mj,
     }
+
+
+def _score(metrics: "Metrics | None", key: str) -> float | None:
+    return metrics.as_json().get(key) if metrics else None

@@ -3,9 +3,8 @@
 from dataclasses import asdict
 from typing import Any
 
-from eas_neuro.bundle import Model
-from eas_neuro.bundle.assumptions import settings_table
-from eas_neuro.cli.console import print_table
+from eas_neuro.bundle import Bundle, Model
+from eas_neuro.cli.console import print_table, say
 from eas_neuro.energy.stages import stage_parts, stage_tables
 
 
@@ -21,10 +20,18 @@ def as_json(model: Model) -> dict[str, Any]:
     }
 
 
-def print_stages(model: Model) -> None:
-    for table in stage_tables(model.graph, model.host):
+def print_stages(bundle: Bundle) -> None:
+    """The size of each stage, and where it runs."""
+    print_table(*stage_tables(bundle.graph, bundle.host)[0])
+
+
+def print_details(bundle: Bundle) -> None:
+    """What `--verbose` adds: why layers are on the host, every layer, and every setting."""
+    for table in (
+        *stage_tables(bundle.graph, bundle.host)[1:],
+        *bundle.tables(),
+        *bundle.details(),
+    ):
         print_table(*table)
-
-
-def print_settings(model: Model) -> None:
-    print_table(*settings_table(model))
+    say(f"\nIts sample is {bundle.sample}.")
+    say(f"The SHA-256 of {bundle.checkpoint_name} is {bundle.checkpoint_sha256}.")

@@ -55,6 +55,8 @@ def command(
             "passed": result.passed,
             "first": result.first and asdict(result.first),
             "unread": result.unread,
+            "source_compared": bool(checkpoint),
+            "losses": [loss._asdict() for loss in inputs.model.provenance.losses],
             "backend": backend,
             "synthetic": inputs.synthetic,
         }

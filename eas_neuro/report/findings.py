@@ -8,33 +8,41 @@ from functools import cached_property
 from numpy.typing import NDArray
 
 from eas_neuro.bundle import Model
+from eas_neuro.defaults import CONFIDENT
 from eas_neuro.energy.profile import Profile
 from eas_neuro.errors import UserError
 from eas_neuro.evaluation.evaluating import refuse_overlap
 from eas_neuro.events import Split
 from eas_neuro.report.charts import Role
 from eas_neuro.report.observing import Observations
-from eas_neuro.report.picture import confident
 from eas_neuro.runtime.inputs import Data
 from eas_neuro.targets.loihi2.fit import Fit
-from eas_neuro.tasks.detection import DetectionMetrics
-from eas_neuro.tasks.detection.matching import paired
+from eas_neuro.tasks import Metrics, Task
 
 
 @dataclass(frozen=True)
 class Accuracy:
-    """A model's boxes in each window, and their `scores`, or else why it is `unscored`."""
+    """A model's predictions for each window, and their scores.
 
-    boxes: list[NDArray]
+    Attributes:
+        task: The model's task.
+        predictions: An array for each window.
+        class_names: The names to show for the model's classes.
+        scores: The metrics, if the windows could be scored.
+        unscored: Otherwise, the reason.
+    """
+
+    task: Task
+    predictions: list[NDArray]
     class_names: Sequence[str]
-    scores: DetectionMetrics | None = None
+    scores: Metrics | None = None
     unscored: str = ""
 
     def against(self, other: "Accuracy") -> Counter[str]:
-        """How many of the other's confident detections are `lost` or the `same`, and `gained`."""
+        """Count the confident predictions that this model `lost`, `gained` or has the `same`."""
         counts: Counter[str] = Counter()
-        for theirs, ours in zip(other.boxes, self.boxes, strict=True):
-            a, b = paired(confident(theirs), confident(ours))
+        for pair in zip(other.predictions, self.predictions, strict=True):
+            a, b = self.task.pair(*(self.task.confident(each, CONFIDENT) for each in pair))
             counts.update(lost=int((~a).sum()), same=int(a.sum()), gained=int((~b).sum()))
         return counts
 
@@ -42,25 +50,34 @@ class Accuracy:
 def accuracy(
     model: Model, source: Data, windows: Iterable[tuple[NDArray | None, NDArray]]
 ) -> Accuracy:
-    """Scored as `evaluate` scores. What it would refuse leaves the rest of a report standing."""
-    windows, names = list(windows), model.task.labels
-    boxes = [found for _, found in windows]
-    if not model.task.labels:
-        return Accuracy(boxes, names, unscored="It gives arrays, not boxes.")
+    """Score as `evaluate` does. What it would refuse leaves the rest of a report standing."""
+    windows, task = list(windows), model.task
+    found = task, [predictions for _, predictions in windows]
+    if not task.labels:
+        return Accuracy(*found, (), unscored=f"It gives {task.gives}, not boxes or classes.")
     if not isinstance(source, Split):
-        return Accuracy(boxes, names, unscored="These events have no labels. A split gives mAP.")
+        unscored = "These events have no labels. A labelled split gives a score."
+        return Accuracy(*found, task.labels, unscored=unscored)
     split = source.for_model(model.input)
     try:
         refuse_overlap(model, split)
-        scores = model.task.score(((x, found) for x, found in windows if x is not None), split)
-        return Accuracy(boxes, model.task.match_classes(split)[0], scores)
+        scores = task.score(((x, y) for x, y in windows if x is not None), split)
+        return Accuracy(*found, task.match_classes(split)[0], scores)
     except UserError as error:
-        return Accuracy(boxes, names, unscored=str(error).replace(str(split.folder), split.name))
+        unscored = str(error).replace(str(split.folder), split.name)
+        return Accuracy(*found, task.labels, unscored=unscored)
 
 
 @dataclass(frozen=True)
 class Findings:
-    """Commands name it by `path`, and its source by `checkpoint`. `in_float` is that source's."""
+    """Everything that was measured of one model.
+
+    Attributes:
+        name: What the page calls it.
+        path: What commands call it.
+        checkpoint: What commands call its source.
+        in_float: The accuracy of that source, if the user gave it.
+    """
 
     name: str
     path: str
@@ -82,8 +99,18 @@ class Findings:
 
     @cached_property
     def refusals(self) -> list[str]:
-        """Why no board can run it, a sentence for each."""
+        """The reasons why no board can run it, a sentence for each."""
         return self.fit.problems + self.fit.overflows
+
+    @cached_property
+    def fits_netx(self) -> bool:
+        """Whether `export` can write it as a netx file."""
+        from eas_neuro.exporters.netx import netx_file  # ONNX is slow to import.
+
+        try:
+            return bool(netx_file(self.model.exported))
+        except UserError:
+            return False
 
     @cached_property
     def quantization_errors(self) -> dict[str, float]:
@@ -92,6 +119,6 @@ class Findings:
 
     @cached_property
     def dead_layers(self) -> list[str]:
-        """Those that could fire, and never did."""
+        """The layers that have spiking neurons, none of which fired."""
         firing = {cost.name for cost in self.model.graph.costs() if cost.fires}
         return [x.name for x in self.profile.layers if x.name in firing and x.firing_rate == 0]

@@ -14,8 +14,9 @@ from eas_neuro.arithmetic import ONE
 from eas_neuro.bundle import Model
 from eas_neuro.energy.profile import Profile
 from eas_neuro.events import Frame, letterbox_scale
-from eas_neuro.report.sampling import SamplerTally
+from eas_neuro.report.sampling import SamplerStatistics
 from eas_neuro.runtime.detector import Detector, Result
+from eas_neuro.runtime.inputs import Data
 
 SNAPSHOTS = 6
 
@@ -26,7 +27,7 @@ class Snapshot:
 
     index: int
     frame: Frame
-    boxes: NDArray
+    predictions: NDArray
     counts: NDArray
     sampled: NDArray | None
     firings: NDArray | None
@@ -34,11 +35,11 @@ class Snapshot:
 
 @dataclass(frozen=True)
 class Observations:
-    """`windows` has each window's labels and boxes, if they were asked for."""
+    """`windows` has each window's labels and predictions, if they were asked for."""
 
     profile: Profile
     snapshots: list[Snapshot]
-    sampler: SamplerTally | None
+    sampler: SamplerStatistics | None
     windows: list[tuple[NDArray | None, NDArray]]
 
 
@@ -50,20 +51,21 @@ def observe(
     energy_model: str,
     threads: int | None,
     every_ms: float = defaults.EVERY_MS,
-    keep_boxes: bool = False,
+    keep_predictions: bool = False,
+    source: Data | None = None,
 ) -> Observations:
     """Snapshots are evenly spaced among the `count` frames, except that silence is passed over."""
     profiler, sampler = Profiler(model, energy_model), model.graph.sampler
     watch = [*profiler.watch, *((sampler.name, sampler.spikes_name) if sampler else ())]
-    tally = SamplerTally(model.graph.input.edge.steps)
+    statistics = SamplerStatistics(model.graph.input.edge.steps)
     marks = [(2 * index + 1) * count // (2 * SNAPSHOTS) for index in range(SNAPSHOTS)]
     snapshots: list[Snapshot] = []
     windows: list[tuple[NDArray | None, NDArray]] = []
 
     def recorded(results: Iterable[Result]) -> Iterator[Result]:
         for result in results:
-            if keep_boxes:
-                windows.append((result.frame.labels, result.boxes))
+            if keep_predictions:
+                windows.append((result.frame.labels, result.predictions))
             yield result
 
     seen = 0
@@ -83,13 +85,15 @@ def observe(
         for result, alike in distinct(recorded(results)):
             profiler.add(result, alike)
             if sampler:
-                tally.add(result.values[sampler.spikes_name], alike)
+                statistics.add(result.values[sampler.spikes_name], alike)
             index, seen = seen, seen + alike
             due = marks and seen > marks[0] and not result.frame.silent
             if due or (seen == count and not snapshots):
                 snapshots.append(_snapshot(index, result, model))
                 marks = [mark for mark in marks if mark >= seen]
-    return Observations(profiler.profile(every_ms), snapshots, tally if sampler else None, windows)
+    return Observations(
+        profiler.profile(every_ms, source), snapshots, statistics if sampler else None, windows
+    )
 
 
 def _snapshot(index: int, result: Result, model: Model) -> Snapshot:
@@ -103,7 +107,7 @@ def _snapshot(index: int, result: Result, model: Model) -> Snapshot:
     return Snapshot(
         index,
         frame,
-        result.boxes,
+        result.predictions,
         counts=summed(frame.bins().transpose(0, 2, 3, 1)),
         sampled=summed(result.values[sampler.name]) / ONE if sampler else None,
         firings=summed(result.values[sampler.spikes_name]) if sampler else None,

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 from shlex import quote
-from typing import Any
 
 from eas_neuro import defaults
 from eas_neuro.api.verification import source_checkpoint
@@ -24,7 +23,7 @@ from eas_neuro.report.rendering import render
 from eas_neuro.runtime.detector import Detector
 from eas_neuro.runtime.floating import FloatModel
 from eas_neuro.runtime.inputs import Data, Events, Track, open_data, untracked
-from eas_neuro.runtime.models import open_model, shared_classes
+from eas_neuro.runtime.models import open_model, shared_classes, with_task_for
 from eas_neuro.targets.loihi2.fit import fit
 
 FilePath = str | PathLike[str]
@@ -32,7 +31,7 @@ FilePath = str | PathLike[str]
 
 @dataclass(frozen=True, repr=False)
 class Report(Displayed):
-    """`models` ends with the one reported on. A baseline comes before it."""
+    """The findings of one model, or of a baseline and then the model that is reported on."""
 
     models: Sequence[Findings]
     source: Data
@@ -51,11 +50,13 @@ class Report(Displayed):
     def summary(self) -> str:
         clauses = "".join(words for words, _ in verdict.headline(self.models))
         lines = [f"{self.models[-1].name} {clauses}."]
-        for card in verdict.cards(self.models):
+        *cards, _ = verdict.cards(self.models)
+        for card in cards:
             figure = f"{card.figure} {card.unit}".strip()
             lines.append(f"  {card.title:<9} {figure:<17} {card.answer}".rstrip())
+        lines += self.profile.verdict()
+        lines += self.profile.latency.verdict()[:1] if self.profile.latency else []
         lines.append("Cores, latency and energy are estimates.")
-        lines.append(f"The energy model is {self.profile.energy_model}. {self.profile.spread()}")
         lines += [x for each in self.models for x in verdict.faults(each, self.models)]
         lines += [SYNTHETIC] * self.profile.synthetic
         for index, step in enumerate(self.next_steps()):
@@ -71,10 +72,50 @@ class Report(Displayed):
 
 
 def write_report(
-    path: FilePath, model: Model | FilePath, source: Events = None, **options: Any
+    path: FilePath,
+    model: Model | FilePath,
+    source: Events = None,
+    *,
+    baseline: Model | FilePath | None = None,
+    checkpoint: FilePath | None = None,
+    every_ms: float = defaults.EVERY_MS,
+    backend: str = "cpu",
+    prices: str = defaults.ENERGY_MODEL,
+    board: str = defaults.BOARD,
+    threads: int | None = None,
 ) -> Profile:
-    """Run the model, write the page, and give the profile in it. It has `make_report`'s options."""
-    report = make_report(model, source, output=Path(path), **options)
+    """Run a model, and write one self-contained page of its accuracy, fit, latency and energy.
+
+    Args:
+        path: The HTML file.
+        model: A bundle, or the path of a bundle or of a checkpoint.
+        source: A recording, a labelled split or an array. By default, the model's sample.
+        baseline: Another model, to show beside it.
+        checkpoint: The float checkpoint that either was exported from, to compare with.
+        every_ms: The milliseconds between windows.
+        backend: Where the bundles run.
+        prices: The energy model, by name or as a TOML file.
+        board: The board, by name or as a TOML file.
+        threads: How many CPU threads to use.
+
+    Returns:
+        The model's energy profile.
+
+    Raises:
+        UserError: An input cannot be read, or the page would replace one.
+    """
+    report = make_report(
+        model,
+        source,
+        baseline=baseline,
+        checkpoint=checkpoint,
+        every_ms=every_ms,
+        backend=backend,
+        prices=prices,
+        board=board,
+        threads=threads,
+        output=Path(path),
+    )
     report.save(path)
     return report.profile
 
@@ -104,20 +145,21 @@ def make_report(
     models = [open_model(each) for each in given]
     files = [each for each in given if isinstance(each, str | PathLike)]
     data = open_data(models[-1], source)
+    models = [with_task_for(each, data) for each in models]
     if output:
         check_output(output, *map(Path, filter(None, (*files, *names, checkpoint))), *data.files)
     count, fits = _shared_windows(models, data, every_ms), [fit(x.graph, board) for x in models]
     floats = _float_models(models, Path(checkpoint)) if checkpoint else [None] * len(models)
     paths = [str(x) if isinstance(x, str | PathLike) else "" for x in names or given]
-    keep_boxes = isinstance(data, Split) or bool(checkpoint or baseline)
+    keep_predictions = isinstance(data, Split) or bool(checkpoint or baseline)
 
     def frames(each: Model) -> Iterable[Frame]:
-        return track(data.frames(each.input, every_ms), count)
+        return track(each.task.frames(data, each.input, every_ms)[0], count)
 
     def in_float(each: FloatModel) -> Accuracy:
         with Detector(each, threads=threads) as detector:
             results = detector.process(frames(each))
-            return accuracy(each, data, ((x.frame.labels, x.boxes) for x in results))
+            return accuracy(each, data, ((x.frame.labels, x.predictions) for x in results))
 
     distinct = {each.fingerprint: each for each in floats if each}
     references = {key: in_float(each) for key, each in distinct.items()}
@@ -128,7 +170,9 @@ def make_report(
         models, _titles(paths, models), paths, roles, fits, floats, strict=True
     ):
         runs_on = backend if each.quantized or len(models) == 1 else "cpu"
-        seen = observe(each, frames(each), count, runs_on, prices, threads, every_ms, keep_boxes)
+        seen = observe(
+            each, frames(each), count, runs_on, prices, threads, every_ms, keep_predictions, data
+        )
         seen = replace(seen, profile=replace(seen.profile, synthetic=synthetic))
         origin = str(reference.checkpoint.path) if reference else each.checkpoint_name
         scored = accuracy(each, data, seen.windows), reference and references[reference.fingerprint]
@@ -144,7 +188,9 @@ def _shared_windows(models: Sequence[Model], data: Data, every_ms: float) -> int
         alike = first.graph.input.shape == last.graph.input.shape
     else:
         alike = first.takes_events and last.takes_events
-    counts = {data.frame_count(each.input, every_ms) for each in models} if alike else set()
+    counts = (
+        {each.task.frames(data, each.input, every_ms)[1] for each in models} if alike else set()
+    )
     if len(counts) != 1:
         raise UserError(f"The two models cannot take the same windows of {data.name}.")
     return counts.pop()
@@ -157,7 +203,6 @@ def _float_models(models: Sequence[Model], checkpoint: Path) -> list[FloatModel 
     for index, model in enumerate(models):
         if model.quantized:
             try:
-                model.task.require_score()
                 found[index] = FloatModel(source_checkpoint(model, checkpoint))
             except UserError as error:
                 refusal = error

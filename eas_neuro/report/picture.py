@@ -1,4 +1,4 @@
-"""One window's boxes, drawn over its events."""
+"""One window's predictions, drawn over its events."""
 
 from collections.abc import Sequence
 from functools import cache
@@ -10,14 +10,14 @@ from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
 from eas_neuro.defaults import CONFIDENT
-from eas_neuro.events import Frame, Sensor
+from eas_neuro.events import CLASS, Frame, Sensor
+from eas_neuro.report.tags import box_corners, place_tags, tag_text
 from eas_neuro.runtime.detector import Result
 
 # Okabe and Ito's sky blue and orange, which colour-blind readers can tell apart.
 BACKGROUND, OFF, ON, BOX = (16, 20, 28), (86, 180, 233), (230, 159, 0), (255, 255, 255)
 _SHADES = 24
 _SMALLEST_SIDE, _LARGEST_SIDE = 600, 1280
-_LONGEST_LABEL = 24
 
 
 def picture_size(sensor: Sensor) -> tuple[int, int]:
@@ -29,6 +29,7 @@ def picture_size(sensor: Sensor) -> tuple[int, int]:
 
 
 def events_picture(frame: Frame) -> Image.Image:
+    """Each pixel's newest event, orange for ON and blue for OFF. Older ones are dimmer."""
     events = Image.fromarray(_shades(frame))
     events.putpalette(_palette())
     size = picture_size(frame.sensor)
@@ -37,12 +38,16 @@ def events_picture(frame: Frame) -> Image.Image:
 
 
 def draw(result: Result, labels: Sequence[str]) -> Image.Image:
+    """A window's events, with its confident boxes or its class, and its time."""
     frame = result.frame
     size = (image := events_picture(frame)).size
     _draw_boxes(image, confident(result.boxes), frame.sensor, labels)
+    caption = f"{frame.time / 1e6:.3f} s"
+    if result.predictions.dtype == CLASS:
+        ((_, class_id, confidence),) = result.predictions
+        caption += f"   {tag_text(labels[class_id], confidence)}"
     pen, font = ImageDraw.Draw(image), _font(size)
-    clock = f"{frame.time / 1e6:.3f} s"
-    pen.text((6, size[1] - 4), clock, BOX, font, "ld", stroke_width=2, stroke_fill=BACKGROUND)
+    pen.text((6, size[1] - 4), caption, BOX, font, "ld", stroke_width=2, stroke_fill=BACKGROUND)
     return image
 
 
@@ -51,24 +56,18 @@ def confident(boxes: NDArray) -> NDArray:
 
 
 def _draw_boxes(image: Image.Image, boxes: NDArray, sensor: Sensor, labels: Sequence[str]) -> None:
-    """Boxes come best first. A tag that a better box's would cover is left out."""
-    pen, font, size = ImageDraw.Draw(image), _font(image.size), np.array(image.size)
-    tags: list[tuple[NDArray, NDArray, str]] = []
-    for box in boxes:
-        corners = np.array([[box["x"], box["y"]], [box["x"] + box["w"], box["y"] + box["h"]]])
-        corners = np.clip(corners * size / sensor, 0, size - 1)
-        pen.rectangle(corners.ravel().tolist(), outline=BOX, width=max(image.size) // 300)
-        name = " ".join(labels[box["class_id"]].split())[:_LONGEST_LABEL]
-        text = f"{name} · {box['class_confidence']:.0%}"
-        extent = np.array([font.getlength(text) + 8, font.size + 4])
-        start = np.clip(corners[0] - (0, extent[1]), 0, np.maximum(size - extent, 0))
-        if not any(
-            (start < end).all() and (other < start + extent).all() for other, end, _ in tags
-        ):
-            tags.append((start, start + extent, text))
-    for start, end, text in tags:
-        pen.rectangle((*start, *end), BOX)
-        pen.text(tuple((start + end) / 2), text, BACKGROUND, font, "mm")
+    """Boxes come best first. A tag for which better boxes leave no room is left out."""
+    pen, font, size = ImageDraw.Draw(image), _font(image.size), np.tile(image.size, 2)
+    corners = box_corners(boxes, sensor)
+    for box in np.minimum(corners * size, size - 1):
+        pen.rectangle(box.tolist(), outline=BOX, width=max(image.size) // 300)
+    texts = [tag_text(labels[box["class_id"]], box["class_confidence"]) for box in boxes]
+    extents = [((font.getlength(x) + 8) / size[0], (font.size + 4) / size[1]) for x in texts]
+    for text, place in zip(texts, place_tags(corners, extents), strict=True):
+        if place is not None:
+            left, top, right, bottom = place * size
+            pen.rectangle((left, top, right, bottom), BOX)
+            pen.text(((left + right) / 2, (top + bottom) / 2), text, BACKGROUND, font, "mm")
 
 
 def paletted(picture: Image.Image) -> Image.Image:

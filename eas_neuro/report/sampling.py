@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 
-class SamplerTally:
+class SamplerStatistics:
     """Sums over windows. Bins are counted in the sampler's order, from the newest.
 
     A sample runs from the neuron's previous spike, or from the newest bin, to the bin of its spike.

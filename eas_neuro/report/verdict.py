@@ -9,14 +9,16 @@ from typing import Literal, NamedTuple
 
 from eas_neuro.bundle import assumptions
 from eas_neuro.defaults import CONFIDENT
-from eas_neuro.display import SYNTHETIC, counted, multiple, number, short_name, times
+from eas_neuro.display import SYNTHETIC, counted, multiple, number, short_name
+from eas_neuro.energy.models import short_title
+from eas_neuro.energy.verdict import LEADING_MODELS
 from eas_neuro.report.charts import Bar, Chart, Role
 from eas_neuro.report.findings import Accuracy, Findings
 from eas_neuro.targets.loihi2.formats import REEXPORT
-from eas_neuro.tasks.detection import DetectionMetrics
+from eas_neuro.tasks import Metrics
 
-# What quantization to 8 bits may cost, and about how far two training seeds lie apart.
-MAP_TOLERANCE = 0.02
+# The mAP or accuracy that quantization to 8 bits may cost, and about how far two seeds differ.
+SCORE_TOLERANCE = 0.02
 # A board far larger than the need would leave the bars too short to see.
 _DRAWN_LIMIT = 20
 
@@ -24,7 +26,7 @@ Status = Literal["good", "bad", ""]
 
 
 class Card(NamedTuple):
-    """One `figure` in large type, its `unit`, the `answer` that it gives, and a `note` on it."""
+    """One of the four figures: in large type with its unit, then what it means, then a note."""
 
     title: str
     figure: str
@@ -41,13 +43,26 @@ class Step(NamedTuple):
 
 
 def headline(models: Sequence[Findings]) -> list[tuple[str, Status]]:
-    """The clauses that follow the model's name."""
-    clauses = [_fits(models[-1])]
-    if (loss := _worst_loss(models)) > MAP_TOLERANCE:
-        clauses.append(
-            (f", {'but' if clauses[0][1] == 'good' else 'and'} loses {loss:.3f} mAP", "bad")
-        )
-    return clauses
+    """The clauses that follow the model's name. Fitting is no good news of a model that is lost."""
+    words, status = _fits(models[-1])
+    if not (trouble := _trouble(models)):
+        return [(words, status)]
+    joined = f", {'but' if status == 'good' else 'and'} {trouble}"
+    return [(words, "" if status == "good" else status), (joined, "bad")]
+
+
+def _trouble(models: Sequence[Findings]) -> str | None:
+    """What is most wrong with the model's results, if anything is."""
+    found, scores = models[-1], models[-1].accuracy.scores
+    if scores and scores.is_useless:
+        return f"scores only {scores.metric} {scores.value:.3f}"
+    if scores and (loss := _worst_loss(models)) > SCORE_TOLERANCE:
+        return f"loses {loss:.3f} {scores.metric}"
+    if losses := found.model.provenance.losses:
+        return f"quantization changes {max(loss.share for loss in losses):.0%} of a layer's output"
+    if found.profile.firing_rate == 0:
+        return "none of its neurons fired"
+    return None
 
 
 def _fits(found: Findings) -> tuple[str, Status]:
@@ -72,7 +87,7 @@ def energy_chart(models: Sequence[Findings], energy_model: str) -> Chart:
         mj, ann = estimate.energy_mj.mean, estimate.ann_energy_mj
         bars.append(Bar(each.name, mj, number(mj), each.role))
         bars.append(Bar("its ANN baseline", ann, number(ann), "reference"))
-    return Chart("mJ a window", bars)
+    return Chart("mJ per window", bars)
 
 
 def caveats(models: Sequence[Findings]) -> Iterator[str]:
@@ -90,7 +105,7 @@ def faults(found: Findings, models: Sequence[Findings]) -> list[str]:
 
 
 def next_steps(found: Findings, data: str, spell: Callable[[str], str]) -> list[Step]:
-    """`data` is the labelled data set, or a word for one. `spell` writes each path."""
+    """The commands to run next. `data` names the data set, and `spell` quotes each path."""
     fit, model = found.fit, spell(found.path)
     checkpoint, data = spell(found.checkpoint), spell(data)
     board = f"--board {spell(fit.board_name)}"
@@ -98,17 +113,19 @@ def next_steps(found: Findings, data: str, spell: Callable[[str], str]) -> list[
         return [Step("Scale its layers to fit", f"eas-neuro export {checkpoint}")]
     if not (fit.fits and fit.populations):
         if found.model.task.labels:
-            command = f"eas-neuro optimize {model} {data} -o run {board}"
+            # An imported network cannot teach, but its labelled data can.
+            teacher = "" if found.model.provenance.own_axes else f"{model} "
+            command = f"eas-neuro optimize {teacher}{data} -o run {board}"
             return [Step("Train a student that fits", command)]
         return [Step("See what each layer needs", f"eas-neuro fit -m {model} {board} --layers")]
     if found.is_checkpoint:
         return [Step("Quantize it", f"eas-neuro export {model}")]
     steps = [Step("Check the chip's graph", f"eas-neuro verify -m {model} --backend chip-sim")]
-    if _loss(found.accuracy, found.in_float) > MAP_TOLERANCE:
+    if _loss(found.accuracy, found.in_float) > SCORE_TOLERANCE:
         bits = min(cost.weight_bits for cost in found.model.graph.costs())
         command = f"eas-neuro train {data} -o tuned --init {checkpoint} --bits {bits}"
         steps.insert(0, Step("Recover its accuracy", command))
-    if found.model.graph.sampler is None:
+    if found.fits_netx:
         netx = spell(PurePath(found.path).name.partition(".")[0] + ".net")
         steps.append(Step("Write it as netx", f"eas-neuro export {model} -o {netx}"))
     return steps
@@ -122,6 +139,7 @@ def _faults(found: Findings) -> Iterator[str | None]:
         yield f"{first}{more}" if fit.problems else f"{first} {REEXPORT}"
     if scores:
         yield assumptions.explain_score(found.model, scores)
+    yield from (loss.description for loss in found.model.provenance.losses)
     if found.dead_layers:
         first, *others = map(short_name, found.dead_layers)
         more = f" and {counted(len(others), 'other layer')}" * bool(others)
@@ -132,11 +150,11 @@ def _loss(ours: Accuracy, theirs: Accuracy | None) -> float:
     """Between the figures as they are printed, so that the page adds up."""
     if not (theirs and theirs.scores and ours.scores):
         return 0
-    return round(round(theirs.scores.map, 3) - round(ours.scores.map, 3), 3)
+    return round(round(theirs.scores.value, 3) - round(ours.scores.value, 3), 3)
 
 
 def _references(models: Sequence[Findings]) -> list[tuple[str, Accuracy]]:
-    """The baseline and the float checkpoint, where they give boxes."""
+    """The baseline and the float checkpoint, where they can be scored."""
     *others, found = models
     references = [(each.name, each.accuracy) for each in others if each.model.task.labels]
     return [*references, ("the float checkpoint", found.in_float)] if found.in_float else references
@@ -155,7 +173,7 @@ def _accuracy(models: Sequence[Findings]) -> Card:
     name, theirs = references[0]
     counts = ours.against(theirs)
     if not (total := counts["same"] + counts["lost"]):
-        answer = f"{name} has no detection scoring {CONFIDENT} or more to compare with."
+        answer = f"{name} has {ours.task.counted(0, CONFIDENT)}, so nothing can be compared."
         return Card("Accuracy", "Not scored", "", answer, note=ours.unscored)
     kinds: dict[str, tuple[str, Role]] = {
         "same": ("in both", "shared"),
@@ -163,19 +181,19 @@ def _accuracy(models: Sequence[Findings]) -> Card:
         "gained": (f"only in {found.name}", "model"),
     }
     bars = [Bar(label, counts[k], f"{counts[k]:,}", role) for k, (label, role) in kinds.items()]
-    answer = f"It has {counts['same']:,} of the {counted(total, 'detection')} of {name}."
-    chart = Chart(f"Detections scoring {CONFIDENT} or more", bars)
+    answer = f"It has {counts['same']:,} of the {ours.task.counted(total)} of {name}."
+    chart = Chart(f"Of {ours.task.counted(counts.total(), CONFIDENT)}", bars)
     figure = f"{counts['same'] / total:.0%}"
     return Card("Accuracy", figure, "in common", answer, "", ours.unscored, chart)
 
 
-def _scored(models: Sequence[Findings], ours: DetectionMetrics) -> Card:
+def _scored(models: Sequence[Findings], ours: Metrics) -> Card:
     found, bars = models[-1], []
     for each in models:
         shown: list[tuple[str, Accuracy | None, Role]] = [(each.name, each.accuracy, each.role)]
         if each is found or each.in_float is not found.in_float:
             shown.append(("its float checkpoint", each.in_float, "reference"))
-        scored = ((label, x.scores.map, role) for label, x, role in shown if x and x.scores)
+        scored = ((label, x.scores.value, role) for label, x, role in shown if x and x.scores)
         bars += [Bar(label, value, f"{value:.3f}", role) for label, value, role in scored]
     losses = [(name, _loss(found.accuracy, x)) for name, x in _references(models) if x.scores]
     words = [
@@ -184,14 +202,20 @@ def _scored(models: Sequence[Findings], ours: DetectionMetrics) -> Card:
         else f"level with {name}"
         for name, loss in losses
     ]
-    note = f"mAP50 is {ours.map50:.3f}, on {counted(ours.scored_windows, 'window')}."
-    status: Status = "bad" if _worst_loss(models) > MAP_TOLERANCE else ""
-    if losses and not status and ours.map > MAP_TOLERANCE:
-        status = "good"
-    if not (losses or found.is_checkpoint):
+    note, status = ours.note, _accuracy_status(models, ours, compared=bool(losses))
+    if not (losses or found.is_checkpoint or found.model.provenance.own_axes):
         note += " Give --checkpoint to compare it with float."
     answer = f"It is {', and '.join(words)}." if words else ""
-    return Card("Accuracy", f"{ours.map:.3f}", "mAP", answer, status, note, Chart("mAP", bars))
+    if ours.is_useless:
+        answer = f"It is hardly better than no model. {answer}".rstrip()
+    chart = Chart(ours.metric, bars)
+    return Card("Accuracy", f"{ours.value:.3f}", ours.metric, answer, status, note, chart)
+
+
+def _accuracy_status(models: Sequence[Findings], scores: Metrics, compared: bool) -> Status:
+    if scores.is_useless or _worst_loss(models) > SCORE_TOLERANCE:
+        return "bad"
+    return "good" if compared else ""
 
 
 def _weights_note(found: Findings) -> str:
@@ -222,31 +246,62 @@ def _fit(models: Sequence[Findings]) -> Card:
 
 
 def _latency(models: Sequence[Findings]) -> Card:
-    if not (chip := models[-1].profile.chip):
+    """The figure is the longest of the window, the period and the chip's time."""
+    found = models[-1]
+    latency, chip = found.profile.latency, found.profile.chip
+    if not (latency and latency.dominant):
         return Card("Latency", "No estimate", "", "Only the chip's time is estimated.")
-    timed = [(each, each.profile.chip.latency_ms) for each in models if each.profile.chip]
-    chart = Chart("ms on the chip", [Bar(x.name, ms, number(ms), x.role) for x, ms in timed])
-    answer = f"Up to {number(chip.windows_per_s)} windows a second."
-    note = "The host's work and the link to it are left out."
-    return Card("Latency", number(chip.latency_ms), "ms", answer, "", note, chart)
+    note, *dominates = latency.verdict()
+    if chip:
+        note += (
+            f" The chip can take {number(chip.windows_per_s)} windows per second. The host's work "
+            "and the link to it are left out."
+        )
+    bars = [
+        Bar(f"the {name}", ms, milliseconds(ms), found.role if name == "chip" else "reference")
+        for name, ms in latency.parts.items()
+    ]
+    for each in models[:-1]:
+        if theirs := each.profile.chip:
+            ms = theirs.latency_ms
+            bars.append(Bar(f"the chip, for {each.name}", ms, milliseconds(ms), each.role))
+    figure, unit = milliseconds(latency.parts[latency.dominant]), f"ms {latency.dominant}"
+    return Card("Latency", figure, unit, "".join(dominates), "", note, Chart("ms", bars))
+
+
+def milliseconds(ms: float) -> str:
+    return f"{ms:,.0f}" if ms == round(ms) else number(ms)
 
 
 def _energy(models: Sequence[Findings]) -> Card:
+    """Like every verdict, it leads with the paper's count and the one that includes memory."""
     *others, found = models
-    profile, ratios = found.profile, [each.ratio for each in found.profile.estimates.values()]
-    against = [(each.name, profile.energy_mj / each.profile.energy_mj) for each in others]
-    against.append(("its ANN baseline", profile.estimate.ratio))
-    stated = [ratio for _, ratio in against]
-    status: Status = "bad" if min(stated) > 1 else "good" if max(stated + ratios) < 1 else ""
-    note = (
-        f"That is the energy model “{profile.energy_model}”. All {len(ratios)} give "
-        f"{multiple(min(ratios))} to {multiple(max(ratios))} times the ANN baseline."
+    profile, estimates = found.profile, found.profile.estimates
+    shown = list(dict.fromkeys([*LEADING_MODELS, profile.prices]))
+    pair = [estimates[name] for name in LEADING_MODELS]
+    answer = (
+        f"{multiple(pair[0].ratio)} times its ANN baseline by ACs and MACs alone, and "
+        f"{multiple(pair[1].ratio)} times with memory counted."
+    )
+    ratios = [each.ratio for each in estimates.values()]
+    stated, note = [estimates[name].ratio for name in shown], ""
+    for each in others:
+        theirs = each.profile.estimates
+        against = [estimates[x].energy_mj.mean / theirs[x].energy_mj.mean for x in LEADING_MODELS]
+        note = f"That is {' and '.join(map(multiple, against))} times the energy of {each.name}. "
+        stated += against
+    note += (
+        f"All {len(ratios)} energy models give {multiple(min(ratios))} to {multiple(max(ratios))} "
+        "times the ANN baseline."
     )
     if chip := profile.chip:
-        note += (
-            f" Static power adds {number(chip.total_mj - chip.dynamic_mj)} mJ, at "
-            f"{chip.rate_hz:,.4g} Hz."
-        )
-    answer = ", and ".join(f"{times(ratio)} as {name}" for name, ratio in against) + "."
-    chart = energy_chart(models, profile.prices)
-    return Card("Energy", number(profile.energy_mj), "mJ/window", answer, status, note, chart)
+        static = number(chip.total_mj - chip.dynamic_mj)
+        note += f" Static power adds {static} mJ, at {chip.rate_hz:,.4g} Hz."
+    status: Status = "bad" if min(stated) > 1 else "good" if max(stated + ratios) < 1 else ""
+    bars = []
+    for name in shown:
+        mj, ann = estimates[name].energy_mj.mean, estimates[name].ann_energy_mj
+        bars.append(Bar(short_title(name), mj, number(mj), found.role))
+        bars.append(Bar("its ANN baseline", ann, number(ann), "reference"))
+    figure = " / ".join(number(each.energy_mj.mean, 2) for each in pair)
+    return Card("Energy", figure, "mJ", answer, status, note, Chart("mJ per window", bars))

@@ -36,19 +36,21 @@ def open_model(model: ModelOrPath, overrides: Mapping[str, Any] | None = None) -
     return opened
 
 
-def with_task_for(model: Model, data: object = None, decode: Decode | None = None) -> Model:
+def with_task_for(
+    model: Model, data: object = None, decode: Decode | None = None, classes: tuple[str, ...] = ()
+) -> Model:
     """Give the model the task that a `decode` function or a data set's labels imply.
 
     With `decode` it is a detector. Without classes of its own, a network that has an output for
-    each of a split's class folders is a classifier.
+    each of a split's class folders is a classifier. `classes` are those of a model beside it.
     """
-    labels = model.task.labels or (data.class_names if isinstance(data, Split) else ())
+    labels = model.task.labels or classes or (data.class_names if isinstance(data, Split) else ())
     if decode is not None:
         if not callable(decode):
             raise UserError(f"decode must be a function, not {type(decode).__name__}.")
-        classes = len(labels) or MAX_CLASSES
+        count = len(labels) or MAX_CLASSES
         return model.with_task(
-            DecodedDetection(function=decode, num_classes=classes, class_names=labels)
+            DecodedDetection(function=decode, num_classes=count, class_names=labels)
         )
     if isinstance(data, Split) and data.task == "classification" and not model.task.labels:
         try:

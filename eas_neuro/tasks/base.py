@@ -161,6 +161,18 @@ class Task(SettingGroup):
         """Start adding up the predictions of one recording."""
         return RunSummary()
 
+    def confident(self, predictions: NDArray, min_score: float) -> NDArray:
+        """The predictions that are worth showing and comparing."""
+        return predictions
+
+    def pair(self, a: NDArray, b: NDArray) -> tuple[NDArray, NDArray]:
+        """Pair the records of one window that say the same, and give a mask of each array's."""
+        raise UserError(f"Networks that give {self.gives} cannot be compared.")
+
+    def counted(self, count: int, min_score: float | None = None) -> str:
+        """So many predictions in words. With `min_score`, they are those that `confident` keeps."""
+        return counted(count, "prediction")
+
     def require_score(self) -> None:
         """Raise a `UserError` that gives the way forward, unless the task has a `score`."""
         if type(self).score is Task.score:

@@ -9,7 +9,7 @@ from small_networks import lively_network
 from eas_neuro import Detector, UserError, compare, export
 from eas_neuro.events import BOX, open_split
 from eas_neuro.runtime.demo import DEMO_CHECKPOINT, DEMO_FOLDER
-from eas_neuro.tasks.detection.matching import paired
+from eas_neuro.tasks.detection.pairing import paired
 
 
 def overlap(a, b):

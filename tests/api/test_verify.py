@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -91,3 +92,16 @@ def test_the_python_calls_take_a_path_or_a_model(small):
         assert result.passed and result.windows == 2 and len(repr(result)) < 200
     with pytest.raises(eas_neuro.UserError, match="at least one window"):
         eas_neuro.verify(path, windows=0)
+
+
+def test_verify_says_that_the_source_was_not_compared(cli, small):
+    command = "verify", "-m", small / "model.eas.h5", "--backend", "cpu", "--windows", 1
+    assert "checkpoint.pt, was not compared" in cli(*command).out
+    assert "not compared" not in cli(*command, "--checkpoint", small / "checkpoint.pt").out
+
+
+def test_a_nir_file_is_not_called_a_damaged_checkpoint(cli):
+    source = Path(__file__).parents[1] / "fixtures" / "v2" / "imported.nir"
+    assert cli("export", source).code == 0
+    done = cli("verify", "--backend", "cpu", "--checkpoint", source)
+    assert done.code == 2 and "a NIR file" in done.err and "damaged" not in done.err

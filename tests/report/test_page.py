@@ -13,7 +13,7 @@ from eas_neuro.models import configure
 from eas_neuro.report.diagram import modules
 from eas_neuro.report.observing import observe
 from eas_neuro.report.page import write_report
-from eas_neuro.report.sampling import SamplerTally
+from eas_neuro.report.sampling import SamplerStatistics
 from eas_neuro.runtime.demo import DEMO_STUDENT
 from eas_neuro.runtime.models import open_model
 from eas_neuro.targets.loihi2.fit import fit
@@ -68,7 +68,7 @@ def test_a_browser_shows_it_with_no_error_and_no_request(browser, report, width)
     drawn = page.evaluate("[...document.images].map(image => image.naturalWidth)")
     assert len(drawn) == 6 + 5 and all(drawn)
     assert ",".join(CLASS_NAMES) in page.inner_text("#settings")
-    assert page.locator("#settings tbody tr").count() == len(model.settings.relevant)
+    assert page.locator("#settings tbody tr").count() == len(model.stated_settings)
     assert page.locator("#layers tbody td:first-child").count() == len(profile.layers)
     charts = page.locator("#energy .chart").all()
     for chart, estimate in zip(charts, profile.estimates.values(), strict=True):
@@ -82,7 +82,7 @@ def test_a_browser_shows_it_with_no_error_and_no_request(browser, report, width)
 
 def test_firing_times_and_intervals():
     by_neuron = np.array([[1, 1, 0, 1], [0, 0, 0, 1], [0, 0, 0, 0]], np.uint8)
-    tally = SamplerTally(bins=4)
+    tally = SamplerStatistics(bins=4)
     tally.add(by_neuron.T.reshape(4, 1, 3, 1), windows=2)
     assert tally.times.tolist() == [2, 2, 0, 4]
     assert tally.intervals.tolist() == [4, 2, 0, 2]

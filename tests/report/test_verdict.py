@@ -8,9 +8,10 @@ from pathlib import Path
 
 import pytest
 from float_graphs import bundle_of, classifier
+from thirds import thirds
 
 import eas_neuro
-from eas_neuro.bundle import write_bundle
+from eas_neuro.bundle import LayerLoss, write_bundle
 from eas_neuro.events import open_split
 from eas_neuro.report.page import make_report
 from eas_neuro.runtime.demo import DEMO_CHECKPOINT, DEMO_CLIP, DEMO_FOLDER
@@ -129,3 +130,30 @@ def test_models_that_cannot_go_together_are_refused(cli, small, models):
         done = cli("report", "-m", model, *arguments)
         assert done.code == 2 and cause in done.err
     assert not Path("report.html").exists()
+
+
+def test_a_model_that_finds_nothing_gets_no_good_headline(models, tmp_path):
+    fine, _, split = models
+    blind = eas_neuro.read_bundle(fine).with_settings({"test_conf": 1})
+    report = make_report(blind, split, baseline=blind)
+    assert "but scores only mAP 0.000" in report.summary().splitlines()[0]
+    report.save(path := tmp_path / "page.html")
+    headline = re.search("<h1>.*</h1>", path.read_text(encoding="utf-8"))[0]
+    assert '"bad"' in headline and '"good"' not in headline
+
+
+def test_a_measured_loss_is_shown_wherever_the_bundle_is_judged(cli):
+    loss = LayerLoss("out", 0.25, "At 8 bits, layer out gets 25% of its spikes wrong.")
+    write_bundle(thirds(losses=[loss]), "net.eas.h5")
+    for command in (("info", "net.eas.h5"), ("verify", "--backend", "cpu"), ("report",)):
+        assert loss.description in cli(*command).out
+    assert loss.description in words() and "but quantization changes 25%" in words()
+
+
+def test_energy_and_latency_tell_one_story(cli, small):
+    arguments = "-m", small / "model.eas.h5", "--every", 500
+    report, profile = (cli(command, *arguments).out for command in ("report", "profile-energy"))
+    shared = set(report.splitlines()) & set(profile.splitlines())
+    for start in ("Counting ACs and MACs alone", "With memory", "Each window spans 200 ms"):
+        assert any(line.startswith(start) for line in shared), start
+    assert "500 ms period The period dominates" in words()

@@ -1,5 +1,6 @@
 import gc
 import multiprocessing
+import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -8,7 +9,7 @@ import pytest
 from float_graphs import CLASSES, STEPS, bundle_of, classifier, counts
 from small_networks import SENSOR, poisson_bins, random_events
 
-from eas_neuro import Detector, Session, UserError
+from eas_neuro import Detector, Session, UserError, as_windows, inspect
 from eas_neuro.backends import lava_installed
 from eas_neuro.events import Recording
 from eas_neuro.graph.interpreter import Interpreter
@@ -176,3 +177,37 @@ def test_feed_takes_the_sensor_that_the_model_was_trained_for(small):
     expected = boxes(sensor=SENSOR)
     assert len(expected)
     np.testing.assert_array_equal(boxes(settings={"sensor": str(SENSOR)}), expected)
+
+
+def test_each_thread_reads_the_spikes_of_its_own_call(bundle):
+    x, both_ran = counts(2), threading.Barrier(2)
+
+    def call(index):
+        session(x[:, [index]])
+        both_ran.wait()
+        return session.spikes["features.2"]
+
+    with Session(bundle, watch="features.2") as session, ThreadPoolExecutor(2) as pool:
+        first, second = pool.map(call, range(2))
+        session(x)
+        assert first.any() and (first != second).any()
+        np.testing.assert_array_equal(np.hstack([first, second]), session.spikes["features.2"])
+
+
+def test_a_detectors_axes_are_named_where_the_shape_does_not_show_them(small):
+    with Session(small / "model.eas.h5") as session:
+        model = session.model
+        batch = np.stack([poisson_bins(model.input, seed) for seed in range(model.input.Tm)])
+        each = np.concatenate([session(window[:, None]) for window in batch])
+        with pytest.raises(UserError, match='axes="NTCHW"'):
+            session(batch)
+        with pytest.raises(UserError, match='axes="NTCHW"'):
+            session(batch[:2])
+        with pytest.raises(UserError, match="letters of TNCHW"):
+            session(batch, axes="NCHW")
+        np.testing.assert_array_equal(session(batch, axes="NTCHW"), each)
+        np.testing.assert_array_equal(session(batch.swapaxes(0, 1), "tnchw"), each)
+        assert (session(batch, axes="TNCHW") != each).any()
+    with pytest.raises(UserError, match="as_windows"):
+        inspect(model, batch)
+    assert inspect(model, as_windows(model, batch, "NTCHW")).windows == len(batch)

@@ -57,6 +57,10 @@ class Classification(TaskWithClasses):
     def run_summary(self) -> RunSummary:
         return _ClassCounts(self.labels)
 
+    def pair(self, a: NDArray, b: NDArray) -> tuple[NDArray, NDArray]:
+        same = a["class_id"] == b["class_id"]
+        return same, same
+
     def match_classes(self, split: Split) -> tuple[Sequence[str], NDArray]:
         if split.task != "classification":
             raise UserError(

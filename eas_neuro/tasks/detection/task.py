@@ -17,6 +17,7 @@ from eas_neuro.tasks.base import RunSummary, Scored, WriteEvaluation
 from eas_neuro.tasks.classes import TaskWithClasses, renumbered_windows
 from eas_neuro.tasks.detection.benchmark_files import benchmark_writer
 from eas_neuro.tasks.detection.decoding import to_boxes
+from eas_neuro.tasks.detection.pairing import paired
 from eas_neuro.tasks.detection.scoring import DetectionMetrics, choose_protocol, score
 from eas_neuro.tasks.detection.user_boxes import as_boxes
 
@@ -75,6 +76,16 @@ class Detection(TaskWithClasses):
 
     def run_summary(self) -> RunSummary:
         return _BoxCounts(self.labels)
+
+    def confident(self, predictions: NDArray, min_score: float) -> NDArray:
+        return predictions[predictions["class_confidence"] >= min_score]
+
+    def pair(self, a: NDArray, b: NDArray) -> tuple[NDArray, NDArray]:
+        return paired(a, b)
+
+    def counted(self, count: int, min_score: float | None = None) -> str:
+        scoring = "" if min_score is None else f" scoring {min_score:g} or more"
+        return counted(count, "detection") + scoring
 
     def match_classes(self, split: Split) -> tuple[Sequence[str], NDArray]:
         if split.task != "detection":
