@@ -10,9 +10,13 @@ from eas_neuro.workers import Workers
 
 
 class Host:
-    """Gives each output as float32 [steps, rows, columns, channels]. Calls may overlap.
+    """A host graph that is ready to run on the CPU. Threads may call it at the same time.
 
     A detector's head runs in the cpu backend's kernels, and any other graph in ONNX Runtime.
+
+    Args:
+        graph: The host graph.
+        min_score: The lowest score at which a detector's boxes are kept.
     """
 
     def __init__(self, graph: Graph, min_score: float | None = None) -> None:
@@ -31,6 +35,16 @@ class Host:
     def __call__(
         self, values: Values, workers: Workers | None = None, skip_low_scores: bool = False
     ) -> list[NDArray]:
-        """With `skip_low_scores`, a row under `min_score` may hold anything as its classes."""
+        """Compute the network's outputs for one window.
+
+        Args:
+            values: The integer graph's outputs, by name.
+            workers: Threads that may share the work.
+            skip_low_scores: Whether to save time on a detector's rows that cannot reach
+                `min_score`. Their class scores are then meaningless.
+
+        Returns:
+            Each output, as float32 [steps, rows, columns, channels].
+        """
         computed = (self._for_boxes if skip_low_scores else self._whole)(values, workers)
         return [computed[name] for name in self._outputs]

@@ -1,4 +1,4 @@
-"""The unit of work that is sent to another process."""
+"""Dividing an evaluation into jobs, each of which another process can run."""
 
 import logging
 import math
@@ -7,9 +7,9 @@ import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
-from itertools import count
 from logging.handlers import BufferingHandler
 
+from eas_neuro.backends import backend_traits
 from eas_neuro.bundle import assumptions
 from eas_neuro.errors import UserError
 from eas_neuro.evaluation.windows import predict
@@ -28,11 +28,13 @@ log = logging.getLogger("eas_neuro")
 
 @dataclass(frozen=True)
 class FinishedJob:
+    """A job's results, with the messages that its process logged."""
+
     windows: list[WindowResult]
     notices: list[str]
 
     def report(self) -> list[WindowResult]:
-        """Say here what the worker had to say, and give its windows."""
+        """Log the worker's messages in this process, and give its windows."""
         for text in self.notices:
             log.warning(text)
         return self.windows
@@ -40,19 +42,16 @@ class FinishedJob:
 
 @dataclass(frozen=True)
 class Job:
+    """Some recordings to run. The process that takes it must have this `version` of eas-neuro."""
+
     recordings: list[LabelledRecording]
     backend: str
     threads: int | None
     version: str
-    number: int = 0
 
     def run(self, pickled_model: bytes) -> FinishedJob:
         if (here := version("eas-neuro")) != self.version:
             raise UserError(f"A worker has eas-neuro {here}. Install {self.version} on them all.")
-        if self.backend == "cuda":
-            from eas_neuro.backends.cuda.device import take_turn
-
-            take_turn(self.number)
         thread, notices = threading.get_ident(), BufferingHandler(_MOST_NOTICES)
         notices.addFilter(lambda record: record.thread == thread)
         notices.addFilter(lambda record: record.name != assumptions.log.name)  # The caller has it.
@@ -69,16 +68,17 @@ class Job:
 def batches(
     recordings: Sequence[LabelledRecording], backend: str, threads: int | None, workers: int
 ) -> Iterator[Job]:
+    """Divide whole recordings into jobs, of a size that keeps so many workers busy."""
     share = sum(map(len, recordings)) / workers
-    if backend == "cuda":
+    if backend_traits(backend).is_gpu:
         enough = share / max(math.ceil(share / _GPU_BATCH_WINDOWS), 1)
     else:
         enough = min(_BATCH_WINDOWS, share / _BATCHES_A_WORKER)
         threads = 1 if threads is None else threads
-    members, windows, numbers = [], 0, count()
+    members, windows, release = [], 0, version("eas-neuro")
     for recording in recordings:
         members.append(recording)
         windows += len(recording)
         if windows >= enough or recording is recordings[-1]:
-            yield Job(members, backend, threads, version("eas-neuro"), next(numbers))
+            yield Job(members, backend, threads, release)
             members, windows = [], 0

@@ -24,7 +24,10 @@ def predict_on_cluster(
     threads: int | None,
     address: str,
 ) -> Generator[WindowResult, None, None]:
-    """Dask runs a batch again elsewhere if its worker dies."""
+    """Run the recordings on the cluster whose scheduler is at `address`.
+
+    Each job's windows are given as it ends. Dask runs a job again elsewhere if its worker dies.
+    """
     try:
         import distributed
     except ImportError as error:

@@ -11,10 +11,12 @@ import tempfile
 import threading
 import time
 import warnings
+from collections import deque
 from collections.abc import Generator, Sequence
-from concurrent.futures import BrokenExecutor, as_completed
+from concurrent.futures import BrokenExecutor, Future, as_completed
 from pathlib import Path
 
+from eas_neuro.backends import backend_traits
 from eas_neuro.bundle import Model
 from eas_neuro.errors import BackendError
 from eas_neuro.evaluation.batches import Job, batches
@@ -29,37 +31,62 @@ def predict_in_processes(
     threads: int | None,
     workers: int,
 ) -> Generator[WindowResult, None, None]:
+    """Run the recordings in so many new processes, and give each job's windows as it ends."""
     from joblib.externals.loky import ProcessPoolExecutor
 
     # loky replaces a worker that has grown, which loses no work.
     warnings.filterwarnings("ignore", "A worker stopped while some jobs")
-    work, pickled = list(batches(recordings, backend, threads, workers)), pickle.dumps(model)
-    pool = ProcessPoolExecutor(min(workers, len(work)), initializer=_follow, initargs=[os.getpid()])
+    jobs, pickled = deque(batches(recordings, backend, threads, workers)), pickle.dumps(model)
+    # A pool for each worker gives it a number, and so a GPU, that it keeps from job to job.
+    pools = [
+        ProcessPoolExecutor(1, initializer=_follow, initargs=[os.getpid()])
+        for _ in range(min(workers, len(jobs)))
+    ]
+    running: dict[Future[Path], int] = {}
+
+    def start_next_job(worker: int) -> None:
+        if jobs:
+            running[pools[worker].submit(_run, jobs.popleft(), pickled, scratch, worker)] = worker
+
     with tempfile.TemporaryDirectory(prefix="eas-neuro-") as scratch:
         try:
-            for future in as_completed(pool.submit(_run, x, pickled, scratch) for x in work):
-                outcome = pickle.loads(future.result().read_bytes())
-                future.result().unlink()
+            for worker in range(len(pools)):
+                start_next_job(worker)
+            while running:
+                future = next(as_completed(running))
+                answer = future.result()
+                start_next_job(running.pop(future))
+                outcome = pickle.loads(answer.read_bytes())
+                answer.unlink()
                 yield from outcome.report()
-            pool.shutdown()
+            for pool in pools:
+                pool.shutdown()
         except BrokenExecutor as error:
             raise BackendError(
                 "A worker was killed, perhaps for want of memory. Run the same command to resume."
             ) from error
         finally:
-            pool.shutdown(kill_workers=True)
+            for pool in pools:
+                pool.shutdown(kill_workers=True)
 
 
-def _run(batch: Job, pickled_model: bytes, scratch: str) -> Path:
-    """Answer through a file. loky waits forever if a worker dies halfway through a long answer."""
-    outcome = batch.run(pickled_model)
+def _run(job: Job, pickled_model: bytes, scratch: str, worker: int) -> Path:
+    """Run a job in a worker, and give the file that holds its results.
+
+    They go through a file, since loky waits forever if a worker dies during a long answer.
+    """
+    if backend_traits(job.backend).is_gpu:
+        from eas_neuro.backends.cuda.device import choose_gpu
+
+        choose_gpu(worker)
+    outcome = job.run(pickled_model)
     with tempfile.NamedTemporaryFile(dir=scratch, delete=False) as file:
         pickle.dump(outcome, file)
     return Path(file.name)
 
 
 def _follow(parent: int) -> None:
-    """In a worker: leave Ctrl-C to the parent, and end when it does."""
+    """Set up a worker so that it leaves Ctrl-C to its parent, and ends when the parent does."""
 
     def watch() -> None:
         while os.getppid() == parent:

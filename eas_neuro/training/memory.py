@@ -6,6 +6,7 @@ import math
 import torch
 from torch import Tensor
 
+from eas_neuro.backends.cuda.device import cudnn_benchmark
 from eas_neuro.models.config import SIDE_MULTIPLE
 from eas_neuro.models.network import Network
 from eas_neuro.training.loss import run
@@ -20,9 +21,12 @@ def samples_that_fit(network: Network, bfloat16: bool, free_bytes: int) -> int:
 
 
 def bytes_a_sample(network: Network, bfloat16: bool) -> float:
-    """What the forward pass holds at its end. Small trials tell, since it grows with the pixels."""
+    """Estimate the memory that the forward pass keeps for each sample of a batch.
+
+    It grows with the pixels, so two trials on a small input are enough to tell.
+    """
     trial = copy.deepcopy(network).train()
-    with torch.backends.cudnn.flags(enabled=True, benchmark=False):
+    with cudnn_benchmark(False):
         one_more = _held(trial, 2, bfloat16) - _held(trial, 1, bfloat16)
     return one_more * math.prod(network.config.input.input_size) / _TRIAL_SIDE**2
 
