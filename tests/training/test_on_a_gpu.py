@@ -98,7 +98,7 @@ def planned(shapes, quick, preset="tiny", **changes):
 
 
 def batch_of(plan, packed=False):
-    return Batches(plan.train, plan.config.settings, plan.recipe, packed=packed).make(0)
+    return Batches(plan.train, plan.config, plan.recipe, packed=packed).make(0)
 
 
 @pytest.mark.parametrize(
