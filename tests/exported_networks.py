@@ -1,7 +1,9 @@
 """Networks that netx and NIR can hold."""
 
+from dataclasses import replace
+
 import numpy as np
-from random_graphs import random_hard_neurons, random_synapses
+from random_graphs import random_current_neurons, random_hard_neurons, random_synapses
 from small_networks import lively_network
 
 from eas_neuro import Bundle, Session, export
@@ -44,6 +46,23 @@ def classifier(steps=3, mode="avg"):
         layer(rng, "c", ("b",), 4, 12, 300, kernel=4, padding=0, dense=True),
         op.Layer("d", "backbone", ("c",), readout[:1], readout[1]),
     ]
+    return bundle_of(nodes, steps)
+
+
+def separable(steps=4, current_bias=False):
+    """Current-based neurons behind a grouped, a depthwise and a dense connection."""
+    rng = np.random.default_rng(3)
+    nodes = [op.Input("x", "backbone", (), op.TensorType(steps, 5, 6, 4).counting(2))]
+    for name, reads, spread, layout in [
+        ("a", 4, 400, {"kernel": 3, "groups": 2}),
+        ("b", 6, 200, {"kernel": 3, "groups": 6}),
+        ("c", 6, 300, {"kernel": (5, 6), "padding": 0, "dense": True}),
+    ]:
+        neurons = random_current_neurons(rng, 6, spread)
+        if not current_bias:
+            neurons = replace(neurons, bias=neurons.bias + 50, current_bias=None)
+        synapses = random_synapses(rng, reads, 6, **layout)
+        nodes.append(op.Layer(name, "backbone", (nodes[-1].name,), (synapses,), neurons))
     return bundle_of(nodes, steps)
 
 

@@ -1,4 +1,4 @@
-"""What real data adds to quantization: which of a layer's inputs fire, and which fire together."""
+"""Calibration: measuring on real data which of a layer's inputs fire, and which fire together."""
 
 from collections.abc import Iterable, Iterator
 from itertools import islice
@@ -7,7 +7,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from eas_neuro.compiler.quantization import connections, reads_spikes
+from eas_neuro.compiler.connecting import connections, reads_spikes
 from eas_neuro.events import InputSpec, Recording, Split
 from eas_neuro.graph import Connection, Graph
 
@@ -15,7 +15,7 @@ PATCHES_A_WINDOW = 1024
 
 
 def spread_bins(data: Recording | Split, settings: InputSpec, count: int) -> Iterator[NDArray]:
-    """The bins of up to `count` windows, evenly spread over the data."""
+    """Give the bins of up to `count` windows, evenly spread over the data."""
     stride = -(-data.frame_count(settings) // count)
     if isinstance(data, Split):
         frames = (data.frame(index, settings) for index in range(0, len(data), stride))
@@ -24,10 +24,12 @@ def spread_bins(data: Recording | Split, settings: InputSpec, count: int) -> Ite
 
 
 def input_moments(graph: Graph, windows: Iterable[NDArray]) -> dict[str, NDArray]:
-    """The sum of x x' over a sample of the patches that each layer on the chip reads."""
+    """For each layer on the chip, sum x x' over a sample of the patches x that it reads."""
     from eas_neuro.graph.interpreter import Interpreter  # ONNX is slow to import.
 
     layers = {n.name: list(connections(graph, n)) for n in graph.nodes if reads_spikes(graph, n)}
+    # Each group reads its own inputs, so a grouped layer is rounded without data.
+    layers = {name: x for name, x in layers.items() if all(conv.groups == 1 for _, conv in x)}
     if not layers:
         return {}
     network = Interpreter(graph, {source for reads in layers.values() for source, _ in reads})
@@ -46,7 +48,7 @@ def input_moments(graph: Graph, windows: Iterable[NDArray]) -> dict[str, NDArray
 
 
 def _patches(x: NDArray, conv: Connection, *places: NDArray) -> NDArray:
-    """What the neurons at these steps, rows and columns read."""
+    """Gather the inputs of the neurons at these steps, rows and columns, a row for each."""
     (steps, rows, columns), (down, across) = places, conv.padding
     padded = np.pad(x, ((0, 0), (down, down), (across, across), (0, 0)))
     view = sliding_window_view(padded, conv.geometry.kernel, axis=(1, 2))  # type: ignore[call-overload]

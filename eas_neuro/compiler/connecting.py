@@ -40,6 +40,7 @@ class _NotLinear(op.GraphError):
 
 @graph_pass
 def connect_neurons(graph: op.Graph, node: op.Node) -> list[op.Node] | None:
+    """Replace whatever leads into a layer of neurons by one convolution for each source."""
     if not isinstance(node, op.Neuron):
         return None
     try:
@@ -79,7 +80,7 @@ def reads_spikes(graph: op.Graph, node: op.Node) -> bool:
 
 
 def _terms(graph: op.Graph, value: str, outer: op.FloatConv | None) -> list[_Term]:
-    """outer(value), as convolutions of spikes or of what comes before the first spike."""
+    """Restate outer(value) as convolutions of spikes, or of what comes before the first spike."""
     node, edge = graph[value], graph.edges[value]
     if edge.spikes:
         return [_Term(value, outer or identity(edge.channels))]
@@ -105,7 +106,7 @@ def _terms(graph: op.Graph, value: str, outer: op.FloatConv | None) -> list[_Ter
 
 
 def _upsampled(graph: op.Graph, node: op.Upsample, outer: op.FloatConv | None) -> list[_Term]:
-    """A 1x1 convolution gives the same after upsampling as before it, so spikes are upsampled."""
+    """Move an upsampling from after a 1x1 convolution to the spikes before it."""
     terms: list[_Term] = []
     for source, conv, (rows, columns) in _terms(graph, node.sources[0], None):
         x = replace(graph.edges[node.name], channels=graph.edges[source].channels)
@@ -121,7 +122,7 @@ def _upsampled(graph: op.Graph, node: op.Upsample, outer: op.FloatConv | None) -
 
 
 def _merged(graph: op.Graph, terms: list[_Term]) -> list[_Term]:
-    """The first spiking layer reads one convolution, so those of the same activations add up."""
+    """Add up convolutions of the same activations, since the first spiking layer reads only one."""
     (source, conv, _), *others = terms
     if graph.edges[source].spikes or any(term.source != source for term in others):
         return terms
@@ -135,7 +136,7 @@ def _merged(graph: op.Graph, terms: list[_Term]) -> list[_Term]:
 def _parts(
     graph: op.Graph, node: op.Add | op.Concat, outer: op.FloatConv | None
 ) -> list[tuple[str, op.FloatConv | None]]:
-    """A convolution of each source, whose sum is outer(node). The first takes the bias."""
+    """Split outer(node) into a convolution of each source. The first has the bias."""
     if isinstance(node, op.Add) and outer is None:
         return [(source, None) for source in node.sources]
     outer = outer or identity(graph.edges[node.name].channels)

@@ -24,7 +24,10 @@ _WEIGHT_MAX = 127
 
 
 def quantize_conv(conv: op.FloatConv) -> op.QuantizedConv:
-    """Take the finest shift at which no sum can overflow. With none, the graph's check refuses."""
+    """Quantize a convolution of activations, at the finest shift at which no sum can overflow.
+
+    If there is no such shift, building the graph refuses the result.
+    """
     exact = conv.weights.astype(np.float64)
     largest = np.abs(exact).max((1, 2, 3))
     for shift in range(MAX_SHIFT, -1, -1):
@@ -79,6 +82,7 @@ def quantize_encoder(
 
 
 def quantize_sampler(node: op.Sampler) -> op.QuantizedSampler:
+    """Quantize a sampler's convolutions and constants to Q8.8."""
     values = {field.name: getattr(node, field.name) for field in fields(node)}
     values.update(
         input_stack=tuple(map(quantize_conv, values["input_stack"])),

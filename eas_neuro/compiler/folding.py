@@ -20,6 +20,7 @@ from eas_neuro.graph import (
 
 @graph_pass
 def fold_batch_norm(graph: Graph, node: Node) -> list[Node] | None:
+    """Merge a batch norm into the convolution before it."""
     source = only_source(graph, node)
     if isinstance(node, Affine) and isinstance(source, Conv) and (conv := linear_conv(source)):
         return [replace(source, name=node.name, connection=scaled(conv, node.gain, node.bias))]
@@ -28,6 +29,7 @@ def fold_batch_norm(graph: Graph, node: Node) -> list[Node] | None:
 
 @graph_pass
 def fuse_activation(graph: Graph, node: Node) -> list[Node] | None:
+    """Merge an activation function into the convolution before it."""
     source = only_source(graph, node)
     if isinstance(node, Activate) and isinstance(source, Conv) and linear_conv(source):
         return [replace(source, name=node.name, activation=node.function)]
@@ -36,7 +38,7 @@ def fuse_activation(graph: Graph, node: Node) -> list[Node] | None:
 
 @graph_pass
 def absorb_flatten(graph: Graph, node: Node) -> list[Node] | None:
-    """A dense layer then reads spikes where they are."""
+    """Merge a flattening into the dense layer after it, which then reads spikes where they are."""
     if not (isinstance(node, Conv) and isinstance(node.connection, FloatConv)):
         return None
     if not isinstance(source := graph[node.sources[0]], Flatten):

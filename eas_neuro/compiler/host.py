@@ -12,6 +12,7 @@ WEIGHT_MAX = 64
 
 
 def host_part(graph: op.Graph, integer: op.Graph) -> op.Graph:
+    """Cut out the float graph that reads the integer graph's outputs."""
     inputs = [op.Dequantize(x, integer[x].stage, (), integer.edges[x]) for x in integer.outputs]
     nodes = graph.between(integer.outputs, graph.outputs)
     return op.Graph((*inputs, *nodes), graph.outputs, graph.steps)

@@ -1,4 +1,4 @@
-"""The algebra of float convolutions."""
+"""Combining and reshaping float convolutions without changing what they compute."""
 
 from dataclasses import replace
 
@@ -10,13 +10,13 @@ from eas_neuro.graph.geometry import Pair, split_groups
 
 
 def linear_conv(node: Node | None) -> FloatConv | None:
-    """The convolution of an op that is that and no more."""
+    """Give an op's convolution, if the op is a float convolution with no activation function."""
     plain = isinstance(node, Conv) and node.activation == "none"
     return node.connection if plain and isinstance(node.connection, FloatConv) else None  # type: ignore[union-attr]
 
 
 def as_conv(node: Node, x: TensorType) -> FloatConv | None:
-    """Any linear op of one source as a convolution."""
+    """Restate a linear op of one source as a convolution, or give None for any other op."""
     if isinstance(node, Affine):
         return scaled(identity(x.channels), node.gain, node.bias)
     if isinstance(node, Pool) and node.mode != "max":
@@ -29,11 +29,12 @@ def as_conv(node: Node, x: TensorType) -> FloatConv | None:
 
 
 def identity(channels: int) -> FloatConv:
+    """Make the 1x1 convolution that changes nothing."""
     return FloatConv(np.eye(channels)[:, None, None], np.zeros(channels))
 
 
 def scaled(conv: FloatConv, gain: ArrayLike, bias: ArrayLike = 0) -> FloatConv:
-    """gain * conv(x) + bias, for each channel."""
+    """Make the convolution that computes gain * conv(x) + bias, for each channel."""
     gain = np.asarray(gain, np.float64)
     weights = conv.weights * gain.reshape(-1, 1, 1, 1)
     return replace(conv, weights=weights, bias=conv.bias * gain + bias)
@@ -49,20 +50,20 @@ def regrouped(conv: FloatConv, *choices: int) -> FloatConv:
 
 
 def unflattened(conv: FloatConv, x: TensorType) -> FloatConv:
-    """A dense layer after a flattening of x, as a kernel that covers x."""
+    """Restate a dense layer that follows a flattening of x as a kernel that covers x."""
     weights = conv.ungrouped_weights.reshape(-1, x.channels, x.height, x.width)
     return FloatConv(weights.transpose(0, 2, 3, 1), conv.bias, dense=True)
 
 
 def padded(conv: FloatConv, rows: Pair, columns: Pair) -> FloatConv:
-    """An unpadded convolution, with these zeros before and after. Empty taps even the two out."""
+    """Give an unpadded convolution these zeros before and after. Empty taps even the two out."""
     taps = [(max(sides) - sides[0], max(sides) - sides[1]) for sides in (rows, columns)]
     weights = np.pad(conv.weights, ((0, 0), *taps, (0, 0)))
     return replace(conv, weights=weights, padding=(max(rows), max(columns)))
 
 
 def composed(outer: FloatConv, inner: FloatConv, x: TensorType) -> FloatConv | None:
-    """outer(inner(x)) as one convolution, unless the outer one's padding forbids that."""
+    """Merge outer(inner(x)) into one convolution, or give None if the outer padding forbids it."""
     kernel, stride, margin = map(np.array, (inner.geometry.kernel, inner.stride, inner.padding))
     # Where the outer one pads, the inner one must give zeros too: it reads only padding there.
     reach = inner.infer(x).shape[1:3] * stride - margin
@@ -88,7 +89,7 @@ def composed(outer: FloatConv, inner: FloatConv, x: TensorType) -> FloatConv | N
 
 
 def added(first: FloatConv, second: FloatConv) -> FloatConv | None:
-    """first(x) + second(x) as one convolution, if their kernels slide with one centre."""
+    """Merge first(x) + second(x) into one convolution, or give None if their centres differ."""
     small, large = sorted(map(regrouped, (first, second)), key=lambda conv: conv.weights.size)
     rings = np.subtract(large.padding, small.padding)
     sides = np.subtract(large.geometry.kernel, small.geometry.kernel)

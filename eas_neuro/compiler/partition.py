@@ -1,11 +1,11 @@
-"""The pass that parts what runs in integers from what follows the last spike."""
+"""The pass that separates what runs in integers from what follows the last spike."""
 
 from eas_neuro import graph as op
 from eas_neuro.compiler.linear import linear_conv
 
 
 def spiking_part(graph: op.Graph) -> op.Graph:
-    """All that leads to a spike, with the integrators and the sums over time that read it out."""
+    """Cut out all that leads to a spike, with the integrators and sums over time that read it."""
     ends = [node.name for node in graph.nodes if node.fires or _integrates_spikes(graph, node)]
     inside = set(graph.between((), [graph.input.name, *ends]))
     inside |= {

@@ -34,14 +34,14 @@ FLOAT_PASSES = (
 
 
 class Compiled(NamedTuple):
-    """Backends run the integer `graph`. The float `host` graph reads its outputs."""
+    """A compiled network: an integer `graph`, and a float `host` graph that reads its outputs."""
 
     graph: Graph
     host: Graph
 
 
 def prepare(graph: Graph) -> Graph:
-    """The same float network, in which each neuron reads plain convolutions."""
+    """Rewrite a float graph, with the same results, so that neurons read plain convolutions."""
     return reduce(lambda graph, rewrite: rewrite(graph), FLOAT_PASSES, graph)
 
 
@@ -51,7 +51,21 @@ def compile_graph(
     calibration: Iterable[NDArray] | None = None,
     tuned_bits: int | None = None,
 ) -> Compiled:
-    """`calibration` gives input windows. `tuned_bits` is the width that training quantized to."""
+    """Split a float network at its last spike, and quantize the spiking part for Loihi 2.
+
+    Args:
+        graph: The float graph.
+        recipe: The widths of the weights, by default 8 bits throughout.
+        calibration: Input windows, against which the weights are rounded.
+        tuned_bits: The width that quantization-aware training used, if there was any.
+
+    Returns:
+        The integer graph and its host graph.
+
+    Raises:
+        GraphError: An op has no integer form.
+        UserError: A pattern of the recipe matches no layer.
+    """
     recipe, graph = recipe or QuantizationRecipe(), prepare(graph)
     spiking = spiking_part(graph)
     recipe.check_patterns(list(graph.edges))

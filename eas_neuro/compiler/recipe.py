@@ -1,4 +1,4 @@
-"""How to quantize: the presets in export/."""
+"""Quantization recipes, such as the presets in export/."""
 
 from collections.abc import Callable, Sequence
 from fnmatch import fnmatchcase
@@ -14,6 +14,12 @@ Width = Annotated[int, Field(ge=MIN_WEIGHT_BITS, le=WEIGHT_BITS)]
 
 
 class QuantizationRecipe(BaseModel):
+    """The widths of a network's weights.
+
+    `bits` is for the layers on the chip, and `layer_bits` overrides it for those whose names match
+    a pattern. `ann_bits` is for the host head. Calibration uses up to `calibration_windows`.
+    """
+
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     bits: Width | None = None
@@ -22,12 +28,13 @@ class QuantizationRecipe(BaseModel):
     calibration_windows: int = Field(default=32, ge=1, le=10_000)
 
     def check_patterns(self, names: Sequence[str]) -> None:
+        """Refuse a pattern in `layer_bits` that matches none of these names."""
         for pattern in self.layer_bits:
             if not any(fnmatchcase(name, pattern) for name in names):
                 raise UserError(f"The recipe's pattern '{pattern}' matches no layer.")
 
     def widths(self, otherwise: int) -> Callable[[str], int]:
-        """The bits of each layer on the chip, by its name."""
+        """Give a function from a layer's name to its bits, which default to `otherwise`."""
 
         def width(name: str) -> int:
             matches = (bits for key, bits in self.layer_bits.items() if fnmatchcase(name, key))
@@ -37,7 +44,7 @@ class QuantizationRecipe(BaseModel):
 
 
 def load_recipe(name: str, bits: int | None = None) -> QuantizationRecipe:
-    """A preset or the user's TOML file. `bits` replaces the recipe's own."""
+    """Read a packaged recipe by its name, or a TOML file. `bits` replaces the recipe's own."""
     recipe = presets.load("export", name, QuantizationRecipe, "recipe")
     if bits is None:
         return recipe

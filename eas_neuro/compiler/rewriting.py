@@ -10,7 +10,10 @@ Rule = Callable[[Graph, Node], Sequence[Node] | None]
 
 
 def graph_pass(rule: Rule) -> Callable[[Graph], Graph]:
-    """The rule gives the ops that replace an op, or None. Ops that nothing reads are dropped."""
+    """Make a pass that applies a rule to every op, and then drops the ops that nothing reads.
+
+    The rule gives the ops that replace an op, or None to keep it.
+    """
 
     @wraps(rule)
     def rewrite(graph: Graph) -> Graph:

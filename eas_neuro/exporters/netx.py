@@ -28,7 +28,18 @@ _WEIGHT_MIN, _WEIGHT_MAX = -256, 254
 
 
 def netx_file(bundle: Bundle, head: str | None = None) -> bytes:
-    """`head` is the name of the host head's file."""
+    """Write a bundle's spiking layers as a netx file, with test vectors.
+
+    Args:
+        bundle: The compiled network.
+        head: The name of the ONNX file that holds the host head, if there is one.
+
+    Returns:
+        The file's contents.
+
+    Raises:
+        GraphError: netx cannot hold one of the layers.
+    """
     bundle = replace(bundle, graph=restated(bundle.graph))
     graph, part = bundle.graph, spiking_part(bundle, "netx", _objection)
     for node in part.nodes:
@@ -53,6 +64,8 @@ def netx_file(bundle: Bundle, head: str | None = None) -> bytes:
 
 
 def _objection(graph: op.Graph, node: op.Node) -> str | None:
+    """Say why netx cannot hold an op, if it cannot."""
+
     def synaptic(reader: op.Node) -> bool:
         return node.sources[0] in reader.sources and not isinstance(reader, op.TimeSum)
 
@@ -93,7 +106,7 @@ def _widest(graph: op.Graph, layer: op.Layer) -> int:
 
 
 def _layers(part: SpikingPart) -> Iterator[tuple[str | None, dict[str, Any]]]:
-    """Each entry of `layer/`, with the value that it gives."""
+    """Give each entry of the file's `layer` group, with the name of the value that it computes."""
     graph = part.bundle.graph
     x, pooled = graph.edges[part.start], np.ones(2, int)
     flat = "H" not in x.axes
@@ -121,7 +134,7 @@ def _layers(part: SpikingPart) -> Iterator[tuple[str | None, dict[str, Any]]]:
 
 
 def _unpooled(synapses: op.Synapses, pooled: NDArray) -> op.Synapses:
-    """The same sums, of the spikes before they were pooled. netx has no pooling."""
+    """Fold the pooling before a layer into its weights, since netx has no pooling."""
     weights = synapses.weights.repeat(pooled[0], 1).repeat(pooled[1], 2)
     stride, padding = (tuple(pooled * pair) for pair in (synapses.stride, synapses.padding))
     return replace(synapses, weights=weights, stride=stride, padding=padding)

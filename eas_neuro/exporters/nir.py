@@ -26,7 +26,18 @@ CONVENTIONS = {"producer": "eas-neuro", "dt": DT, "reset": "hard", "comparison":
 
 
 def nir_file(bundle: Bundle, head: str | None = None) -> bytes:
-    """`head` is the name of the host head's file."""
+    """Write a bundle's spiking layers as a NIR file, whose metadata states its `CONVENTIONS`.
+
+    Args:
+        bundle: The compiled network.
+        head: The name of the ONNX file that holds the host head, if there is one.
+
+    Returns:
+        The file's contents.
+
+    Raises:
+        GraphError: NIR cannot hold one of the layers.
+    """
     graph, part = bundle.graph, spiking_part(bundle, "NIR", _objection)
     start, end = (_unused(name, graph, part.start) for name in ("input", "output"))
     nodes: dict[str, Any] = {start: nir.Input(_shape(graph.edges[part.start]))}
@@ -69,7 +80,7 @@ def nir_file(bundle: Bundle, head: str | None = None) -> bytes:
 
 
 def _caveats(nodes: dict[str, Any], edges: list[tuple[str, str]]) -> Iterator[str]:
-    """Where a right file meets a fault in a reader."""
+    """Name the known faults of other libraries' readers that this valid file would meet."""
     entered = Counter(target for _, target in edges)
     convs = {name: node for name, node in nodes.items() if isinstance(node, nir.Conv2d)}
     for name, conv in convs.items():
@@ -95,6 +106,8 @@ def _caveats(nodes: dict[str, Any], edges: list[tuple[str, str]]) -> Iterator[st
 
 
 def _objection(graph: op.Graph, node: op.Node) -> str | None:
+    """Say why NIR cannot hold an op, if it cannot."""
+
     def terms(value: str) -> list[str]:
         added = isinstance(graph[value], op.Add)
         return [term for x in graph[value].sources for term in terms(x)] if added else [value]

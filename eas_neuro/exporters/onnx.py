@@ -7,6 +7,7 @@ from typing import Any
 from onnx import helper
 
 from eas_neuro.graph import Graph, Input, TensorType
+from eas_neuro.graph.onnx_graph import write_ops
 from eas_neuro.graph.onnx_writer import Shape, Writer
 
 # The axes of the writer's tensors, once the steps and the batch are apart.
@@ -16,8 +17,20 @@ _WRITTEN = "TNCHW"
 def onnx_model(
     graph: Graph, metadata: Mapping[str, Any] | None = None, batched: bool = False
 ) -> bytes:
-    """Each output has its source's axes, after any batch. Each value of `metadata` is JSON."""
-    onnx = Writer(graph, batched)
+    """Write a float graph as an ONNX model.
+
+    Args:
+        graph: The float graph. Each output keeps its source network's axes, after any batch.
+        metadata: Facts to store in the model, each as JSON.
+        batched: Whether the model takes a batch of windows, and not just one.
+
+    Returns:
+        The file's contents.
+
+    Raises:
+        UserError: The weights are too large for one ONNX file.
+    """
+    onnx = write_ops(graph, batched)
     outputs = {
         f"{name}.output" if isinstance(graph[name], Input) else name: _arranged(
             onnx, onnx.values[name], graph.edges[name]

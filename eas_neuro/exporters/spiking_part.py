@@ -14,9 +14,11 @@ Objection = Callable[[op.Graph, op.Node], str | None]
 
 @dataclass(frozen=True)
 class SpikingPart:
-    """`nodes` read `start`, which the host makes of the input with patches of `block`, if not 0.
+    """The ops of a bundle that go into a netx or NIR file.
 
-    `taps` has the value behind each input of the host head, which may be its sum over time.
+    `nodes` read the value `start`. That is the input, or if `block` is not 0, the input with each
+    patch of that size stacked into one pixel. `taps` names the layer behind each input of the host
+    head, which may read that layer's sum over time.
     """
 
     bundle: Bundle
@@ -36,7 +38,16 @@ class SpikingPart:
 
 
 def spiking_part(bundle: Bundle, form: str, objection: Objection) -> SpikingPart:
-    """`objection` says why the format cannot hold an op, besides what neither format can."""
+    """Select the ops that a file must hold, and check that its format can.
+
+    Args:
+        bundle: The compiled network.
+        form: The format's name, for messages.
+        objection: Says why this format cannot hold an op, besides what neither format can.
+
+    Raises:
+        GraphError: The format cannot hold one of the ops.
+    """
     graph = bundle.graph
     start, block = graph.input.name, 0
     patches = next((node for node in graph.nodes if start in node.sources), None)
@@ -65,6 +76,7 @@ def spiking_part(bundle: Bundle, form: str, objection: Objection) -> SpikingPart
 
 
 def _objection(node: op.Node) -> str | None:
+    """Say why neither netx nor NIR can hold an op, if neither can."""
     match node:
         case op.Layer() if not node.synapses:
             return "reads fixed-point activations, not spikes or counts"

@@ -25,14 +25,13 @@ from eas_neuro.graph.integer import (
     Synapses,
 )
 from eas_neuro.graph.neurons import LIF, Integrator, Neuron
-from eas_neuro.graph.node import STAGES, Node
+from eas_neuro.graph.node import Node
 from eas_neuro.graph.sampler import QuantizedSampler, Sampler
 from eas_neuro.graph.structure import Add, Concat, Input, Pool, SpaceToDepth, TimeSum, Upsample
 from eas_neuro.graph.tensor_type import TensorType
 
 __all__ = [
     "LIF",
-    "STAGES",
     "Accumulator",
     "Activate",
     "Add",

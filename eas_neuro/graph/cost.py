@@ -1,4 +1,4 @@
-"""The work that an op's shape alone decides. Taps on padding are no work."""
+"""Descriptions of an op's work, as far as its shape decides it. Taps on padding are no work."""
 
 from dataclasses import dataclass
 
@@ -37,7 +37,7 @@ class ConvShape:
 
     @property
     def synapses(self) -> int:
-        """The operations of one dense pass."""
+        """The operations of one pass over the whole input."""
         down, across = self.geometry.taps(0, self.height), self.geometry.taps(1, self.width)
         return int(down.sum()) * int(across.sum()) * self.channel_pairs
 
@@ -49,9 +49,10 @@ class ConvShape:
 
 @dataclass(frozen=True, eq=False)
 class FanOut:
-    """A convolution that adds a weight for each spike in the first `steps` of a value.
+    """A convolution that reads spikes, and so costs one addition for each weight that one reaches.
 
-    A value that is held is read `repeats` times. `weights` are [out, rows, columns, in / groups].
+    It reads the first `steps` steps of the graph's `value`. A value that is held is read `repeats`
+    times. `weights` are [out, rows, columns, in / groups].
     """
 
     value: str
@@ -63,10 +64,11 @@ class FanOut:
 
 @dataclass(frozen=True)
 class Cost:
-    """One row of a profile: `passes` dense passes of MACs a window, or ACs through its `fan_out`.
+    """One row of an energy profile: the work of a connection, or of a layer's neurons.
 
-    `node` is the op that does it. `updates` counts its neurons' steps in a window, and `fires`
-    names the value that holds their spikes.
+    It costs `passes` passes of MACs per window, or ACs through its `fan_out`. `node` is the op that
+    does the work. `updates` counts its neurons' steps per window, and `fires` names the value that
+    holds their spikes.
     """
 
     name: str

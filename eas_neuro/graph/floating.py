@@ -31,7 +31,7 @@ _ONNX_FUNCTIONS: dict[str, tuple[str, dict]] = {
 
 @dataclass(frozen=True, eq=False)
 class FloatConv(Connection):
-    """y = weights * x + bias."""
+    """A convolution with float weights: y = weights * x + bias."""
 
     bias: NDArray
     bits = 32
@@ -53,10 +53,10 @@ class FloatConv(Connection):
 
 @dataclass(frozen=True, eq=False)
 class Int8Conv(Connection):
-    """y = scale * (weights * x) + bias, by dynamic quantization, which needs no data.
+    """A convolution of the host head with 8-bit weights: y = scale * (weights * x) + bias.
 
-    The weights are int8, with a `scale` for each channel. The input, of one step, is quantized to
-    uint8 by its own range in each window, so it cannot clip.
+    The weights are int8, with a `scale` for each channel. The input has one step, and is quantized
+    to uint8 by its own range in each window. So it needs no calibration data, and cannot clip.
     """
 
     scale: NDArray
@@ -79,7 +79,7 @@ class Int8Conv(Connection):
         return onnx.to_channels_first(y)
 
     def _patches(self, onnx: "Writer", x: str, zero: str, edge: TensorType) -> str:
-        """What each output pixel reads, as one row."""
+        """Gather the inputs that each output pixel reads into one row."""
         kernel, (down, across) = self.geometry.kernel, self.padding
         if kernel == self.stride == (1, 1) and not (down or across):
             return x
@@ -94,7 +94,7 @@ class Int8Conv(Connection):
 
 @dataclass(frozen=True, eq=False)
 class Conv(Node):
-    """y = activation(connection(x)), at each step. It is a dense layer too.
+    """A convolution or a dense layer, applied at each step: y = activation(connection(x)).
 
     One that `accumulates` reads spike counts in place of the spikes, and costs ACs as they would.
     """
@@ -125,7 +125,7 @@ class Conv(Node):
 
 @dataclass(frozen=True, eq=False)
 class Affine(Node):
-    """y = gain * x + bias, for each channel. It is batch norm at inference."""
+    """A gain and a bias for each channel, as in batch norm at inference: y = gain * x + bias."""
 
     gain: NDArray
     bias: NDArray
@@ -134,7 +134,7 @@ class Affine(Node):
     def batch_norm(
         cls, name: str, stage: str, source: str, statistics: Iterable[NDArray], eps: float
     ) -> "Affine":
-        """`statistics` are PyTorch's weight, bias, running mean and running variance."""
+        """Build the op from a batch norm's weight, bias, running mean and running variance."""
         gamma, beta, mean, variance = (np.asarray(x, np.float64) for x in statistics)
         gain = gamma / np.sqrt(variance + eps)
         return cls(name, stage, (source,), gain, beta - gain * mean)
@@ -151,7 +151,7 @@ class Affine(Node):
 
 @dataclass(frozen=True, eq=False)
 class Activate(Node):
-    """y = function(x). Softmax is over channels, and the leaky ReLU's slope is 0.1."""
+    """An activation function. Softmax is over channels, and the leaky ReLU's slope is 0.1."""
 
     function: Function
 
@@ -168,7 +168,7 @@ class Activate(Node):
 
 @dataclass(frozen=True, eq=False)
 class Flatten(Node):
-    """y = one pixel, whose channels run through x's channels, rows and columns, as in PyTorch."""
+    """Flattens x into one pixel, in PyTorch's order: by channel, then row, then column."""
 
     def infer(self, inputs: Sequence[TensorType], steps: int) -> TensorType:
         (x,) = inputs
@@ -180,7 +180,7 @@ class Flatten(Node):
 
 @dataclass(frozen=True, eq=False)
 class LastStep(Node):
-    """y = x at its last step, as an integrator is often read."""
+    """Takes x at its last time step, which is how an integrator is often read."""
 
     def infer(self, inputs: Sequence[TensorType], steps: int) -> TensorType:
         (x,) = inputs
@@ -192,10 +192,11 @@ class LastStep(Node):
 
 @dataclass(frozen=True, eq=False)
 class DecodeBoxes(Node):
-    """y = a row for each pixel of each source, which is a grid of anchors with its own stride.
+    """Decodes a YOLOX head's maps into one row for each anchor.
 
-    x holds an offset from the anchor, the logarithms of a width and a height, and logits. The row
-    is the box's centre and size in input pixels, and then the logits' sigmoids.
+    Each source is a grid of anchors with its own stride. Its channels are an offset from the
+    anchor, the logarithms of a width and a height, and logits. A row has the box's centre and size
+    in input pixels, and then the logits' sigmoids.
     """
 
     strides: tuple[int, ...]
@@ -221,7 +222,7 @@ class DecodeBoxes(Node):
 
 @dataclass(frozen=True, eq=False)
 class Dequantize(Input):
-    """y = unit * the integer graph's output of the same name. A host graph starts with these."""
+    """An input of a host graph: the integer graph's output of the same name, times its unit."""
 
     def infer(self, inputs: Sequence[TensorType], steps: int) -> TensorType:
         return self.edge if self.edge.spikes else self.edge.real()

@@ -13,14 +13,14 @@ Pair = tuple[int, int]
 
 @dataclass(frozen=True)
 class Geometry:
-    """Each pair is for rows and then columns. Padding is with zeros, on both sides."""
+    """A kernel's size, stride and zero padding, each as a pair for rows and then columns."""
 
     kernel: Pair
     stride: Pair = (1, 1)
     padding: Pair = (0, 0)
 
     def length(self, axis: int, side: int) -> int:
-        """The outputs along an axis of `side` inputs."""
+        """Count the outputs along an axis that has `side` inputs."""
         return (side + 2 * self.padding[axis] - self.kernel[axis]) // self.stride[axis] + 1
 
     def taps(self, axis: int, side: int) -> NDArray[np.bool_]:
@@ -30,6 +30,7 @@ class Geometry:
         return (between == 0) & (output >= 0) & (output < self.length(axis, side))
 
     def slide(self, x: TensorType) -> TensorType:
+        """Give the type of x after the kernel has slid over it."""
         if min(*self.kernel, *self.stride) < 1 or min(self.padding) < 0:
             raise GraphError("has a wrong kernel, stride or padding")
         return replace(x, height=self.length(0, x.height), width=self.length(1, x.width))
@@ -41,11 +42,11 @@ class Geometry:
 
 @dataclass(frozen=True, eq=False)
 class Connection:
-    """What every convolution has. `weights * x` in an equation is their cross-correlation.
+    """The weights and geometry of a convolution or a dense layer, whatever its number format.
 
-    Weights are [out, rows, columns, in / groups]. As in PyTorch, the input and output channels are
-    each cut into `groups` runs, and each run of outputs reads its own run of inputs. A `dense`
-    layer is a kernel that covers its whole input.
+    `weights * x` in an equation is a cross-correlation, with weights of [out, rows, columns, in /
+    groups]. As in PyTorch, the channels are cut into `groups` runs, and each run of outputs reads
+    its own run of inputs. A `dense` layer is a kernel that covers its whole input.
     """
 
     weights: NDArray
@@ -74,7 +75,7 @@ class Connection:
         return self.dense and self.geometry.kernel == x.shape[1:3] and not any(self.padding)
 
     def infer(self, x: TensorType) -> TensorType:
-        """The currents, in float."""
+        """Check the weights against their input, and give the type of the result as a float."""
         shape = self.weights.shape
         if len(shape) != 4 or not self.weights.size or shape[3] * self.groups != x.channels:
             raise GraphError(f"has weights of shape {shape} for {x.channels} channels")
@@ -86,6 +87,7 @@ class Connection:
         return replace(y, axes="TC" if "T" in y.axes else "C") if self.dense else y
 
     def check_channels(self, dtype: type, *arrays: NDArray) -> None:
+        """Require each array to have this type, and one entry for each output channel."""
         if any(x.dtype != dtype or x.shape != self.weights.shape[:1] for x in arrays):
             raise GraphError(f"needs one {dtype.__name__} constant for each channel")
 

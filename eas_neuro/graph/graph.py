@@ -17,7 +17,19 @@ from eas_neuro.limits import MAX_GRAPH_VALUES, MAX_STEPS
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Graph:
-    """Building one verifies it, so no backend meets a wrong shape or a sum that can overflow."""
+    """A network as a list of ops in running order.
+
+    Building a graph verifies it, so no backend meets a wrong shape or a sum that can overflow.
+    `edges` then has the type of each value, by its name.
+
+    Args:
+        nodes: The ops, each after those that it reads.
+        outputs: The names of the values that leave the graph.
+        steps: The time steps that the network runs for each window.
+
+    Raises:
+        GraphError: An op is malformed, or one window needs too much memory.
+    """
 
     nodes: tuple[Node, ...]
     outputs: tuple[str, ...]
@@ -34,7 +46,7 @@ class Graph:
         self._check_size()
 
     def __getitem__(self, value: str) -> Node:
-        """The op that computes a value."""
+        """Find the op that computes a value."""
         return self._producers[value]
 
     def __repr__(self) -> str:
@@ -54,9 +66,11 @@ class Graph:
         return [node for node in self.nodes if node.fires == node.name]
 
     def reads(self, node: Node) -> list[TensorType]:
+        """Give the type of each of an op's sources."""
         return [self.edges[source] for source in node.sources]
 
     def costs(self) -> list[Cost]:
+        """List the work of all ops, as the rows of an energy profile."""
         return [cost for node in self.nodes for cost in node.costs(self.reads(node), self.steps)]
 
     def between(self, given: Iterable[str], wanted: Iterable[str]) -> list[Node]:
@@ -78,7 +92,7 @@ class Graph:
         return values
 
     def _check_size(self) -> None:
-        """A backend holds every integer value, while a float one is soon freed."""
+        """Refuse too large a graph. All integer values are held at once, and float ones singly."""
         sizes = [(edge.format == "float", math.prod(edge.shape)) for edge in self.edges.values()]
         values = max(sum(size for real, size in sizes if not real), *(size for _, size in sizes))
         if values > MAX_GRAPH_VALUES:
@@ -93,7 +107,7 @@ class Graph:
 
 
 def infer(node: Node, edges: dict[str, TensorType], steps: int) -> dict[str, TensorType]:
-    """The values that an op adds to those in `edges`."""
+    """Check an op against the known `edges`, and give the types of the values that it adds."""
     try:
         require(edges.keys().isdisjoint(node.values), "is defined twice")
         require(
@@ -114,6 +128,7 @@ def infer(node: Node, edges: dict[str, TensorType], steps: int) -> dict[str, Ten
 def ancestors(
     nodes: Iterable[Node], wanted: Iterable[str], given: Iterable[str] = ()
 ) -> list[Node]:
+    """Select the ops that are needed to compute the `wanted` values from the `given` ones."""
     known = set(given)
     missing, needed = set(wanted) - known, []
     for node in reversed(list(nodes)):

@@ -1,4 +1,4 @@
-"""A quantized layer, and its parts. Their docstrings are the fixed-point semantics.
+"""The layers of an integer graph. Their docstrings define the fixed-point arithmetic.
 
 `saturate` clamps to int16, `>>` rounds down, and `trunc` rounds towards zero. Building a graph
 proves that no input can overflow int32, except in the products `u * decay` and `v * decay`.
@@ -23,9 +23,10 @@ _STATE_MAX = rule.ACCUMULATOR_MAX // 2
 
 @dataclass(frozen=True, eq=False)
 class QuantizedConv(Connection):
-    """Reads fixed-point activations: y = saturate((gain * (weights * x) + bias) >> shift).
+    """A convolution of fixed-point activations, which the host computes.
 
-    The weights are int8, and gain * weights fits in int16.
+    y = saturate((gain * (weights * x) + bias) >> shift), where the weights are int8, and gain *
+    weights fits in int16.
     """
 
     gain: NDArray[np.int32]
@@ -54,7 +55,7 @@ class QuantizedConv(Connection):
 
 @dataclass(frozen=True, eq=False)
 class Synapses(Connection):
-    """Reads spikes, or sums of them: y = (weights * x) << exponent.
+    """A convolution of spikes or counts, which the chip computes: y = (weights * x) << exponent.
 
     The weights are int8. As on the chip, those of fewer `bits` have their low bits zero.
     """
@@ -98,7 +99,7 @@ class Synapses(Connection):
 
 @dataclass(frozen=True, eq=False)
 class SoftLIF:
-    """Leaky neurons with a soft reset. The arrays have an entry for each channel.
+    """Leaky neurons with a soft or a delayed reset. The arrays have an entry for each channel.
 
     u = trunc(u * decay / 4096) + 64 * (x + bias - reset * spike)
     v = trunc(v / 4096) + u - threshold
@@ -187,9 +188,10 @@ Neurons = SoftLIF | HardLIF | Accumulator
 
 @dataclass(frozen=True, eq=False)
 class Layer(Node):
-    """y = neurons(x), where x adds up a connection from each source. A single step is held.
+    """Quantized connections, and the neurons that their sum drives: y = neurons(x).
 
-    It has any number of `Synapses`, or one `QuantizedConv`. That one may have no neurons, and
+    x adds up one connection from each source, and a source of a single step is held. A layer has
+    any number of `Synapses`, or one `QuantizedConv`. With the latter it may have no neurons, and
     then y = activation_table[x], for each step of the source.
     """
 
@@ -209,7 +211,7 @@ class Layer(Node):
 
     @property
     def synapses(self) -> tuple[Synapses, ...]:
-        """Its connections, if it reads spikes."""
+        """The connections that read spikes, which are all of them or none."""
         return tuple(each for each in self.connections if isinstance(each, Synapses))
 
     def bounds(self, inputs: Sequence[TensorType]) -> NDArray:

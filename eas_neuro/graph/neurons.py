@@ -1,4 +1,4 @@
-"""The neurons of a float graph. Each adds up its sources, and holds one of a single step."""
+"""The neurons of a float graph."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -20,9 +20,9 @@ class Neuron(Node):
         i = current_decay * i + gain * x
         v = decay * v + i + membrane_bias
 
-    x is the sum of the sources. With a `current_decay` above 0, the neurons are current-based
-    (CUBA). `membrane_bias` has an entry for each channel. It bypasses the current, as the bias of
-    Lava's neuron does, whereas a convolution's bias is part of x.
+    x is the sum of the sources, of which one with a single step is held. With a `current_decay`
+    above 0, the neurons are current-based (CUBA). `membrane_bias` has an entry for each channel. It
+    bypasses the current, as the bias of Lava's neuron does, whereas a convolution's is part of x.
     """
 
     decay: float
@@ -62,7 +62,7 @@ class Neuron(Node):
 
 @dataclass(frozen=True, eq=False)
 class Integrator(Neuron):
-    """y = v, of neurons that never fire."""
+    """Neurons that never fire. The output is their potential v."""
 
     def emit(self, onnx: "Writer", xs: Sequence[str], inputs: Sequence[TensorType]) -> str:
         v, potentials = None, []
@@ -113,12 +113,12 @@ class LIF(Neuron):
 
 
 def potential_name(layer: str) -> str:
-    """Asks `Program` or `Interpreter` for a layer's membrane potential before each reset."""
+    """The name under which a layer's membrane potential, before each reset, can be asked for."""
     return f"{layer}.potential"
 
 
 def population(currents: Sequence[TensorType], steps: int) -> TensorType:
-    """The real-valued state of the neurons that these currents drive."""
+    """Give the type of the neurons that these currents drive. A current of one step is held."""
     require(len({x.shape[1:] for x in currents}) == 1, "adds currents of different shapes")
     for x in currents:
         require(x.steps in (1, steps), f"reads {x.steps} steps, and the network runs {steps}")

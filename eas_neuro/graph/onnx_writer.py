@@ -1,4 +1,4 @@
-"""A float graph as an ONNX model. Each op writes its own equation."""
+"""The builder of ONNX models, into which each op writes its own equation."""
 
 import hashlib
 from collections.abc import Mapping, Sequence
@@ -9,8 +9,6 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, checker, helper, numpy_helper
 
 from eas_neuro.errors import UserError
-from eas_neuro.graph.floating import Conv, Int8Conv
-from eas_neuro.graph.graph import Graph
 
 OPSET = 17
 
@@ -19,26 +17,21 @@ Shape = Sequence[int | str | None]
 
 
 class Writer:
-    """Holds the tensor of each of the graph's `values`, as [steps * batch, C, H, W].
+    """Collects the operators and constants of an ONNX model.
 
-    A `batched` model takes [batch, steps, C, H, W]. The methods add to the model, and give the
-    name of the result. What is asked for twice is written once.
+    `values` has the tensor of each of the graph's values, as [steps * batch, C, H, W]. A `batched`
+    model takes [batch, steps, C, H, W]. `channels_last` asks ops to prefer matrix products. The
+    methods add to the model and give the name of the result. What is asked for twice is written
+    once.
     """
 
-    def __init__(self, graph: Graph, batched: bool = False) -> None:
-        self.steps, self.batched = graph.steps, batched
-        # ONNX Runtime cancels the transposes between matrix products when it loads the model.
-        self.channels_last = any(
-            isinstance(node, Conv) and isinstance(node.connection, Int8Conv) for node in graph.nodes
-        )
+    def __init__(self, steps: int, batched: bool, channels_last: bool) -> None:
+        self.steps, self.batched, self.channels_last = steps, batched, channels_last
         self._inputs: list[ValueInfoProto] = []
         self._nodes: dict[str, NodeProto] = {}
         self._constants: dict[tuple, TensorProto] = {}
         self._bytes = 0
         self.values: dict[str, str] = {}
-        for node in graph.nodes:
-            xs = [self.values[source] for source in node.sources]
-            self.values[node.name] = node.emit(self, xs, graph.reads(node))
 
     def input(self, name: str, shape: Shape, dtype: DTypeLike) -> str:
         kind = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
@@ -46,7 +39,7 @@ class Writer:
         return name
 
     def window(self, name: str, shape: Sequence[int]) -> str:
-        """An input of [steps, C, H, W] for each window."""
+        """Add an input that has [steps, C, H, W] for each window."""
         if not self.batched:
             return self.input(name, shape, np.float32)
         x = self.input(name, ("batch", *shape), np.float32)
@@ -69,7 +62,7 @@ class Writer:
         return self.constant(values, np.int64)
 
     def op(self, kind: str, *inputs: Operand, **attributes: Any) -> str:
-        """An input that is not a name becomes a float constant."""
+        """Add an operator of one result. An input that is not a name becomes a float constant."""
         return self.results(1, kind, *inputs, **attributes)[0]
 
     def results(self, count: int, kind: str, *inputs: Operand, **attributes: Any) -> list[str]:
@@ -96,7 +89,7 @@ class Writer:
         return self.results(steps, "Split", x, axis=0) if steps > 1 else [x]
 
     def finish(self, outputs: Mapping[str, tuple[str, Shape]]) -> ModelProto:
-        """The model whose outputs are these tensors, by name and with their shapes."""
+        """Build the model whose outputs are these tensors, given by name and with their shapes."""
         nodes = [helper.make_node("Identity", [x], [name]) for name, (x, _) in outputs.items()]
         needed = {x for x, _ in outputs.values()}
         for node in reversed(self._nodes.values()):

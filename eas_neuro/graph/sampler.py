@@ -1,4 +1,4 @@
-"""Spiking neurons, one for each pixel and channel, that turn bins into slices."""
+"""EAS-SNN's sampler: a spiking neuron for each pixel and channel, which turns bins into slices."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -18,7 +18,9 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False)
 class Sampler(Node):
-    """A stack applies its convolutions in turn, with ReLU between. For each bin x, newest first:
+    """Recurrent spiking neurons that decide when to sample the events.
+
+    A stack applies its convolutions in turn, with ReLU between. For each bin x, newest first:
 
         drive = input_stack(x) + spike_stack(spike)              an empty spike_stack gives 0
         gate, current = sigmoid(first half of drive), second half         if leak is None
@@ -142,7 +144,7 @@ class Sampler(Node):
 
 @dataclass(frozen=True, eq=False)
 class QuantizedSampler(Sampler):
-    """The same in Q8.8, with a spike worth 256, and the gate and the leak in 1/4096ths:
+    """A `Sampler` in Q8.8, with a spike worth 256, and the gate and the leak in 1/4096ths:
 
         drive = saturate(input_stack(x) + spike_stack(256 * spike))
         gate = gate_table[first half of drive]

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False)
 class Input(Node):
-    """A window, which arrives as float32 of `shape`: its bins or time steps, oldest first.
+    """The network's input for one window: its bins or time steps, oldest first, as float32.
 
     spikes   y = clip(round(x), 0, peak)
     fixed    y = saturate(round(256 * x))
@@ -48,7 +48,7 @@ class Input(Node):
 
 @dataclass(frozen=True, eq=False)
 class Add(Node):
-    """y = the sum of the sources, with no threshold."""
+    """Adds its sources, with no threshold."""
 
     arity = None
 
@@ -62,7 +62,7 @@ class Add(Node):
 
 @dataclass(frozen=True, eq=False)
 class Concat(Node):
-    """y = the sources' channels, one after another."""
+    """Joins its sources' channels, one after another."""
 
     arity = None
 
@@ -77,7 +77,7 @@ class Concat(Node):
 
 @dataclass(frozen=True, eq=False)
 class Pool(Node):
-    """y = the maximum, sum or average under the kernel. An average counts padding as zeros."""
+    """Takes the maximum, sum or average under a kernel. An average counts padding as zeros."""
 
     mode: Literal["max", "sum", "avg"]
     geometry: Geometry
@@ -112,7 +112,7 @@ class Pool(Node):
 
 @dataclass(frozen=True, eq=False)
 class Upsample(Node):
-    """y[row, column] = x[row // factor[0], column // factor[1]]."""
+    """Repeats pixels: y[row, column] = x[row // factor[0], column // factor[1]]."""
 
     factor: Pair = (2, 2)
 
@@ -128,7 +128,7 @@ class Upsample(Node):
 
 @dataclass(frozen=True, eq=False)
 class SpaceToDepth(Node):
-    """y = one step, with a pixel for each `block` x `block` patch of x.
+    """Stacks all steps of each `block` x `block` patch into the channels of one pixel.
 
     Its channels run through x's steps, the patch's rows, its columns, and x's channels.
     """
@@ -149,7 +149,7 @@ class SpaceToDepth(Node):
 
 @dataclass(frozen=True, eq=False)
 class TimeSum(Node):
-    """y = the sum or the `mean` of x over its steps, as one step. Fixed-point sums saturate."""
+    """Takes the sum or the `mean` of x over its steps, as one step. Fixed-point sums saturate."""
 
     mean: bool = False
 
@@ -166,6 +166,6 @@ class TimeSum(Node):
 
 
 def _joined(y: TensorType, inputs: Sequence[TensorType], peak: int) -> TensorType:
-    """Spikes stay whole numbers only beside others of the same unit."""
+    """Give the type of a sum or concatenation. It holds counts only if all parts have one unit."""
     alike = all(x.spikes and x.unit == y.unit for x in inputs)
     return y.counting(peak, y.unit) if alike else y.real()

@@ -49,7 +49,7 @@ class TensorType:
 
     @property
     def size(self) -> int:
-        """Entries in one step. For a layer of neurons, their number."""
+        """The entries in one step. For a layer of neurons, this is their number."""
         return self.height * self.width * self.channels
 
     @property
@@ -62,23 +62,25 @@ class TensorType:
 
     @property
     def source_axes(self) -> str:
-        """With the batch, which comes after time, as in SpikingJelly."""
+        """The source network's axes with the batch, which follows time as in SpikingJelly."""
         return self.axes.replace("T", "TN") if "T" in self.axes else f"N{self.axes}"
 
     def real(self) -> "TensorType":
+        """The same shape, as float activations."""
         return TensorType(*self.shape, axes=self.axes)
 
     def fixed(self) -> "TensorType":
+        """The same shape, as fixed-point activations."""
         return TensorType(*self.shape, "fixed", unit=1 / ONE, axes=self.axes)
 
     def counting(self, peak: int, unit: float = 1.0) -> "TensorType":
-        """Sums of spikes. Those too large for a byte are activations."""
+        """The same shape, as counts of up to `peak`. Those too large for a byte are floats."""
         if peak > SPIKE_SUM_MAX:
             return self.real()
         return TensorType(*self.shape, "spikes", peak, unit, self.axes)
 
     def to_source(self, batch: NDArray) -> NDArray:
-        """From [N, steps, rows, columns, channels] to `source_axes`."""
+        """Rearrange an array of [N, steps, rows, columns, channels] into `source_axes`."""
         absent = [axis for axis in _STORED if axis not in self.source_axes]
         order = [_STORED.index(axis) for axis in (*absent, *self.source_axes)]
         return batch.transpose(order)[(0,) * len(absent)]

@@ -181,7 +181,7 @@ def test_the_chips_graph_synapse_by_synapse(seed):
     weight_ops = support_ops = 0
     for link in lowered.connections:
         x, target = fired(lowered.populations[link.source]), lowered.populations[link.target]
-        if isinstance(link, chip.Convolution):
+        if isinstance(link, chip.ConvLink):
             stride, padding = link.geometry.stride[0], link.geometry.padding[0]
             weight_ops += brute_force(x, link.weights, stride, padding)[1]
         elif link.purpose == "weights":

@@ -1,4 +1,4 @@
-"""Batching windows for the GPU."""
+"""The `cuda` backend, which gathers windows into batches for the GPU."""
 
 import logging
 import math
@@ -47,7 +47,7 @@ class CudaBackend(Backend):
         if self.device.type != "cuda":
             log.warning("TRITON_INTERPRET is set, so cuda's kernels run slowly on the CPU.")
         with using(self.device):
-            self.program = program.Program(graph, self.wanted, host, self.device)
+            self.program = program.GpuProgram(graph, self.wanted, host, self.device)
             self.program.compile(DEFAULT_THREADS)
             check.check_program(self.program)
         self._check_letterbox = partial(check.check_letterbox, self.program)
@@ -129,7 +129,7 @@ class CudaBackend(Backend):
 
 
 def _choose_rows(rows: Tensor, min_score: float | None) -> list[NDArray]:
-    """Each window's rows that reach the score, in their order."""
+    """Download the rows of each window that reach the score, in their order."""
     if min_score is None:
         return list(map(_download, rows))
     reach = rows[..., 4] * rows[..., 5:].amax(-1) >= min_score

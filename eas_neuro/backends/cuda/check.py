@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from eas_neuro.arithmetic import to_fixed
 from eas_neuro.backends import Values, cpu
-from eas_neuro.backends.cuda.memory import View
-from eas_neuro.backends.cuda.program import Program
+from eas_neuro.backends.cuda.memory import GpuView
+from eas_neuro.backends.cuda.program import GpuProgram
 from eas_neuro.errors import BackendError
 from eas_neuro.events.letterbox import Letterbox
 from eas_neuro.graph import Dequantize, Graph, Node
@@ -19,7 +19,7 @@ from eas_neuro.graph.interpreter import Interpreter
 _TOLERANCE = 1e-3
 
 
-def check_program(program: Program) -> None:
+def check_program(program: GpuProgram) -> None:
     """Run one window through the kernels that will be used, and compare each value they store."""
     graph, bins = program.graph, noise(program.graph.input.shape)
     program([torch.from_numpy(bins)], None)
@@ -31,7 +31,8 @@ def check_program(program: Program) -> None:
         _check_head(program.head, found, _download(program, program.head_values))
 
 
-def check_letterbox(program: Program, shape: tuple[int, ...], letterbox: Letterbox) -> None:
+def check_letterbox(program: GpuProgram, shape: tuple[int, ...], letterbox: Letterbox) -> None:
+    """Compare the GPU's resizing of bins of this shape with the CPU's."""
     node, bins = program.graph.input, noise(shape)
     program.load([torch.from_numpy(bins)], letterbox)
     found = _download(program, {node.name: program.values[node.name]})[node.name]
@@ -41,13 +42,13 @@ def check_letterbox(program: Program, shape: tuple[int, ...], letterbox: Letterb
 
 
 def noise(shape: tuple[int, ...]) -> NDArray:
-    """Counts that thin out along each row. A user's first window may be empty."""
+    """Make test counts that thin out along each row, since a user's first window may be empty."""
     rates = np.geomspace(2, 0.02, shape[-1])
     return np.random.default_rng(0).poisson(rates, shape).astype(np.float32)
 
 
 def _check_head(head: Graph, integers: Values, found: Values) -> None:
-    """Each op is given the GPU's own inputs, since 8-bit layers magnify a last bit's difference."""
+    """Check each op on the GPU's own inputs, since 8-bit layers magnify a last bit's difference."""
     given = {f"{name}/given": value for name, value in found.items()}
     nodes: list[Node] = [Dequantize(f"{x}/given", "", (), head.edges[x].real()) for x in found]
     nodes += (
@@ -62,7 +63,7 @@ def _check_head(head: Graph, integers: Values, found: Values) -> None:
         _require(name, np.isclose(found[name], expected, _TOLERANCE, _TOLERANCE * typical))
 
 
-def _download(program: Program, views: dict[str, View]) -> Values:
+def _download(program: GpuProgram, views: dict[str, GpuView]) -> Values:
     return {name: program.read(view, 1)[0].cpu().numpy() for name, view in views.items()}
 
 

@@ -12,21 +12,21 @@ from eas_neuro import graph as op
 from eas_neuro.backends.cuda.kernels import convolution, head
 from eas_neuro.backends.cuda.kernels.convolution import GAIN, OFFSET
 from eas_neuro.backends.cuda.launch import BLOCK, Launch, upload
-from eas_neuro.backends.cuda.memory import View
-from eas_neuro.backends.cuda.plan import Field, Plan
-from eas_neuro.backends.cuda.products import Convolution
+from eas_neuro.backends.cuda.memory import GpuView
+from eas_neuro.backends.cuda.plan import Field, LaunchPlan
+from eas_neuro.backends.cuda.products import TiledConv
 
 # Programs that look for the extremes of one window.
 _MOST_SHARES = 128
 _STRUCTURE = op.Add | op.Concat | op.Pool | op.Upsample | op.SpaceToDepth | op.TimeSum
 
 
-class HeadPlan(Plan):
-    """A host graph, from the integer graph's `given` values. Every value is float32."""
+class HeadPlan(LaunchPlan):
+    """The launches of a host graph, from the integer graph's `given` values on, all in float32."""
 
-    def __init__(self, graph: op.Graph, given: Mapping[str, View], device: torch.device) -> None:
+    def __init__(self, graph: op.Graph, given: Mapping[str, GpuView], device: torch.device) -> None:
         super().__init__(graph, graph.outputs, device)
-        self._quantized: dict[View, tuple[View, View]] = {}
+        self._quantized: dict[GpuView, tuple[GpuView, GpuView]] = {}
         for node in self.nodes:
             xs, y = [self.views[source] for source in node.sources], self.views[node.name]
             match node:
@@ -47,7 +47,7 @@ class HeadPlan(Plan):
 
     @staticmethod
     def covers(graph: op.Graph) -> bool:
-        """Whether it is a detector's head, with a kernel for each op."""
+        """Say whether a graph is a detector's head, with a kernel for each op."""
         return [type(graph[name]) for name in graph.outputs] == [op.DecodeBoxes] and all(
             node.activation in ("none", "relu", "lrelu", "silu")
             if isinstance(node, op.Conv)
@@ -55,26 +55,33 @@ class HeadPlan(Plan):
             for node in graph.nodes
         )
 
-    def _new_view(self, edge: op.TensorType) -> View:
-        return View.new("float", *edge.shape)
+    def _new_view(self, edge: op.TensorType) -> GpuView:
+        return GpuView.new("float", *edge.shape)
 
     def _conv(
-        self, connection: op.FloatConv | op.Int8Conv, x: View, y: View, activation: str = "none"
+        self,
+        connection: op.FloatConv | op.Int8Conv,
+        x: GpuView,
+        y: GpuView,
+        activation: str = "none",
     ) -> None:
         scales, affine = None, dict[int, ArrayLike]({OFFSET.value: connection.bias})
         if isinstance(connection, op.Int8Conv):
             (x, scales), affine[GAIN.value] = self._quantize(x), connection.scale
-        conv = Convolution(connection, x, y, device=self.device)
+        conv = TiledConv(connection, x, y, device=self.device)
         table = upload(conv.table(affine, 2), np.float32, self.device)
         views, arguments = (conv.x, scales, conv.y), (*conv.arguments({}), table, activation)
         grid = conv.programs, y.layout.steps
         self.launches.append(Launch(convolution.float_conv, views, arguments, *grid, conv.warps))
 
-    def _quantize(self, x: View) -> tuple[View, View]:
+    def _quantize(self, x: GpuView) -> tuple[GpuView, GpuView]:
         if x not in self._quantized:
             shares = min(triton.next_power_of_2(triton.cdiv(x.layout.size, BLOCK)), _MOST_SHARES)
-            extremes = View.new("float", 2, 1, 1, shares)
-            self._quantized[x] = View.new("int8", *x.layout.shape), View.new("float", 1, 1, 1, 2)
+            extremes = GpuView.new("float", 2, 1, 1, shares)
+            self._quantized[x] = (
+                GpuView.new("int8", *x.layout.shape),
+                GpuView.new("float", 1, 1, 1, 2),
+            )
             self.launches += (
                 Launch(head.find_extremes, (x, extremes), (BLOCK,), shares),
                 Launch.over(x, head.quantize, (x, extremes, *self._quantized[x])),

@@ -20,9 +20,9 @@ from eas_neuro.backends.cuda.kernels.convolution import (
     THRESHOLD,
 )
 from eas_neuro.backends.cuda.launch import Launch, upload
-from eas_neuro.backends.cuda.memory import Constants, View
-from eas_neuro.backends.cuda.plan import Plan
-from eas_neuro.backends.cuda.products import Convolution
+from eas_neuro.backends.cuda.memory import Constants, GpuView
+from eas_neuro.backends.cuda.plan import LaunchPlan
+from eas_neuro.backends.cuda.products import TiledConv
 
 
 @dataclass(frozen=True)
@@ -35,8 +35,11 @@ class SamplerNeurons(Constants):
     rectify: bool
 
 
-class IntegerPlan(Plan):
-    """It starts from the input's integers. A layer that only an `Add` reads does the adding."""
+class IntegerPlan(LaunchPlan):
+    """The launches of an integer graph, from its input's integers on.
+
+    A layer that only an `Add` reads does the adding itself.
+    """
 
     def __init__(self, graph: op.Graph, wanted: Collection[str], device: torch.device) -> None:
         super().__init__(graph, wanted, device)
@@ -75,7 +78,7 @@ class IntegerPlan(Plan):
         earlier = None
         for other_connection, source in others:
             steps = max(source.layout.steps, earlier.layout.steps if earlier else 1)
-            currents = View.new("potential", steps, *y.layout.shape[1:])
+            currents = GpuView.new("potential", steps, *y.layout.shape[1:])
             self._connect(other_connection, source, currents, earlier=earlier)
             earlier = currents
         constants, shift = _rescaling(connection, x)
@@ -84,7 +87,7 @@ class IntegerPlan(Plan):
         constants[THRESHOLD.value] = getattr(neurons, "threshold", 0)
         if (current_bias := getattr(neurons, "current_bias", None)) is not None:
             constants[CURRENT_BIAS.value] = current_bias
-        conv = Convolution(connection, x, y, earlier, shortcut, device=self.device)
+        conv = TiledConv(connection, x, y, earlier, shortcut, device=self.device)
         decays = int(neurons.decay), int(getattr(neurons, "current_decay", 0)) or None
         arguments = *conv.arguments(constants), shift, *decays, type(neurons).__name__
         views = conv.x, *conv.others, conv.y
@@ -92,23 +95,23 @@ class IntegerPlan(Plan):
             Launch(convolution.neuron_layer, views, arguments, conv.programs, warps=conv.warps)
         )
 
-    def _operand(self, source: str) -> View:
-        """The value as the tensor cores can read it: a count above 127 needs two planes."""
+    def _operand(self, source: str) -> GpuView:
+        """Give a value as the tensor cores can read it: a count above 127 needs two planes."""
         x, edge = self.views[source], self.graph.edges[source]
         if edge.peak <= np.iinfo(np.int8).max:
             return x
-        self._gather(x, planes := View.new("fixed", *edge.shape))
+        self._gather(x, planes := GpuView.new("fixed", *edge.shape))
         return planes
 
     def _connect(
         self,
         connection: op.Synapses | op.QuantizedConv,
-        x: View,
-        y: View,
+        x: GpuView,
+        y: GpuView,
         activation: rule.Activation = "none",
-        earlier: View | None = None,
+        earlier: GpuView | None = None,
     ) -> None:
-        conv = Convolution(connection, x, y, earlier, device=self.device)
+        conv = TiledConv(connection, x, y, earlier, device=self.device)
         constants, shift = _rescaling(connection, x)
         table = None
         if activation not in ("none", "relu"):
@@ -122,19 +125,21 @@ class IntegerPlan(Plan):
         x, slices, spikes = (self.views[name] for name in (*node.sources, *node.values))
         bins, height, width, channels = spikes.layout.shape
 
-        def outputs(stack: Sequence[op.QuantizedConv], steps: int) -> list[View]:
-            return [View.new("fixed", steps, height, width, len(each.weights)) for each in stack]
+        def outputs(stack: Sequence[op.QuantizedConv], steps: int) -> list[GpuView]:
+            return [GpuView.new("fixed", steps, height, width, len(each.weights)) for each in stack]
 
-        def through(stack: Sequence[op.QuantizedConv], x: View, ys: list[View]) -> None:
+        def through(stack: Sequence[op.QuantizedConv], x: GpuView, ys: list[GpuView]) -> None:
             for connection, source, y in zip(stack, [x, *ys], ys, strict=False):
                 self._connect(connection, source, y, "none" if y is ys[-1] else "relu")
 
         drives, feedback = outputs(node.input_stack, bins), outputs(node.spike_stack, 1)
         through(node.input_stack, x, drives)
-        state = View.new("int16", 4, 1, 1, spikes.step(0).layout.size)
+        state = GpuView.new("int16", 4, 1, 1, spikes.step(0).layout.size)
         gates = upload(rule.gate_table(), np.int16, self.device)
         neurons = SamplerNeurons(*(getattr(node, each.name) for each in fields(SamplerNeurons)))
-        fired = View.new("spikes", 1, height, width, channels)  # Never written, so it stays zero.
+        fired = GpuView.new(
+            "spikes", 1, height, width, channels
+        )  # Never written, so it stays zero.
         for step in range(bins):
             through(node.spike_stack, fired, feedback)
             drive, fired = drives[-1].step(bins - 1 - step), spikes.step(step)
@@ -145,9 +150,9 @@ class IntegerPlan(Plan):
 
 
 def _rescaling(
-    connection: op.Synapses | op.QuantizedConv, x: View
+    connection: op.Synapses | op.QuantizedConv, x: GpuView
 ) -> tuple[dict[int, ArrayLike], int]:
-    """The connection's constants and its shift."""
+    """Give the connection's rows of the kernel's `constants`, and its shift."""
     if isinstance(connection, op.Synapses):
         return {}, int(connection.exponent)
     # Only a sampler's feedback reads spikes, and to it a spike is worth 1.0.

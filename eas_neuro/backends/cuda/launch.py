@@ -10,31 +10,34 @@ import triton
 from numpy.typing import ArrayLike, DTypeLike
 from torch import Tensor
 
-from eas_neuro.backends.cuda.memory import Buffer, View
+from eas_neuro.backends.cuda.memory import GpuBuffer, GpuView
 
 BLOCK = 1024
 
 
 @dataclass(frozen=True)
 class Launch:
-    """The kernel takes a pointer and a layout for each of the `views`, and then the `arguments`.
+    """One call of a kernel.
 
-    Its grid is `programs` by windows by `steps`. Only the first may pass 65,535.
+    The kernel takes a pointer and a layout for each of the `views`, and then the `arguments`. Its
+    grid is `programs` by windows by `steps`, of which only the first may pass 65,535.
     """
 
     kernel: Any
-    views: tuple[View | None, ...]
+    views: tuple[GpuView | None, ...]
     arguments: tuple[Any, ...]
     programs: int
     steps: int = 1
     warps: int = 4
 
     @classmethod
-    def over(cls, covered: View, kernel: Any, views: tuple, *arguments: Any) -> "Launch":
-        """With a program for each block of entries in `covered`."""
+    def over(cls, covered: GpuView, kernel: Any, views: tuple, *arguments: Any) -> "Launch":
+        """Make a launch that has a program for each block of entries in `covered`."""
         return cls(kernel, views, (*arguments, BLOCK), triton.cdiv(covered.layout.size, BLOCK))
 
-    def run(self, memory: Mapping[Buffer, Tensor], windows: int, compile_only: bool = False) -> Any:
+    def run(
+        self, memory: Mapping[GpuBuffer, Tensor], windows: int, compile_only: bool = False
+    ) -> Any:
         pairs = [
             (memory[x.buffer][x.offset :], x.layout) if x else (None, None) for x in self.views
         ]

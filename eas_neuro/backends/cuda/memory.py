@@ -36,7 +36,7 @@ class Constants:
 
 
 @dataclass(frozen=True)
-class Layout(Constants):
+class GpuLayout(Constants):
     """One window's [steps, rows, columns, channels], whose pixels lie `pitch` entries apart."""
 
     format: Format
@@ -58,12 +58,12 @@ class Layout(Constants):
 
     @property
     def stride(self) -> int:
-        """From one window to the next."""
+        """The entries from one window to the next."""
         return self.plane * (2 if self.format == "fixed" else 1)
 
 
 @dataclass(frozen=True, eq=False)
-class Buffer:
+class GpuBuffer:
     """Stands for memory that is allocated once the batch size is known."""
 
     dtype: torch.dtype
@@ -71,38 +71,40 @@ class Buffer:
 
 
 @dataclass(frozen=True)
-class View:
-    buffer: Buffer
+class GpuView:
+    """Where a value lies in a buffer, which it may share with others."""
+
+    buffer: GpuBuffer
     offset: int
-    layout: Layout
+    layout: GpuLayout
 
     @classmethod
-    def new(cls, format: Format, steps: int, height: int, width: int, channels: int) -> "View":
+    def new(cls, format: Format, steps: int, height: int, width: int, channels: int) -> "GpuView":
         size = steps * height * width * channels
         if size > _MOST_ENTRIES:
             raise BackendError(
                 f"A layer has {size:,} values in a window, and the limit on a GPU is "
                 f"{_MOST_ENTRIES:,}. Use a smaller input_size, or --backend cpu."
             )
-        layout = Layout(format, steps, height, width, channels, channels, size + -size % VECTOR)
-        return cls(Buffer(_DTYPES[format], layout.stride), 0, layout)
+        layout = GpuLayout(format, steps, height, width, channels, channels, size + -size % VECTOR)
+        return cls(GpuBuffer(_DTYPES[format], layout.stride), 0, layout)
 
-    def channels(self, start: int, count: int) -> "View":
-        return View(self.buffer, self.offset + start, replace(self.layout, channels=count))
+    def channels(self, start: int, count: int) -> "GpuView":
+        return GpuView(self.buffer, self.offset + start, replace(self.layout, channels=count))
 
-    def step(self, index: int) -> "View":
+    def step(self, index: int) -> "GpuView":
         x = self.layout
         offset = self.offset + index * x.height * x.width * x.pitch
-        return View(self.buffer, offset, replace(x, steps=1))
+        return GpuView(self.buffer, offset, replace(x, steps=1))
 
-    def grouped(self, pixels: int) -> "View":
+    def grouped(self, pixels: int) -> "GpuView":
         """The same memory, with so many neighbours in a row as one pixel. It must have no gaps."""
         x = self.layout
         sizes = x.width // pixels, x.channels * pixels, x.pitch * pixels
-        return replace(self, layout=Layout(x.format, x.steps, x.height, *sizes, x.plane))
+        return replace(self, layout=GpuLayout(x.format, x.steps, x.height, *sizes, x.plane))
 
     def read(self, memory: Tensor, windows: int) -> Tensor:
-        """[windows, steps, rows, columns, channels], from its buffer's memory."""
+        """View the value in its buffer's memory, as [windows, steps, rows, columns, channels]."""
         x = self.layout
         strides = x.stride, x.height * x.width * x.pitch, x.width * x.pitch, x.pitch, 1
         values = memory.as_strided((windows, *x.shape), strides, self.offset)

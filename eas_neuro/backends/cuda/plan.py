@@ -9,7 +9,7 @@ import torch
 from eas_neuro import graph as op
 from eas_neuro.backends.cuda.kernels import elementwise
 from eas_neuro.backends.cuda.launch import Launch
-from eas_neuro.backends.cuda.memory import Constants, View
+from eas_neuro.backends.cuda.memory import Constants, GpuView
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Field(Constants):
     divisor: float = 1.0
 
 
-class Plan:
+class LaunchPlan:
     """The `launches` that compute the `wanted` values, and where each value is left.
 
     The sources of a `Concat` are written straight into its channels.
@@ -39,7 +39,7 @@ class Plan:
         self.graph, self.device = graph, device
         self.nodes = graph.between((), wanted)
         self.launches: list[Launch] = []
-        self.views: dict[str, View] = {}
+        self.views: dict[str, GpuView] = {}
         for node in reversed(self.nodes):
             for name in node.values:
                 self.views.setdefault(name, self._new_view(graph.edges[name]))
@@ -47,10 +47,10 @@ class Plan:
                 for source, part in self._parts(node):
                     self.views.setdefault(source, part)
 
-    def _new_view(self, edge: op.TensorType) -> View:
-        return View.new(edge.format, *edge.shape)
+    def _new_view(self, edge: op.TensorType) -> GpuView:
+        return GpuView.new(edge.format, *edge.shape)
 
-    def _parts(self, node: op.Concat) -> list[tuple[str, View]]:
+    def _parts(self, node: op.Concat) -> list[tuple[str, GpuView]]:
         widths, y = [x.channels for x in self.graph.reads(node)], self.views[node.name]
         parts = map(y.channels, accumulate(widths, initial=0), widths)
         return list(zip(node.sources, parts, strict=True))
@@ -81,6 +81,6 @@ class Plan:
                 raise op.GraphError(f"{node.name} is a {node.description}, which cuda cannot run.")
 
     def _gather(
-        self, x: View, y: View, field: Field | None = None, addend: View | None = None
+        self, x: GpuView, y: GpuView, field: Field | None = None, addend: GpuView | None = None
     ) -> None:
         self.launches.append(Launch.over(y, elementwise.gather, (x, addend, y), field or Field()))

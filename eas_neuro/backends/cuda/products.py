@@ -11,7 +11,7 @@ from torch import Tensor
 
 from eas_neuro.backends.cuda.kernels.convolution import SUMS
 from eas_neuro.backends.cuda.launch import upload
-from eas_neuro.backends.cuda.memory import VECTOR, Constants, Layout, View
+from eas_neuro.backends.cuda.memory import VECTOR, Constants, GpuLayout, GpuView
 from eas_neuro.graph import Connection, QuantizedConv
 
 _TILE_OUTPUTS = 64
@@ -21,10 +21,10 @@ _MANY_OUTPUTS = 128 * _TILE_OUTPUTS * 128
 
 @dataclass(frozen=True)
 class Product(Constants):
-    """The weights are [outputs, depth], padded with zeros to whole tiles.
+    """The sizes of a convolution's matrix product, and of its tiles.
 
-    The depth runs through the kernel's `rows` and `columns` and the input's channels. `top` and
-    `left` are the padding.
+    The weights are [outputs, depth], padded with zeros to whole tiles. The depth runs through the
+    kernel's `rows` and `columns` and the input's channels. `top` and `left` are the padding.
     """
 
     rows: int
@@ -41,16 +41,21 @@ class Product(Constants):
     tile_depth: int
 
 
-class Convolution:
-    """A connection from x to y, which it may restate on groups of pixels.
+class TiledConv:
+    """A connection from x to y, laid out for the kernels.
 
     With few channels, loads would be narrow and tiles mostly empty. So several neighbours in a row
-    count as one pixel, which moves no data, and the weights become a band matrix.
-    `others` are read pixel for pixel with y.
+    count as one pixel, which moves no data, and the weights become a band matrix. A grouped
+    convolution's weights are filled out with zeros. `others` are read pixel for pixel with y.
     """
 
     def __init__(
-        self, connection: Connection, x: View, y: View, *others: View | None, device: torch.device
+        self,
+        connection: Connection,
+        x: GpuView,
+        y: GpuView,
+        *others: GpuView | None,
+        device: torch.device,
     ) -> None:
         (row_stride, stride), (top, left) = connection.stride, connection.padding
         gapless = all(v.layout.pitch == v.layout.channels for v in (x, y, *others) if v)
@@ -75,7 +80,7 @@ class Convolution:
         self.warps = 8 if tile[0] > 64 else 4
 
     def arguments(self, constants: dict[int, ArrayLike]) -> tuple[Tensor, Tensor, Tensor, Product]:
-        """A kernel's `weights`, `borders`, `constants` and `G`, given those constants by row."""
+        """Upload a kernel's `weights`, `borders` and `constants`, and give them with its `G`."""
         product, weights = self.product, self._weights
         matrix = np.zeros((product.outputs, product.depth), weights.dtype)
         matrix[: len(weights), : weights[0].size] = weights.reshape(len(weights), -1)
@@ -93,14 +98,14 @@ class Convolution:
         )
 
     def table(self, rows: dict[int, ArrayLike], count: int) -> NDArray:
-        """[count, outputs], from rows that have one number, or one for each original channel."""
+        """Stack rows into [count, outputs]. Each has one number, or one for each channel."""
         table, outputs = np.zeros((count, self.product.outputs)), len(self._weights)
         for index, row in rows.items():
             table[index, :outputs] = np.resize(row, outputs)
         return table
 
     def _weight_sums(self) -> tuple[NDArray, NDArray]:
-        """Pixels differ in which taps miss the padding. Each one's kind, and each kind's sums."""
+        """Sort the pixels by which taps miss the padding, and sum the weights for each kind."""
         g, x, y = self.product, self.x.layout, self.y.layout
         rows, row_kinds = _taps_inside(y.height, g.rows, g.row_stride, g.top, x.height)
         columns, column_kinds = _taps_inside(y.width, g.columns, g.column_stride, g.left, x.width)
@@ -111,8 +116,8 @@ class Convolution:
         return np.pad(kinds, (0, overhang)), sums.reshape(-1, len(taps))
 
 
-def _groups(x: Layout, y: Layout, stride: int) -> tuple[int, int]:
-    """How many pixels of the input count as one, and how many of the output."""
+def _groups(x: GpuLayout, y: GpuLayout, stride: int) -> tuple[int, int]:
+    """Choose how many pixels of the input count as one, and how many of the output."""
     reads = VECTOR // math.gcd(VECTOR, x.channels)
     writes = reads // math.gcd(reads, stride)
     if x.format == "float" or x.channels >= VECTOR or x.width % reads or y.width % writes:
@@ -133,8 +138,8 @@ def _banded(weights: NDArray, stride: int, padding: int, reads: int, writes: int
     return band.reshape(writes * outputs, rows, -1, reads * channels)
 
 
-def _tile(pixels: int, outputs: int, depth: int, x: Layout) -> tuple[int, int, int]:
-    """Pixels, outputs and depth. An int8 product needs a depth of 32, and is given 16 by 16.
+def _tile(pixels: int, outputs: int, depth: int, x: GpuLayout) -> tuple[int, int, int]:
+    """Choose a tile's pixels, outputs and depth. An int8 product needs at least 16, 16 and 32.
 
     Three stages of the largest fit the 99 kB of shared memory that every supported GPU has.
     """

@@ -13,17 +13,18 @@ from eas_neuro.backends.cuda.device import captured
 from eas_neuro.backends.cuda.head import HeadPlan
 from eas_neuro.backends.cuda.integer import IntegerPlan
 from eas_neuro.backends.cuda.launch import Launch
-from eas_neuro.backends.cuda.memory import Buffer, View
+from eas_neuro.backends.cuda.memory import GpuBuffer, GpuView
 from eas_neuro.backends.cuda.resizing import reading
 from eas_neuro.events.letterbox import Letterbox
 from eas_neuro.graph import Graph
 
 
-class Program:
-    """Computes the `wanted` values, and `host` if it is a detector's head. Hold `using(device)`.
+class GpuProgram:
+    """Computes a graph's `wanted` values on a GPU, and `host` if it is a detector's head.
 
-    No kernel knows the batch size, so each is compiled once. No memory is reused within a window,
-    so each of the `values` and `head_values` can be read until the next call.
+    Call it only while holding `using(device)`. No kernel knows the batch size, so each is compiled
+    once. No memory is reused within a window, so each of the `values` and `head_values` can be read
+    until the next call.
     """
 
     def __init__(
@@ -41,7 +42,7 @@ class Program:
         self._buffers = {view.buffer for view in views}
         self._readings: dict[tuple, Launch] = {}
         self._replays: dict[int, Callable[[], None]] = {}
-        self._memory: dict[Buffer, Tensor] = {}
+        self._memory: dict[GpuBuffer, Tensor] = {}
         self._capacity = 0
 
     def compile(self, threads: int) -> list[Any]:
@@ -81,8 +82,8 @@ class Program:
             self._readings[shape, letterbox] = launch
         return self._readings[shape, letterbox]
 
-    def read(self, view: View, windows: int) -> Tensor:
-        """[windows, steps, rows, columns, channels]. The next call may overwrite it."""
+    def read(self, view: GpuView, windows: int) -> Tensor:
+        """View a value as [windows, steps, rows, columns, channels], until the next call."""
         return view.read(self._memory[view.buffer], windows)
 
     def release(self) -> None:
@@ -99,6 +100,6 @@ class Program:
             self._capacity = windows
 
 
-def _launch(launches: Sequence[Launch], memory: dict[Buffer, Tensor], windows: int) -> None:
+def _launch(launches: Sequence[Launch], memory: dict[GpuBuffer, Tensor], windows: int) -> None:
     for launch in launches:
         launch.run(memory, windows)

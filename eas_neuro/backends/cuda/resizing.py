@@ -7,13 +7,13 @@ import torch
 
 from eas_neuro.backends.cuda.kernels.elementwise import read_bins
 from eas_neuro.backends.cuda.launch import Launch, upload
-from eas_neuro.backends.cuda.memory import Constants, View
+from eas_neuro.backends.cuda.memory import Constants, GpuView
 from eas_neuro.events.letterbox import Letterbox
 
 
 @dataclass(frozen=True)
 class Resize(Constants):
-    """To `height` and `width`. Its tables are [taps, height] and then [taps, width]."""
+    """The size that bins are resized to. Its tables are [taps, height] and then [taps, width]."""
 
     height: int
     width: int
@@ -21,11 +21,11 @@ class Resize(Constants):
 
 
 def reading(
-    shape: tuple[int, ...], letterbox: Letterbox | None, y: View, peak: int, device: torch.device
+    shape: tuple[int, ...], letterbox: Letterbox | None, y: GpuView, peak: int, device: torch.device
 ) -> Launch:
-    """Its first view is the bins, which are float32 of `shape`."""
+    """Make the launch that reads float32 bins of `shape`, which are its first view, into y."""
     steps, channels, height, width = shape
-    bins = View.new("float", steps * channels, height, width, 1)
+    bins = GpuView.new("float", steps * channels, height, width, 1)
     indices = weights = resize = None
     if letterbox:
         rows, row_weights, columns, column_weights = letterbox.taps(height, width)

@@ -118,7 +118,7 @@ class Actors(MultiProcessing):
 
 
 def _follow(parent: int) -> None:
-    """In a child: leave Ctrl-C to the parent, and end when it does."""
+    """Make a child process leave Ctrl-C to its parent, and end when the parent does."""
 
     def watch() -> None:
         while os.getppid() == parent:

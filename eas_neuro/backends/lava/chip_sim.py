@@ -19,7 +19,10 @@ _BYTES_A_NEURON = 250
 
 
 class ChipSimBackend(PipelineBackend):
-    """Lava's models widen the sums that a chip would wrap, so each one is checked."""
+    """Steps Lava's fixed-point models of the chip graph in this process.
+
+    Those models widen the sums that a chip would wrap, so each sum is checked.
+    """
 
     def _accept(self, lowered: ChipGraph) -> None:
         if (needed := lowered.neurons * _BYTES_A_NEURON) > (there := _machine_bytes()):

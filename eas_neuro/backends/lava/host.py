@@ -14,7 +14,7 @@ from eas_neuro.graph import Graph
 
 
 class Message(NamedTuple):
-    """What a port carries."""
+    """The shape and type of the arrays that a port carries."""
 
     shape: tuple[int, ...]
     dtype: type
@@ -29,9 +29,10 @@ def value_message(graph: Graph, value: str) -> Message:
 
 
 class HostProcess(AbstractProcess):
-    """Lava reads ports from class attributes, so each process has its own subclass of `behaviour`.
+    """A Lava Process on the host, with a port for each of its `inputs` and `outputs`.
 
-    That is `own_model`. The ports are in `inputs` and `outputs`, and `ports` finds them in a model.
+    Lava reads a model's ports from class attributes, so each process has its own subclass of
+    `behaviour`, which is `own_model`. Inside that model, `ports` finds them.
     """
 
     def __init__(

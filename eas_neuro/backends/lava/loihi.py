@@ -46,7 +46,7 @@ _MEASURED_STEPS = 10_000
 
 @dataclass(frozen=True)
 class Measurement:
-    """From the board's probes. Power is the whole board's. Time includes waiting for the host."""
+    """What a board's probes measured. Power is the whole board's, and time includes the host's."""
 
     ms_per_window: float
     total_watts: float
@@ -77,7 +77,7 @@ class _BoardWiring(Wiring):
 
 
 class _NeuroCoreConfig(Loihi2HwCfg):
-    """Lava's own falls back to a Python model, in silence, where it finds none for the chip."""
+    """A run configuration that refuses to fall back to a Python model, as Lava's own would."""
 
     def select(self, process: AbstractProcess, proc_models: list[Any]) -> type:
         if type(process) not in LAVA_MODELS:
@@ -89,6 +89,8 @@ class _NeuroCoreConfig(Loihi2HwCfg):
 
 
 class LoihiBackend(PipelineBackend):
+    """Runs the chip graph on a Loihi 2 board."""
+
     wiring_class = _BoardWiring
     sees_spikes = False
 
@@ -105,10 +107,13 @@ class LoihiBackend(PipelineBackend):
         super().__init__(graph, watch, workers)
 
     def measured(self) -> Measurement | None:
-        """None before any run. It ends this backend's runs.
+        """Measure the board's time and power, and end this backend's runs.
 
         A probe covers one run of a known length. So the graph is loaded again, with only its
         outputs leaving the chip, and runs the first windows that it saw over and over.
+
+        Returns:
+            The measurement, or None if no window has run yet.
         """
         probes = _extension(_PROBES)
         if not self._replay:
@@ -151,7 +156,7 @@ class LoihiBackend(PipelineBackend):
 
 
 def _choose_board() -> None:
-    """By the extension's own variables. Nothing is contacted unless one of them is set."""
+    """Select the board that the extension's own variables name. Without one, contact nothing."""
     host, partition, board = (
         os.environ.get(n) or None for n in ("NXSDKHOST", "PARTITION", "BOARD")
     )

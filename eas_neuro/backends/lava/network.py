@@ -1,6 +1,7 @@
 """The spiking network as one Lava Process, to connect to your own."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from lava.magma.core.decorator import implements
 from lava.magma.core.model.sub.model import AbstractSubProcessModel
@@ -12,10 +13,12 @@ from lava.proc.io.source import PySendModelFloat, RingBuffer
 
 from eas_neuro.backends.lava.host import bins_message
 from eas_neuro.backends.lava.wiring import FAST_MODELS, Wiring, shaped
-from eas_neuro.bundle import Bundle
 from eas_neuro.errors import unknown
 from eas_neuro.graph import Graph
 from eas_neuro.targets import loihi2 as chip
+
+if TYPE_CHECKING:
+    from eas_neuro.bundle import Bundle
 
 
 class SpikingNetwork(AbstractProcess):
@@ -48,7 +51,7 @@ class SpikingNetwork(AbstractProcess):
             setattr(self, f"spikes_{index}", self.spikes_out[name])
 
     def run_config(self) -> Loihi2SimCfg:
-        """Simulation with fixed-point models. Ask for it once everything is connected."""
+        """Make the configuration that simulates it. Call this once everything is connected."""
         models = self.wiring.simulated(FAST_MODELS) | {self: _Parts}
         for port in self.bins_in.get_src_ports():
             if isinstance(port.process, RingBuffer):
@@ -68,7 +71,19 @@ class _Parts(AbstractSubProcessModel):
             shaped(wiring.spikes[name], port.shape).connect(port)
 
 
-def as_process(model: Bundle | Graph, layers: Sequence[str] = ()) -> SpikingNetwork:
-    """`layers` get an output port each. By default, they are those whose spikes leave the chip."""
-    graph = model.graph if isinstance(model, Bundle) else model
+def as_process(model: "Bundle | Graph", layers: Sequence[str] = ()) -> SpikingNetwork:
+    """Wrap a compiled network as one Lava Process.
+
+    Args:
+        model: A bundle, or its integer graph.
+        layers: The layers that get an output port. By default, they are those whose spikes leave
+            the chip.
+
+    Returns:
+        The Process, whose docstring describes its ports and their timing.
+
+    Raises:
+        UserError: A layer is unknown, or the chip cannot hold the network.
+    """
+    graph = model if isinstance(model, Graph) else model.graph
     return SpikingNetwork(graph, layers)

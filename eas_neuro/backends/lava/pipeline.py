@@ -1,4 +1,4 @@
-"""Windows through the chip graph, one time step at a time. `chip-sim` and `loihi` share it."""
+"""Feeding windows through the chip graph, one time step at a time, for `chip-sim` and `loihi`."""
 
 from abc import abstractmethod
 from collections import defaultdict
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from eas_neuro.backends import Values
 from eas_neuro.backends.cpu import Program
 from eas_neuro.backends.lava.host import HostProcess, Message, bins_message
-from eas_neuro.backends.lava.readout import OutletModel, Stream
+from eas_neuro.backends.lava.readout import OutletModel, OutputStream
 from eas_neuro.backends.lava.shared import SharedBackend
 from eas_neuro.backends.lava.stepper import Stepper
 from eas_neuro.backends.lava.supervisor import Supervisor, unregistered
@@ -24,7 +24,10 @@ SLOTS = 2
 
 
 class PipelineBackend(SharedBackend):
-    """Many windows are in the graph at once. Empty ones push out the last of a run."""
+    """A backend that has many windows in the chip graph at once.
+
+    At the end of a run, empty windows push the last real ones out.
+    """
 
     wiring_class = Wiring
     # A simulation sees every population's spikes. A board needs a readout for each.
@@ -58,7 +61,9 @@ class PipelineBackend(SharedBackend):
             on_host = [name for name in given if phases[name] == "before"]
             wiring = self.wiring_class(self.graph, self.chip, on_host)
             self._streams = wiring.streams(given) | {
-                name: Stream(port, self.graph.edges[name].dtype, 0, self.chip.period, 1, _only)
+                name: OutputStream(
+                    port, self.graph.edges[name].dtype, 0, self.chip.period, 1, _only
+                )
                 for name, port in wiring.encoder.outputs.items()
                 if isinstance(name, str)
             }
@@ -82,7 +87,7 @@ class PipelineBackend(SharedBackend):
         self._lava.close()
 
     def _advance(self, windows: Sequence[NDArray]) -> None:
-        """One run of Lava, over whole windows."""
+        """Run Lava over these windows, and hand over the results that are then complete."""
         period = self.chip.period
         self._lava.start(len(windows) * period)
         for step in range(len(windows) * period):
@@ -108,7 +113,7 @@ class PipelineBackend(SharedBackend):
 _only = itemgetter(0)
 
 
-def _outlet(streams: dict[str, Stream]) -> HostProcess:
+def _outlet(streams: dict[str, OutputStream]) -> HostProcess:
     messages = {name: Message(s.port.shape, s.dtype) for name, s in streams.items()}
     timing = {name: (s.lag, s.interval) for name, s in streams.items()}
     outlet = HostProcess(OutletModel, messages, messages, name="outlet", timing=timing)

@@ -12,12 +12,12 @@ from lava.utils.weightutils import determine_sign_mode, optimize_weight_bits
 from numpy.typing import NDArray
 from scipy import sparse
 
-from eas_neuro.targets.loihi2 import Connection, Population, Synapses
+from eas_neuro.targets.loihi2 import Link, Population, SparseLink
 from eas_neuro.targets.loihi2.formats import MESSAGE_BITS
 
 
 def neurons(population: Population, flat: bool) -> LIF:
-    """Those that no Conv drives are `flat`, as a Dense's or a Sparse's output is."""
+    """Make a population's LIF. It is `flat` if no Conv drives it, as a Dense's output is."""
     shape = (population.size,) if flat else population.shape
     fields: dict[str, Any] = {
         name: np.broadcast_to(getattr(population, name).astype(np.int32), population.shape).reshape(
@@ -32,12 +32,13 @@ def neurons(population: Population, flat: bool) -> LIF:
     return LIFReset(shape=shape, reset_interval=interval, reset_offset=offset, **fields)
 
 
-def synapses(connection: Connection, source: Population, target: Population) -> AbstractProcess:
+def synapses(connection: Link, source: Population, target: Population) -> AbstractProcess:
+    """Make a connection's Conv, Dense, Sparse or DelaySparse."""
     fields = {
         "name": f"{target.name} {connection.purpose} from {source.name}",
         "num_message_bits": message_bits(source),
     }
-    if isinstance(connection, Synapses):
+    if isinstance(connection, SparseLink):
         return _sparse(connection, source, target, fields)
     # Lava puts width before height.
     weights = connection.weights.transpose(0, 2, 1, 3).astype(np.int32)
@@ -65,7 +66,7 @@ def message_bits(source: Population) -> int:
 
 
 def _packed(weights: NDArray, exponent: int) -> tuple[NDArray, dict[str, Any]]:
-    """Lava wants the mantissas at the top of their field, and the exponent lowered to match."""
+    """Shift mantissas to the top of their field, as Lava wants, and lower the exponent to match."""
     sign_mode = determine_sign_mode(weights)
     packed = optimize_weight_bits(weights.astype(np.int32), sign_mode)
     return packed.weights, {
@@ -75,7 +76,7 @@ def _packed(weights: NDArray, exponent: int) -> tuple[NDArray, dict[str, Any]]:
     }
 
 
-def _sparse(link: Synapses, source: Population, target: Population, fields: dict) -> Sparse:
+def _sparse(link: SparseLink, source: Population, target: Population, fields: dict) -> Sparse:
     block, formats = _packed(link.weights, link.exponent)
     matrix = sparse.diags(block, dtype=np.int32) if block.ndim == 1 else sparse.coo_matrix(block)
     for axis in (1, 0):

@@ -24,7 +24,7 @@ _UNUSED_BITS = 32 - 24
 
 
 class StateReader(AbstractProcess):
-    """What `embedded_io.state.Read` does on a board, by lava-dl's PilotNet tutorial.
+    """A simulation of the board's `embedded_io.state.Read`, as in lava-dl's PilotNet tutorial.
 
     It reads a Var after each step whose index is `offset`, modulo `interval`, and sends it in the
     next step.
@@ -64,10 +64,11 @@ class StateReaderModel(PyLoihiProcessModel):
 
 
 @dataclass(frozen=True)
-class Stream:
-    """A port that sends every `interval` steps. A window's first `count` messages hold a value.
+class OutputStream:
+    """A port through which a value leaves the chip, and how to decode its messages.
 
-    Window 0's first is sent in the step of index `lag`.
+    It sends every `interval` steps, and a window's first `count` messages hold the value. The first
+    message of window 0 is sent in the step of index `lag`.
     """
 
     port: AbstractPort
@@ -91,20 +92,23 @@ class OutletModel(PyLoihiProcessModel):
                 outputs[name].send(port.recv())
 
 
-def spike_stream(port: AbstractPort, population: Population, steps: int) -> Stream:
-    """A population's own spikes, which only a simulation can give."""
-    return Stream(port, np.uint8, population.depth, 1, steps, partial(_spikes, population))
+def spike_stream(port: AbstractPort, population: Population, steps: int) -> OutputStream:
+    """Make the stream of a population's own spikes, which only a simulation can give."""
+    return OutputStream(port, np.uint8, population.depth, 1, steps, partial(_spikes, population))
 
 
 def voltage_stream(
     read: Callable[[int, int], AbstractPort], readout: Readout, steps: int, period: int
-) -> Stream:
-    """`read` attaches an adapter with an interval and an offset, and gives its output."""
+) -> OutputStream:
+    """Make the stream of a readout's voltages.
+
+    `read` attaches an adapter with an interval and an offset, and gives its output port.
+    """
     population = readout.population
     first, interval = (0, 1) if readout.every_step else (steps - 1, period)
     port = read(interval, (population.depth + first) % interval)
     lag, decode = population.depth + first + 1, partial(_voltages, population)
-    return Stream(port, np.int32, lag, interval, steps - first, decode)
+    return OutputStream(port, np.int32, lag, interval, steps - first, decode)
 
 
 def _in_graph_order(population: Population, messages: Sequence[NDArray]) -> NDArray:

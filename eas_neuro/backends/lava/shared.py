@@ -15,10 +15,11 @@ from eas_neuro.workers import Workers
 
 
 class SharedBackend(Backend):
-    """Each window in flight has a dictionary, which is empty until its results have all arrived.
+    """A backend whose one Lava graph serves any number of runs and threads.
 
-    Whichever run moves the graph on fills the dictionaries of the others, in any thread. Those of
-    an abandoned run are filled too, and then nothing holds them.
+    Each window in flight has a dictionary, which is empty until its results have all arrived.
+    Whichever run moves the graph on fills the dictionaries of the others. Those of an abandoned run
+    are filled too, and then nothing holds them.
     """
 
     def __init__(self, graph: Graph, watch: Sequence[str], workers: Workers) -> None:
@@ -61,7 +62,7 @@ class SharedBackend(Backend):
 
     @contextmanager
     def _alone(self) -> Iterator[None]:
-        """Any exception closes the backend, since it may leave a message half sent."""
+        """Take the graph's lock. Any exception closes it, since a message may be half sent."""
         with self._lock:
             if self._closed:
                 raise BackendError("This backend has been closed. Open a new one.")

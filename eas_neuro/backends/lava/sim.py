@@ -26,7 +26,7 @@ _DEPTH = 6
 @implements(proc=HostProcess, protocol=AsyncProtocol)
 @requires(CPU)
 class StageModel(PyAsyncProcessModel):
-    """A message is all the steps of one window. No barrier joins the stages, so they overlap."""
+    """Runs one stage of the network on whole windows. No barrier joins stages, so they overlap."""
 
     def run_async(self) -> None:
         program = Program(*self.proc_params["program"])
@@ -40,6 +40,8 @@ class StageModel(PyAsyncProcessModel):
 
 
 class SimBackend(SharedBackend):
+    """Runs the network's stages as a pipeline of Lava Processes."""
+
     def __init__(self, graph: Graph, watch: Sequence[str], workers: Workers) -> None:
         super().__init__(graph, watch, workers)
         with unregistered():
@@ -73,7 +75,7 @@ class SimBackend(SharedBackend):
 
 
 def _stages(graph: Graph, wanted: Sequence[str]) -> list[HostProcess]:
-    """From the last stage back: each gives whatever the caller or a later stage needs."""
+    """Make a Process for each stage, which gives whatever the caller or a later stage needs."""
     groups = [(s, set(nodes)) for s, nodes in groupby(graph.between((), wanted), lambda n: n.stage)]
     needed, stages = set(wanted), []
     for name, nodes in reversed(groups):

@@ -21,11 +21,11 @@ Check = Callable[[NDArray], None]
 
 
 class Stepper:
-    """Runs the `models` of connected processes, with `Supervisor`'s calls. Each `send` is a step.
+    """Runs the models of connected processes in turn, behind the same calls as `Supervisor`.
 
-    They start in their order, and one whose message is awaited starts at once. A synapse sends
-    before it receives, so in a loop it must come before its neurons. `checks` see all that passes
-    through their ports.
+    Each `send` is one time step. The models start in their order, and one whose message is awaited
+    starts at once. A synapse sends before it receives, so in a loop it must come before its
+    neurons. `checks` see all that passes through their ports.
     """
 
     def __init__(
@@ -39,7 +39,7 @@ class Stepper:
             self._attach(process, model)
 
     def start(self, steps: int) -> None:
-        """Steps are taken as their input comes."""
+        """Do nothing, since steps are taken as their input comes."""
 
     def send(self, port: InPort, data: NDArray) -> None:
         self._channels[port][None].append(data)
@@ -54,7 +54,7 @@ class Stepper:
         return self._channels[port][None].popleft()
 
     def wait(self) -> None:
-        """Every step has ended already."""
+        """Do nothing, since every step has ended already."""
 
     def close(self) -> None:
         self._models.clear()

@@ -32,7 +32,7 @@ _RELEASE_SECONDS = 20
 
 @contextmanager
 def unregistered() -> Iterator[None]:
-    """Lava keeps each new Process for ever, and adds a root log handler for it. Undo both."""
+    """Keep Lava from holding each new Process for ever, and from adding a log handler for it."""
     registries = ProcessServer().processes, VarServer().vars, logging.getLogger().handlers
     lengths = [len(registry) for registry in registries]
     try:
@@ -43,7 +43,7 @@ def unregistered() -> Iterator[None]:
 
 
 def allow_recursion(processes: int) -> None:
-    """Lava's compiler recurses once for each process."""
+    """Raise Python's recursion limit, since Lava's compiler recurses once for each process."""
     sys.setrecursionlimit(max(sys.getrecursionlimit(), 1000 + 2 * processes))
 
 
@@ -102,7 +102,7 @@ class Supervisor(Runtime):
         self._is_running = False
 
     def stop(self) -> None:
-        """Lava calls this when a Process is collected: at exit, or in a fork. It would hang."""
+        """Do nothing. Lava calls this when a Process is collected, where its own would hang."""
 
     def close(self) -> None:
         if self._closed or self._actors.inherited:
@@ -152,4 +152,4 @@ class Supervisor(Runtime):
         self.exception_q.clear()
 
     def __del__(self) -> None:
-        """Lava's would wait for an orderly stop. Workers end with `close`, or with the program."""
+        """Do nothing. Lava's own waits for an orderly stop, whereas ours end with `close`."""

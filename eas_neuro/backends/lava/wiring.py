@@ -26,7 +26,7 @@ from eas_neuro.backends.lava.host import HostProcess, Message, bins_message, por
 from eas_neuro.backends.lava.supervisor import allow_recursion
 from eas_neuro.errors import BackendError, GraphError
 from eas_neuro.graph import Graph
-from eas_neuro.targets.loihi2 import ChipGraph, Convolution, Population, Readout, faults
+from eas_neuro.targets.loihi2 import ChipGraph, ConvLink, Population, Readout, faults
 
 Models = dict[type[AbstractProcess], type[PyLoihiProcessModel]]
 
@@ -79,9 +79,14 @@ class EncoderModel(PyLoihiProcessModel):
 
 
 class Wiring:
-    """`encoder` also gives the host's `values`. `spikes` has the output port of each population.
+    """The connected Lava processes of a chip graph, and the host's `encoder` that feeds them.
 
+    The encoder also gives the host's own `values`. `spikes` has the output port of each population.
     In `on_chip`, each population follows the connections into it.
+
+    Raises:
+        BackendError: No layer would run on the chip.
+        GraphError: The chip cannot hold one of the constants.
     """
 
     def __init__(self, graph: Graph, chip: ChipGraph, values: Sequence[str] = ()) -> None:
@@ -112,15 +117,15 @@ class Wiring:
         allow_recursion(len(self.on_chip))
 
     def enter(self, spikes: AbstractPort, reader: AbstractProcess) -> AbstractPort:
-        """The port at which the host's spikes reach a process on the chip."""
+        """Give the port at which the host's spikes reach a process on the chip."""
         return spikes
 
     def reader(self, shape: tuple[int, ...], interval: int, offset: int) -> AbstractProcess:
-        """The adapter through which the host reads voltages."""
+        """Make the adapter through which the host reads voltages."""
         return readout.StateReader(shape, interval, offset)
 
-    def streams(self, values: Sequence[str]) -> dict[str, readout.Stream]:
-        """A stream for each readout, and for each other population among the values."""
+    def streams(self, values: Sequence[str]) -> dict[str, readout.OutputStream]:
+        """Make a stream for each readout, and for each other population among the values."""
         steps, period = self.chip.steps, self.chip.period
         streams = {
             p.name: readout.spike_stream(self.spikes[p.name], p, steps)
@@ -133,14 +138,14 @@ class Wiring:
         }
 
     def simulated(self, models: Models) -> dict[AbstractProcess, type]:
-        """A model for each process. Lava would search for it by running every file nearby."""
+        """Choose a model for each process, which Lava would find by running every file nearby."""
         chosen: dict[AbstractProcess, type] = {self.encoder: self.encoder.own_model}
         chosen |= {process: models[type(process)] for process in self.on_chip}
         return chosen | dict.fromkeys(self._readers, readout.StateReaderModel)
 
     def _flat(self, population: Population) -> bool:
         incoming = self.chip.into(population.name)
-        return not any(isinstance(c, Convolution) and not c.dense for c in incoming)
+        return not any(isinstance(c, ConvLink) and not c.dense for c in incoming)
 
     def _connect(self, target: Population) -> None:
         neurons = self.neurons[target.name]

@@ -1,24 +1,24 @@
-"""The graph as it goes to Loihi 2, with no Lava in it. Backends, `fit` and energy all read it."""
+"""Mapping an integer graph onto Loihi 2, without Lava. Backends, `fit` and profiles all use it."""
 
 from eas_neuro.targets.loihi2.devices import phases, placement
 from eas_neuro.targets.loihi2.lowering import lower
 from eas_neuro.targets.loihi2.parts import (
     ChipGraph,
-    Connection,
-    Convolution,
+    ConvLink,
+    Link,
     Population,
     Readout,
-    Synapses,
+    SparseLink,
 )
 from eas_neuro.targets.loihi2.range_checks import faults, overflows
 
 __all__ = [
     "ChipGraph",
-    "Connection",
-    "Convolution",
+    "ConvLink",
+    "Link",
     "Population",
     "Readout",
-    "Synapses",
+    "SparseLink",
     "faults",
     "lower",
     "overflows",

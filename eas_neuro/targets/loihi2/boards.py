@@ -19,7 +19,7 @@ class _Described(BaseModel):
 
 
 class Chip(_Described):
-    """A Loihi 2 with its own resources. Time and power that a file leaves out are Loihi 2's."""
+    """The resources of a Loihi 2. A file that leaves out time or power gets Intel's figures."""
 
     cores: int = Field(ge=1, strict=True)
     neurons_per_core: int = Field(ge=1, strict=True)
@@ -30,13 +30,14 @@ class Chip(_Described):
 
 
 class Board(_Described):
-    """`chip` is a packaged chip's name, or the path of a TOML file from the board's own folder."""
+    """A number of chips. `chip` is a packaged chip's name, or a TOML file beside the board's."""
 
     chips: int = Field(ge=1, strict=True)
     chip: str = "loihi2"
 
 
 def load_board(name: str) -> tuple[Board, Chip]:
+    """Read a packaged board by its name, or a TOML file, and the chip that it names."""
     board = presets.load(FOLDER, name, Board, "board")
     own_chip = board.chip.lower().endswith(".toml")
     chip_name = str(Path(name).parent / board.chip) if own_chip else board.chip

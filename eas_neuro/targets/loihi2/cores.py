@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from eas_neuro.targets.loihi2 import Connection, Convolution, Population, Synapses
+from eas_neuro.targets.loihi2 import ConvLink, Link, Population, SparseLink
 from eas_neuro.targets.loihi2.boards import Chip
 from eas_neuro.targets.loihi2.parts import Shape
 
@@ -22,7 +22,10 @@ _DENSE_INDEX_BITS = 8
 
 @dataclass(frozen=True)
 class Footprint:
-    """`words` is the synapse memory of the fullest core. `limit` is what stops a larger tile."""
+    """The cores that a population takes, each of which holds one `tile` of it.
+
+    `words` is the synapse memory of the fullest core. `limit` is what stops a larger tile.
+    """
 
     population: Population
     tile: Shape
@@ -32,11 +35,12 @@ class Footprint:
 
 
 def footprint(
-    population: Population, incoming: Sequence[tuple[Connection, Shape]], chip: Chip
+    population: Population, incoming: Sequence[tuple[Link, Shape]], chip: Chip
 ) -> Footprint:
-    """Each incoming connection comes with its source's shape.
+    """Cut a population into the largest tiles that fit a core.
 
-    If not even one neuron's synapses fit a core, the result has more `words` than the chip.
+    Each incoming connection comes with its source's shape. If not even one neuron's synapses fit a
+    core, the result has more `words` than the chip.
     """
     shape = population.shape
 
@@ -57,7 +61,7 @@ def footprint(
 
 
 def _tiles(shape: Shape) -> list[list[Shape]]:
-    """Groups of candidates. A later group is for when nothing in an earlier one fits."""
+    """List the candidate tiles in groups. A later group is tried if no earlier tile fits."""
     width, height, channels = shape
     shorter, longer = sorted((width, height))
     return [
@@ -72,18 +76,18 @@ def _tiles(shape: Shape) -> list[list[Shape]]:
 
 
 def _sizes(whole: int) -> list[int]:
-    """The whole, and then the powers of two below it."""
+    """List a length, and then the powers of two below it."""
     return [whole, *(1 << power for power in reversed(range((whole - 1).bit_length())))]
 
 
-def _words(link: Connection, source: Shape, target: Shape, chip: Chip) -> Callable[[Shape], int]:
-    """The words that a connection takes in the core of a tile."""
-    if isinstance(link, Convolution):
+def _words(link: Link, source: Shape, target: Shape, chip: Chip) -> Callable[[Shape], int]:
+    """Give a function from a tile to the words that a connection takes in its core."""
+    if isinstance(link, ConvLink):
         return _conv_words(link, chip)
     return _sparse_words(link, source, target, chip)
 
 
-def _conv_words(link: Convolution, chip: Chip) -> Callable[[Shape], int]:
+def _conv_words(link: ConvLink, chip: Chip) -> Callable[[Shape], int]:
     bits, width = link.field_bits + _DENSE_INDEX_BITS * link.dense, len(link.weights) // link.groups
 
     def words(tile: Shape) -> int:
@@ -95,7 +99,7 @@ def _conv_words(link: Convolution, chip: Chip) -> Callable[[Shape], int]:
 
 
 def _sparse_words(
-    link: Synapses, source: Shape, target: Shape, chip: Chip
+    link: SparseLink, source: Shape, target: Shape, chip: Chip
 ) -> Callable[[Shape], int]:
     links = [link.pixel_links(axis, target, source) for axis in (0, 1)]
     bits, matrix = link.bits + link.delay.bit_length(), link.weights.ndim == 2
@@ -119,7 +123,7 @@ def _sparse_words(
 
 
 def _middle(links: NDArray, length: int) -> tuple[int, int]:
-    """Along one axis of the middle tile: the source pixels that reach it, and the linked pairs."""
+    """Count the source pixels that reach the middle tile along one axis, and the linked pairs."""
     start = len(links) // length // 2 * length
     tile = links[start : start + length]
     return int(tile.any(0).sum()), int(tile.sum())

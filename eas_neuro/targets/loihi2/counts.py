@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from eas_neuro.graph import ConvShape, Cost, FanOut, Graph
 from eas_neuro.targets.loihi2.lowering import lower
-from eas_neuro.targets.loihi2.parts import Population, Synapses
+from eas_neuro.targets.loihi2.parts import Population, SparseLink
 
 CHIP_QUANTITIES = ("chip_weight_ops", "chip_support_ops", "chip_updates", "chip_spikes")
 WEIGHT_OPS, SUPPORT_OPS, UPDATES, SPIKES = range(len(CHIP_QUANTITIES))
@@ -57,7 +57,7 @@ class ChipCounts:
                 self._by_additions[row] = False
                 self.fan_outs[replace(cost.fan_out, weights=None)] = row, WEIGHT_OPS, _EFFECTIVE
         for link in lowered.connections:
-            if isinstance(link, Synapses) and link.purpose != "weights":
+            if isinstance(link, SparseLink) and link.purpose != "weights":
                 source, target = (lowered.populations[n] for n in (link.source, link.target))
                 row = row_of(target.value)
                 if source.value:
@@ -95,8 +95,8 @@ class ChipCounts:
         return counts
 
 
-def _fan_out(link: Synapses, source: Population, graph: Graph) -> FanOut:
-    """Synapses within each channel, as a convolution. A weight of zero is no synapse."""
+def _fan_out(link: SparseLink, source: Population, graph: Graph) -> FanOut:
+    """Restate synapses within each channel as a convolution. A weight of zero is no synapse."""
     assert source.value
     (width, height, _), channels = source.shape, source.channels
     reached = np.count_nonzero(np.atleast_2d(link.weights), axis=0)[:channels]

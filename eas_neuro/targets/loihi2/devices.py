@@ -9,7 +9,7 @@ Phase = Literal["before", "chip", "after"]
 
 
 def phases(graph: op.Graph) -> dict[str, Phase]:
-    """For each value, whether the host computes it before the chip, the chip does, or neither."""
+    """Say for each value whether it is computed before the chip, on it, or after it."""
     found: dict[str, Phase] = {}
     layers = []
     for node in graph.nodes:

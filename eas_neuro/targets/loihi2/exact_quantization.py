@@ -1,4 +1,4 @@
-"""Layers whose potentials can land exactly on the threshold, where rounding would pick a side.
+"""Quantizing without any rounding, for layers whose potentials can land exactly on the threshold.
 
 Their weights are simple fractions of the threshold: neurons that read spikes, or averages of them,
 with no weights between, and layers that were trained with binary or ternary weights.
@@ -47,7 +47,7 @@ def exact_layer(
     steps: int,
     bits: int,
 ) -> Quantized | None:
-    """The layer with no weight rounded and its ties decided as in float, if the chip holds that."""
+    """Quantize a layer with no weight rounded and ties decided as in float, or give None."""
     weights, bias = in_thresholds(convs, inputs, node.threshold)
     if node.membrane_bias is not None or not any(w.any() for w in weights):
         return None

@@ -10,7 +10,7 @@ from eas_neuro.display import Displayed, Table, counted, short_name
 from eas_neuro.graph import Graph, Layer
 from eas_neuro.targets.loihi2 import (
     ChipGraph,
-    Convolution,
+    ConvLink,
     faults,
     lower,
     overflows,
@@ -18,17 +18,18 @@ from eas_neuro.targets.loihi2 import (
 )
 from eas_neuro.targets.loihi2.boards import Board, Chip, load_board
 from eas_neuro.targets.loihi2.cores import Footprint, footprint
-from eas_neuro.targets.loihi2.formats import REEXPORT
+from eas_neuro.targets.loihi2.formats import ODD_WEIGHTS, REEXPORT
 
 _SHOWN = 3
 
 
 @dataclass(frozen=True, repr=False)
 class Fit(Displayed):
-    """What a graph needs of a board. Its `populations` include the readouts.
+    """An estimate of what a graph needs of a board, and of whether it fits.
 
-    `layers` is the same without mapping overhead: as if the chip had soft reset, sums, pooling and
-    skips built in. `on_host` names the layers that read spikes, and yet cannot go to the chip.
+    `populations` has the cores of everything on the chip, readouts included. `layers` is the same
+    without mapping overhead: as if the chip had soft reset, sums, pooling and skips built in.
+    `on_host` names the layers that read spikes, and yet cannot go to the chip.
     """
 
     board: Board
@@ -67,7 +68,7 @@ class Fit(Displayed):
         for row in self.populations:
             if row.words > chip.synapse_words_per_core:
                 found.append(
-                    f"{row.population.name} needs {row.words:,} synapse words a core, "
+                    f"{row.population.name} needs {row.words:,} synapse words per core, "
                     f"and {chip.title} has {chip.synapse_words_per_core:,}."
                 )
             if row in self._read and row.cores > chip.cores:
@@ -132,7 +133,7 @@ class Fit(Displayed):
             ("Neurons without mapping overhead", self.layer_neurons),
             ("Time steps between windows", graph.period),
             ("Time steps from input to output", graph.latency),
-            ("Values that the host sends a window", graph.values_in),
+            ("Values that the host sends per window", graph.values_in),
             ("Voltages that it reads", graph.values_out),
         ]
         rows = [(name, f"{count:,}") for name, count in needs if self.populations]
@@ -146,7 +147,7 @@ class Fit(Displayed):
         ]
 
     def details(self) -> list[Table]:
-        headers = "Population", "Role", "Limit", "Neurons", "Synapse words a core", "Cores"
+        headers = "Population", "Role", "Limit", "Neurons", "Synapse words per core", "Cores"
         rows = [
             (
                 short_name(p.name),
@@ -172,18 +173,32 @@ class Fit(Displayed):
             yield from (f"{kind.capitalize()}: {sentence}" for sentence in sentences[:_SHOWN])
             if others := sentences[_SHOWN:]:
                 yield f"`fit --json` lists {counted(len(others), f'more {kind}')}."
-        if not self.fits:
+        # Odd weights need only a new export, as their own sentence says.
+        too_large = any(ODD_WEIGHTS not in problem for problem in self.problems)
+        if too_large or self.chips > self.board.chips:
             yield "To train a detector that fits, from this one's checkpoint:"
             board = shlex.quote(self.board_name)
             yield f"    eas-neuro optimize CHECKPOINT DATA -o RUN --board {board}"
 
 
 def fit(graph: Graph, board_name: str = defaults.BOARD) -> Fit:
-    """`board_name` is a packaged board, or the path of a TOML file."""
+    """Estimate the cores and chips that an integer graph needs, and compare them with a board.
+
+    Args:
+        graph: The integer graph.
+        board_name: A packaged board's name, or the path of a TOML file.
+
+    Returns:
+        The estimate, with any problems and warnings.
+
+    Raises:
+        UserError: The board is unknown, or its file is malformed.
+    """
     return fit_lowered(graph, lower(graph), board_name)
 
 
 def fit_lowered(graph: Graph, lowered: ChipGraph, board_name: str = defaults.BOARD) -> Fit:
+    """Do as `fit` does, for a graph that has been lowered already."""
     board, chip = load_board(board_name)
     populations = [
         footprint(p, [(c, lowered.populations[c.source].shape) for c in lowered.into(p.name)], chip)
@@ -196,7 +211,7 @@ def fit_lowered(graph: Graph, lowered: ChipGraph, board_name: str = defaults.BOA
         if population := lowered.populations.get(node.name):
             whole = [
                 (
-                    Convolution(
+                    ConvLink(
                         "", "", c.weights, c.geometry, c.bits, c.exponent, c.dense, groups=c.groups
                     ),
                     population.shape,

@@ -46,12 +46,12 @@ def exponent_for(magnitude: ArrayLike, mantissa_max: int) -> NDArray[np.int64]:
 
 
 def shared_exponent(values: NDArray, mantissa_max: int) -> int:
-    """The exponent of a connection that holds all the values."""
+    """The least exponent with which one connection can hold all of the values."""
     return int(exponent_for(np.abs(values).max(), mantissa_max))
 
 
 def round_up(values: NDArray) -> NDArray[np.int64]:
-    """The least values, at or above these, that one connection of a single sign can hold."""
+    """Round values up until one connection of a single sign can hold them."""
     unit = 1 << shared_exponent(values, UNSIGNED_MANTISSA_MAX)
     return np.ceil(values / unit).astype(np.int64) * unit
 

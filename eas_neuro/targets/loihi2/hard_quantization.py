@@ -139,7 +139,7 @@ def _kept_integers(matrix: WeightMatrix, node: op.LIF, scale: float) -> Rounded 
     holds_odd = ours or not matrix.even or matrix.bits < rule.WEIGHT_BITS
     for factor, exponent in [(1, 1), (1, 0) if holds_odd else (2, 1)]:
         integers, biases = np.rint(factor * weights), factor * np.rint([bias, direct])
-        own, current = _biases(*biases, node)
+        own, current = _biases(biases[0], biases[1], node)
         held = _to_current_bias(biases[0]) if node.current_decay else _to_bias(biases[0])
         threshold = factor * round(node.threshold)
         if (

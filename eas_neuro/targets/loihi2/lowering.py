@@ -23,14 +23,14 @@ from eas_neuro.targets.loihi2.formats import DELAY_MAX, conv_groups
 from eas_neuro.targets.loihi2.parts import (
     POINTWISE,
     ChipGraph,
-    Connection,
-    Convolution,
+    ConvLink,
+    Link,
     Population,
     Purpose,
     Readout,
     Role,
     Shape,
-    Synapses,
+    SparseLink,
 )
 from eas_neuro.targets.loihi2.restating import restated
 from eas_neuro.targets.loihi2.schedule import schedule
@@ -47,15 +47,21 @@ class _Part(NamedTuple):
     first: int
 
     def columns(self, weights: NDArray) -> NDArray:
-        """Its share of the weights that read the whole value."""
+        """Select this population's share of the weights that read the whole value."""
         own = weights[..., self.first : self.first + self.population.channels]
         return own if self.population.levels == 1 else np.tile(own, self.population.levels)
 
 
 def lower(graph: op.Graph, watch: Iterable[str] = ()) -> ChipGraph:
-    """The chip's share of a graph, with readouts for its outputs and for the values in `watch`.
+    """Turn the chip's share of an integer graph into populations and connections.
 
-    It is empty if no layer reads spikes. `faults` says whether the chip can hold its constants.
+    Args:
+        graph: The integer graph.
+        watch: Values that get a readout, besides the graph's outputs.
+
+    Returns:
+        The chip graph, which is empty if no layer reads spikes. `faults` says whether the chip can
+        hold its constants.
     """
     lowering = _Lowering(restated(graph))
     readouts = lowering.readouts([*graph.outputs, *watch])
@@ -69,9 +75,9 @@ class _Lowering:
         nodes = [node for node in graph.nodes if self.phases[node.name] == "chip"]
         self.schedule = schedule(graph, [node for node in nodes if isinstance(node, op.Layer)])
         self.populations: dict[str, Population] = {}
-        self.connections: list[Connection] = []
+        self.connections: list[Link] = []
         self.relays: dict[str, list[Population]] = defaultdict(list)
-        self.reads: dict[tuple[Population, int], list[Convolution]] = defaultdict(list)
+        self.reads: dict[tuple[Population, int], list[ConvLink]] = defaultdict(list)
         for node in nodes:
             match node:
                 case op.Layer():
@@ -108,7 +114,7 @@ class _Lowering:
                 self.link(source, target, "weights", weights[:, 0, 0], **fields)
                 continue
             dense = synapses.is_matrix(self.graph.edges[str(source.value)])
-            read = Convolution("", node.name, weights, dense=dense, groups=groups, **fields)
+            read = ConvLink("", node.name, weights, dense=dense, groups=groups, **fields)
             self.reads[source, depth - 1].append(read)
         self.connections += neurons.support(node, target, self.schedule)
 
@@ -124,7 +130,7 @@ class _Lowering:
         self.link(source, target, "pool", np.ones(shape[2]), bits=1, geometry=node.geometry)
 
     def total(self, name: str, role: Role, value: str, **links: Any) -> Population:
-        """Add the population that adds up the linked pixels of a value, as far as its own peak."""
+        """Add a population that sums the linked pixels of a value, for pooling or upsampling."""
         assert role in ("pool", "upsample")
         parts, edge = self.parts(value), self.graph.edges[name]
         target = Population(
@@ -157,7 +163,7 @@ class _Lowering:
                 first += self.graph.edges[source].channels
         return parts
 
-    def deliver(self, source: Population, depth: int, reads: list[Convolution]) -> None:
+    def deliver(self, source: Population, depth: int, reads: list[ConvLink]) -> None:
         """Bring a population's spikes to the layers that need them as if fired at `depth`."""
         lags = source.role != "input" and 0 < depth - source.depth <= DELAY_MAX
         pointwise = all(read.geometry == POINTWISE and read.groups == 1 for read in reads)
@@ -187,11 +193,11 @@ class _Lowering:
             weights = weights.diagonal()
         delay, weights = target.depth - 1 - source.depth, weights.astype(np.int16)
         self.connections.append(
-            Synapses(source.name, target.name, purpose, weights, delay=delay, **fields)
+            SparseLink(source.name, target.name, purpose, weights, delay=delay, **fields)
         )
 
     def fired_at(self, source: Population, depth: int) -> Population:
-        """The population that fires the source's spikes at `depth`."""
+        """Find or add the population that fires the source's spikes at `depth`."""
         if source.role == "input":
             name = f"{source.name}+{depth}" if depth else source.name
             return self.populations.get(name) or self.add(replace(source, name=name, depth=depth))
@@ -206,7 +212,7 @@ class _Lowering:
         return last
 
     def readouts(self, values: list[str]) -> tuple[Readout, ...]:
-        """A layer whose spikes are only counted is read once a window."""
+        """Add these values' readouts. Spikes that are only counted are read once per window."""
         asked: dict[str, set[str]] = defaultdict(set)
         for value in dict.fromkeys(values):
             self.trace(value, asked)

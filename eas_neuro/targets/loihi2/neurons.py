@@ -17,14 +17,14 @@ from numpy.typing import NDArray
 from eas_neuro import arithmetic as rule
 from eas_neuro.graph import Accumulator, HardLIF, Layer, SoftLIF
 from eas_neuro.targets.loihi2 import formats
-from eas_neuro.targets.loihi2.parts import FORGET, Population, Purpose, Shape, Synapses
-from eas_neuro.targets.loihi2.schedule import Schedule
+from eas_neuro.targets.loihi2.parts import FORGET, Population, Purpose, Shape, SparseLink
+from eas_neuro.targets.loihi2.schedule import WindowSchedule
 
 CLOCK = "clock"
 
 
 def clock(period: int) -> Population:
-    """Neuron i fires at time step i + 1, and then once in every period."""
+    """Make the clock, whose neuron i fires at time step i + 1, and then once in every period."""
     tick = 1 << rule.INPUT_SHIFT
     return Population(
         CLOCK,
@@ -39,8 +39,8 @@ def clock(period: int) -> Population:
     )
 
 
-def counter(layer: Population, schedule: Schedule) -> Population:
-    """Integrators whose voltage is 64 times the spikes that a layer has fired in this window."""
+def counter(layer: Population, schedule: WindowSchedule) -> Population:
+    """Make a readout: integrators whose voltage is 64 times a layer's spikes in this window."""
     return Population(
         f"{layer.name} readout",
         "readout",
@@ -53,7 +53,8 @@ def counter(layer: Population, schedule: Schedule) -> Population:
     )
 
 
-def layer(node: Layer, shape: Shape, depth: int, schedule: Schedule) -> Population:
+def layer(node: Layer, shape: Shape, depth: int, schedule: WindowSchedule) -> Population:
+    """Make the population that holds a layer's neurons."""
     neurons, interval = node.neurons, schedule.reset_interval
     plain = Population(node.name, "layer", node.name, shape, depth, reset_interval=interval)
     if isinstance(neurons, SoftLIF):
@@ -77,22 +78,22 @@ def layer(node: Layer, shape: Shape, depth: int, schedule: Schedule) -> Populati
     )
 
 
-def support(node: Layer, population: Population, schedule: Schedule) -> Iterator[Synapses]:
-    """The layer's soft reset, and what the clock brings it. None of them is all zero."""
+def support(node: Layer, population: Population, schedule: WindowSchedule) -> Iterator[SparseLink]:
+    """Make the synapses of a layer's soft reset, clocked bias and blanking, where it has them."""
 
-    def clocked(purpose: Purpose, steps: range, weights: NDArray, largest: int) -> Synapses:
+    def clocked(purpose: Purpose, steps: range, weights: NDArray, largest: int) -> SparseLink:
         exponent = formats.shared_exponent(weights, largest)
         matrix = np.zeros((len(weights), schedule.period), np.int32)
         ticks = [(population.depth - 1 + step) % schedule.period for step in steps]
         matrix[:, ticks] = weights[:, None] >> exponent
         width, height, _ = population.shape
-        return Synapses(CLOCK, node.name, purpose, matrix, exponent, repeat=(height, width))
+        return SparseLink(CLOCK, node.name, purpose, matrix, exponent, repeat=(height, width))
 
     assert node.neurons
     signed, steps = isinstance(node.neurons, SoftLIF) or node.neurons.current_decay, schedule.steps
     if isinstance(node.neurons, SoftLIF) and (reset := node.neurons.reset).any():
         exponent = formats.shared_exponent(reset, formats.UNSIGNED_MANTISSA_MAX)
-        yield Synapses(node.name, node.name, "reset", -(reset >> exponent), exponent)
+        yield SparseLink(node.name, node.name, "reset", -(reset >> exponent), exponent)
     if (bias := _clocked_bias(node, schedule)).any():
         largest = formats.SIGNED_MANTISSA_MAX if signed else formats.UNSIGNED_MANTISSA_MAX
         yield clocked("bias", range(steps), bias, largest)
@@ -100,7 +101,7 @@ def support(node: Layer, population: Population, schedule: Schedule) -> Iterator
         yield clocked("blank", range(steps, steps + 1), -blank, formats.UNSIGNED_MANTISSA_MAX)
 
 
-def _clocked_bias(node: Layer, schedule: Schedule) -> NDArray:
+def _clocked_bias(node: Layer, schedule: WindowSchedule) -> NDArray:
     """The bias that a clock must bring to a layer's input, for each channel."""
     assert node.neurons
     if isinstance(node.neurons, SoftLIF):

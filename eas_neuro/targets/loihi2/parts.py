@@ -27,14 +27,15 @@ def _zero() -> NDArray:
 
 @dataclass(frozen=True, eq=False)
 class Population:
-    """A LIF, or a LIFReset if it has a `reset_interval`. An input is what the host sends.
+    """Neurons on the chip, or an input that the host sends to it.
 
-    It carries the graph's `value`: step t of window w at Lava's time step
-    `1 + depth + w * period + t`. An input whose `peak` is above 1 is sent as graded spikes. Other
-    sums have a block of channels for each of their `levels`: block n fires where the sum is over n.
+    Neurons become Lava's LIF, or LIFReset if they have a `reset_interval`. They carry the graph's
+    `value`: step t of window w at Lava's time step `1 + depth + w * period + t`. An input whose
+    `peak` is above 1 is sent as graded spikes. Other sums have a block of channels for each of
+    their `levels`: block n fires where the sum is over n.
 
     `shape` is Lava's (width, height, channels). The last fields are Lava's too, with an entry for
-    each channel. Their defaults fire on any input, and keep nothing.
+    each channel. With their defaults, a neuron fires on any input and keeps no state.
     """
 
     name: str
@@ -58,15 +59,16 @@ class Population:
 
     @property
     def channels(self) -> int:
-        """Those of its value."""
+        """The channels of the value that it carries, without the copies for each level."""
         return self.shape[2] // self.levels
 
 
 @dataclass(frozen=True, eq=False)
-class Convolution:
-    """A Conv, or a Dense. A synapse is its weight times 2 ** `exponent`.
+class ConvLink:
+    """A connection that becomes Lava's Conv, or its Dense.
 
-    The weights are [out, rows, columns, in / groups], as in the graph.
+    The weights are [out, rows, columns, in / groups], as in the graph, and a synapse is its weight
+    times 2 ** `exponent`.
     """
 
     source: str
@@ -90,12 +92,12 @@ class Convolution:
 
 
 @dataclass(frozen=True, eq=False)
-class Synapses:
-    """A Sparse, or with a `delay` a DelaySparse. A spike arrives `delay + 1` steps later.
+class SparseLink:
+    """A connection that becomes Lava's Sparse, or with a `delay` its DelaySparse.
 
-    `geometry` links source pixels to target pixels, each of which comes `repeat` times. Every
-    linked pair has the same `weights * 2 ** exponent`: a matrix [out, in], or a vector that joins
-    each channel to itself.
+    A spike arrives `delay + 1` steps later. `geometry` links source pixels to target pixels, each
+    of which comes `repeat` times. Every linked pair has the same `weights * 2 ** exponent`: a
+    matrix [out, in], or a vector that joins each channel to itself.
     """
 
     source: str
@@ -118,12 +120,12 @@ class Synapses:
         return (tap >= 0) & (tap < kernel)
 
 
-Connection = Convolution | Synapses
+Link = ConvLink | SparseLink
 
 
 @dataclass(frozen=True)
 class Readout:
-    """The host gets `value` from a population's voltage, at each step or at a window's last."""
+    """A population whose voltage gives the host a `value`, at each step or at a window's last."""
 
     value: str
     population: Population
@@ -132,10 +134,13 @@ class Readout:
 
 @dataclass(frozen=True, eq=False)
 class ChipGraph:
-    """A window takes `period` time steps: `steps` active ones, and then any idle ones."""
+    """Everything that goes onto the chip.
+
+    A window takes `period` time steps: `steps` active ones, and then any idle ones.
+    """
 
     populations: dict[str, Population]
-    connections: tuple[Connection, ...]
+    connections: tuple[Link, ...]
     readouts: tuple[Readout, ...]
     steps: int
     period: int
@@ -159,21 +164,22 @@ class ChipGraph:
 
     @property
     def values_in(self) -> int:
-        """What the host sends for a window: at every step, a whole input for each connection."""
+        """The values that the host sends per window: a whole input per step and connection."""
         sources = (self.populations[connection.source] for connection in self.connections)
         return self.period * sum(p.size for p in sources if p.role == "input")
 
     @property
     def values_out(self) -> int:
-        """The voltages that the host reads for a window."""
+        """The voltages that the host reads per window."""
         return sum(r.population.size * (self.period if r.every_step else 1) for r in self.readouts)
 
-    def into(self, target: str) -> list[Connection]:
+    def into(self, target: str) -> list[Link]:
+        """List the connections that enter a population."""
         return self._incoming[target]
 
     @cached_property
-    def _incoming(self) -> dict[str, list[Connection]]:
-        incoming: dict[str, list[Connection]] = {name: [] for name in self.populations}
+    def _incoming(self) -> dict[str, list[Link]]:
+        incoming: dict[str, list[Link]] = {name: [] for name in self.populations}
         for connection in self.connections:
             incoming[connection.target].append(connection)
         return incoming

@@ -57,8 +57,7 @@ def quantize_synapses(
         inputs: The type of each source.
         steps: The time steps of a window.
         bits: The width of the weights.
-        moments: The sum of x x' over the patches that the layer read in calibration. Grouped
-            convolutions do not use it.
+        moments: The sum of x x' over the patches that the layer read in calibration.
 
     Raises:
         GraphError: A weight is NaN or infinite.
@@ -72,8 +71,6 @@ def quantize_synapses(
     direct = bias if node.membrane_bias is None else node.membrane_bias
     if not all(np.isfinite(x).all() for x in (rows, bias, direct)):
         raise op.GraphError(f"{node.name} has weights that are NaN or infinite.")
-    if any(conv.groups > 1 for conv in convs):
-        moments = None
     matrix = WeightMatrix(rows, bias, peaks, bits, moments, needs_even_weights(convs, inputs))
     # With few inputs of a high mean, as after global pooling, rounding errors cannot cancel.
     if all(conv.dense for conv in convs):

@@ -9,14 +9,14 @@ from numpy.typing import ArrayLike, NDArray
 from eas_neuro import arithmetic as rule
 from eas_neuro.graph import Graph, Layer, SoftLIF
 from eas_neuro.targets.loihi2 import formats
-from eas_neuro.targets.loihi2.parts import FORGET, ChipGraph, Connection, Population, Synapses
+from eas_neuro.targets.loihi2.parts import FORGET, ChipGraph, Link, Population, SparseLink
 from eas_neuro.targets.loihi2.schedule import silent_when_idle
 
 _Field = tuple[str, ArrayLike, int, int]
 
 
 def faults(graph: Graph, chip: ChipGraph) -> list[str]:
-    """What the chip cannot hold, a sentence for each. With any, its spikes would be wrong."""
+    """List what the chip cannot hold, a sentence for each. Any of it would change spikes."""
     fields = [(p.name, field) for p in chip.on_chip for field in _neuron_fields(p)]
     fields += [(c.target, field) for c in chip.connections for field in _synapse_fields(c)]
     found = []
@@ -38,7 +38,7 @@ def faults(graph: Graph, chip: ChipGraph) -> list[str]:
 
 
 def overflows(chip: ChipGraph) -> list[str]:
-    """The sums that some input could take out of their field, a sentence for each."""
+    """List the sums that some input could take out of their field, a sentence for each."""
     found = []
     for population in chip.on_chip:
         name, (high, low) = population.name, input_bounds(chip, population)
@@ -67,15 +67,15 @@ def input_bounds(chip: ChipGraph, population: Population) -> NDArray:
         if source.role == "clock":
             bound = np.abs(signed).max(2).astype(np.int64)
         else:
-            pixels = math.prod(link.geometry.kernel) if isinstance(link, Synapses) else 1
+            pixels = math.prod(link.geometry.kernel) if isinstance(link, SparseLink) else 1
             bound = np.abs(signed.sum(2, dtype=np.int64)) * pixels * source.peak
         total = {"reset": reset, "blank": blank}.get(link.purpose, active)
         total += bound << link.exponent
     return np.maximum(active, blank) + reset
 
 
-def _loses_lowest_bit(link: Connection) -> bool:
-    conv = not (isinstance(link, Synapses) or link.dense)
+def _loses_lowest_bit(link: Link) -> bool:
+    conv = not (isinstance(link, SparseLink) or link.dense)
     return conv and formats.loses_lowest_bit(link.weights, link.exponent)
 
 
@@ -88,14 +88,14 @@ def _neuron_fields(population: Population) -> Iterator[_Field]:
     yield "a bias exponent", population.bias_exp, 0, formats.EXPONENT_MAX
 
 
-def _synapse_fields(connection: Connection) -> Iterator[_Field]:
+def _synapse_fields(connection: Link) -> Iterator[_Field]:
     weights, name = connection.weights, f"a {connection.purpose} mantissa"
     if formats.has_mixed_signs(weights):
         yield name, weights, -formats.SIGNED_MANTISSA_MAX - 1, formats.SIGNED_MANTISSA_MAX
     else:
         yield name, weights, -formats.UNSIGNED_MANTISSA_MAX, formats.UNSIGNED_MANTISSA_MAX
     yield f"a {connection.purpose} exponent", connection.exponent, 0, formats.EXPONENT_MAX
-    if isinstance(connection, Synapses):
+    if isinstance(connection, SparseLink):
         yield "a delay", connection.delay, 0, formats.DELAY_MAX
     elif not connection.dense:
         for name, sizes in vars(connection.geometry).items():

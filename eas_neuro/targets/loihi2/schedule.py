@@ -21,8 +21,12 @@ _LEAST_BLANK = (rule.POTENTIAL_MAX + 1) >> rule.DECAY_BITS + rule.INPUT_SHIFT
 
 
 @dataclass(frozen=True)
-class Schedule:
-    """`silent` names what must not fire on idle steps. `blanks` has each channel's current."""
+class WindowSchedule:
+    """The timing of windows on the chip: a new one starts every `period` steps.
+
+    `silent` names the ops that must not fire on idle steps. `blanks` has the blanking current of
+    each soft-reset layer, for each channel.
+    """
 
     steps: int
     reset_interval: int
@@ -31,7 +35,8 @@ class Schedule:
     blanks: dict[str, NDArray]
 
 
-def schedule(graph: Graph, layers: Sequence[Layer]) -> Schedule:
+def schedule(graph: Graph, layers: Sequence[Layer]) -> WindowSchedule:
+    """Choose the shortest period at which no state passes from one window to the next."""
     steps, interval = graph.steps, formats.reset_interval(graph.steps)
     soft = {layer.name: layer.neurons for layer in layers if isinstance(layer.neurons, SoftLIF)}
     silent = silent_when_idle(graph, layers)
@@ -46,8 +51,8 @@ def schedule(graph: Graph, layers: Sequence[Layer]) -> Schedule:
         steps < interval and (blank + soft[name].reset).max() <= formats.SYNAPSE_MAX
         for name, blank in blanks.items()
     ):
-        return Schedule(steps, interval, interval, silent, blanks)
-    return Schedule(steps, interval, 2 * interval, silent, {})
+        return WindowSchedule(steps, interval, interval, silent, blanks)
+    return WindowSchedule(steps, interval, 2 * interval, silent, {})
 
 
 def silent_when_idle(graph: Graph, layers: Sequence[Layer]) -> set[str]:
@@ -57,7 +62,7 @@ def silent_when_idle(graph: Graph, layers: Sequence[Layer]) -> set[str]:
 
 
 def _blank(neurons: SoftLIF, current: NDArray, steps: int) -> NDArray:
-    """What brings any membrane under its threshold. One that has just fired gets its reset too."""
+    """Find the current that brings any membrane under its threshold, with the help of its reset."""
     highest = rule.membrane_bound((current + neurons.bias).clip(min=0), 0, neurons.decay, steps)
     excess = (highest * neurons.decay / rule.DECAY_ONE - neurons.threshold) / 2**rule.INPUT_SHIFT
     return formats.round_up(np.maximum(excess - neurons.reset, _LEAST_BLANK))

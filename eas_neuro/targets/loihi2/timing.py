@@ -15,10 +15,11 @@ from eas_neuro.targets.loihi2.fit import Fit
 
 @dataclass(frozen=True)
 class Timing:
-    """Energies and values are for one window, and leave out the host's energy.
+    """The estimated speed and power of a board.
 
-    `windows_per_s` is the most that the chips can take. `rate_hz` is the run's own rate, or that
-    limit if it is lower. `total_mj` is `dynamic_mj` and the static power spent at that rate.
+    Energies and values are per window, and leave out the host's energy. `windows_per_s` is the most
+    that the chips can take. `rate_hz` is the run's own rate, or that limit if it is lower.
+    `total_mj` is `dynamic_mj` and the static power spent at that rate.
     """
 
     latency_ms: float
@@ -35,7 +36,14 @@ class Timing:
 
 
 def timing(fit: Fit, operations: Mapping[str, float], dynamic_mj: float, every_ms: float) -> Timing:
-    """`operations` has each layer's synaptic operations in a window, which comes `every_ms`."""
+    """Estimate a board's speed and power from a network's measured activity.
+
+    Args:
+        fit: The cores that each population takes.
+        operations: Each layer's synaptic operations per window.
+        dynamic_mj: The chip's dynamic energy per window.
+        every_ms: The time from one window to the next.
+    """
     graph = fit.graph
 
     def work(row: Footprint) -> float:

@@ -6,7 +6,7 @@ Those runs are lava-dl's tutorials: chains of one Conv or Dense into one populat
 
 from collections import Counter
 
-from eas_neuro.targets.loihi2.parts import ChipGraph, Convolution, Synapses
+from eas_neuro.targets.loihi2.parts import ChipGraph, ConvLink, SparseLink
 
 _KERNELS, _STRIDES = {(1, 1), (3, 3)}, {1, 2}
 # Intel's compiler warns that a Conv may drop spikes from input columns n * 256 - 1.
@@ -14,9 +14,9 @@ _COLUMNS = 256
 
 
 def without_precedent(chip: ChipGraph) -> dict[str, list[str]]:
-    """Each such construct, and the populations that have it."""
+    """Name each construct that no public run has, with the populations that use it."""
     convs = _convs(chip)
-    sparse = [c for c in chip.connections if isinstance(c, Synapses)]
+    sparse = [c for c in chip.connections if isinstance(c, SparseLink)]
     readers = Counter(c.source for c in chip.connections if c.purpose != "reset")
     found = {
         "several connections into one population": [
@@ -43,5 +43,5 @@ def dropping_spikes(chip: ChipGraph) -> list[str]:
     return list(dict.fromkeys(wide))
 
 
-def _convs(chip: ChipGraph) -> list[Convolution]:
-    return [c for c in chip.connections if isinstance(c, Convolution) and not c.dense]
+def _convs(chip: ChipGraph) -> list[ConvLink]:
+    return [c for c in chip.connections if isinstance(c, ConvLink) and not c.dense]

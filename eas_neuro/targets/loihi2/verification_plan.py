@@ -1,4 +1,4 @@
-"""Reading every layer of a graph on a board, where each takes a readout and so cores of its own."""
+"""Planning how to verify every layer on a board, where reading a layer takes cores of its own."""
 
 from collections.abc import Sequence
 from typing import NamedTuple

@@ -11,7 +11,7 @@ BLOCK = 128
 
 
 def best_steps(rows: NDArray, bits: int) -> NDArray:
-    """Each row's step with the least squared error. With few bits, clipping outliers pays."""
+    """Find each row's step with the least squared error. With few bits, outliers are clipped."""
     low, high = _range(bits)
     rows = rows.astype(np.float32)
     whole = np.maximum(rows.max(1) / high, rows.min(1) / low).clip(min=1e-12)
@@ -36,7 +36,7 @@ def relative_error(quantized: NDArray, exact: NDArray) -> float:
 
 
 def _balanced(rows: NDArray, low: int, high: int) -> NDArray:
-    """Spikes are never negative, so nudge each row until its errors nearly cancel."""
+    """Round each row so that its errors nearly cancel, which pays as spikes are never negative."""
     nudge = np.zeros((len(rows), 1))
     for _ in range(NUDGES):
         excess = (np.rint(rows + nudge).clip(low, high) - rows).mean(1, keepdims=True)
@@ -45,7 +45,7 @@ def _balanced(rows: NDArray, low: int, high: int) -> NDArray:
 
 
 def _compensated(rows: NDArray, low: int, high: int, moments: NDArray) -> NDArray:
-    """GPTQ (Frantar et al., 2022): later columns make up for each column's error."""
+    """Round by GPTQ (Frantar et al., 2022): later columns make up for each column's error."""
     import scipy.linalg  # It is slow to import, and only calibration needs it.
 
     damped = moments + DAMPING * np.diag(moments).mean() * np.eye(len(moments))

@@ -6,7 +6,7 @@ import pytest
 from eas_neuro import graph as op
 from eas_neuro.backends.cpu import HeadProgram, is_head
 from eas_neuro.graph.interpreter import Interpreter
-from eas_neuro.graph.onnx_writer import Writer
+from eas_neuro.graph.onnx_graph import write_ops
 from eas_neuro.workers import Workers
 
 COUNTS = op.TensorType(1, 20, 24, 21).counting(3, 1 / 3)
@@ -98,7 +98,7 @@ def test_rows_over_the_threshold_depend_on_neither_it_nor_the_threads(bits):
 
 
 def test_onnx_nodes_have_names_of_their_own():
-    onnx = Writer(head(8))
+    onnx = write_ops(head(8))
     model = onnx.finish({"/rows": (onnx.values[head(8).outputs[0]], [None] * 4)})
     names = [node.name for node in model.graph.node]
     assert len(set(names)) == len(names) > 10

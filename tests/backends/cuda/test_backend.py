@@ -21,7 +21,7 @@ from eas_neuro.api.verification import verify
 from eas_neuro.backends import open_backend
 from eas_neuro.backends.cuda import backend as batching
 from eas_neuro.backends.cuda import device, head, products, resizing
-from eas_neuro.backends.cuda.program import Program
+from eas_neuro.backends.cuda.program import GpuProgram
 from eas_neuro.bundle import write_bundle
 from eas_neuro.errors import BackendError, UserError
 from eas_neuro.evaluation.batches import batches
@@ -50,7 +50,7 @@ def halves(results):
 @pytest.fixture
 def sizes(monkeypatch):
     """The size of each batch. One of more windows than `room` runs out of memory."""
-    seen, call = SimpleNamespace(run=[], room=99), Program.__call__
+    seen, call = SimpleNamespace(run=[], room=99), GpuProgram.__call__
 
     def counting(self, windows, letterbox):
         if len(windows) > seen.room:
@@ -58,7 +58,7 @@ def sizes(monkeypatch):
         seen.run.append(len(windows))
         call(self, windows, letterbox)
 
-    monkeypatch.setattr(Program, "__call__", counting)
+    monkeypatch.setattr(GpuProgram, "__call__", counting)
     monkeypatch.setattr(batching, "BATCH", 4)
     return seen
 

@@ -27,7 +27,7 @@ def compile_examples():
     from triton.backends.compiler import GPUTarget
 
     from eas_neuro import graph as op
-    from eas_neuro.backends.cuda.program import Program
+    from eas_neuro.backends.cuda.program import GpuProgram
     from eas_neuro.events.letterbox import Letterbox
 
     rng, wide = np.random.default_rng(0), 128
@@ -58,7 +58,7 @@ def compile_examples():
         op.Conv("maps", "", ("hidden",), float_conv(rng, wide, 105)),
         op.DecodeBoxes("rows", "", ("maps",), (8,)),
     )
-    program = Program(graph, graph.outputs, op.Graph(head, ("rows",), 2), torch.device("cpu"))
+    program = GpuProgram(graph, graph.outputs, op.Graph(head, ("rows",), 2), torch.device("cpu"))
     reading = program.reading((2, 2, 24, 30), Letterbox((204, 256), (256, 256), "linear"))
     program.launches.append(reading)
     program._buffers.add(reading.views[0].buffer)

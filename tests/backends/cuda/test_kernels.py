@@ -20,15 +20,15 @@ from tiny_graphs import wrapping_graph
 from eas_neuro import graph as op
 from eas_neuro.backends.cuda import products
 from eas_neuro.backends.cuda.device import find_device
-from eas_neuro.backends.cuda.memory import View
-from eas_neuro.backends.cuda.program import Program
+from eas_neuro.backends.cuda.memory import GpuView
+from eas_neuro.backends.cuda.program import GpuProgram
 from eas_neuro.errors import BackendError
 from eas_neuro.events.letterbox import Letterbox
 from eas_neuro.graph.interpreter import Interpreter
 
 
 def run(graph, windows, wanted=None, head=None, letterbox=None):
-    program = Program(graph, wanted or graph.outputs, head, find_device())
+    program = GpuProgram(graph, wanted or graph.outputs, head, find_device())
     program([torch.from_numpy(bins) for bins in windows], letterbox)
     views = program.head_values if head else program.values
     return {name: program.read(view, len(windows)).cpu().numpy() for name, view in views.items()}
@@ -202,7 +202,7 @@ def test_the_head_follows_onnx_runtime_whatever_else_is_in_the_batch():
 
 def test_a_window_that_int32_cannot_index_is_refused():
     with pytest.raises(BackendError, match="limit on a GPU"):
-        View.new("spikes", 8, 4096, 4096, 16)
+        GpuView.new("spikes", 8, 4096, 4096, 16)
 
 
 def test_a_maximum_of_fixed_point_numbers_may_be_negative():

@@ -118,7 +118,7 @@ def test_bits_exponents_and_sign_modes_agree_with_lava_dl(bits):
             ours = processes.synapses(
                 link, *(lowered.populations[n] for n in (link.source, link.target))
             )
-        if isinstance(link, chip.Convolution):
+        if isinstance(link, chip.ConvLink):
             packed, needed, exponent, _ = optimize_weight_bits(ours.weight.init)
             np.testing.assert_array_equal(packed * 2.0**exponent, ours.weight.init)
             assert needed <= ours.num_weight_bits.init == min(bits + 1, 8)

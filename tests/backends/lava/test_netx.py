@@ -10,7 +10,7 @@ import h5py
 import numpy as np
 import pytest
 import scalar_rules
-from exported_networks import classifier, random_counts, write_student
+from exported_networks import classifier, random_counts, separable, write_student
 from random_graphs import random_graph
 from tiny_graphs import need_lava, residual_graph, windows_for
 
@@ -53,6 +53,11 @@ def without_eas_neuro(code, *arguments):
 
 def test_lava_dl_gives_the_test_vectors_of_pooled_and_dense_layers(tmp_path):
     export(classifier(steps=3), tmp_path / "out.net")
+    without_eas_neuro(CHECK_VECTORS, tmp_path / "out.net")
+
+
+def test_lava_dl_gives_the_test_vectors_of_groups_and_current_based_neurons(tmp_path):
+    export(separable(steps=3), tmp_path / "out.net")
     without_eas_neuro(CHECK_VECTORS, tmp_path / "out.net")
 
 

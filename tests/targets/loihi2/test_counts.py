@@ -38,7 +38,7 @@ def test_the_chips_graph_synapse_by_synapse(name):
     for link in lowered.connections:
         source, target = lowered.populations[link.source], lowered.populations[link.target]
         x = fired(source).sum(0)
-        if isinstance(link, chip.Convolution):
+        if isinstance(link, chip.ConvLink):
             ones, geometry = np.ones_like(link.weights), link.geometry
             ops[True] += correlate(x, ones, geometry.stride, geometry.padding).sum()
             continue

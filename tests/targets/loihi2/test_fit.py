@@ -10,7 +10,7 @@ from tiny_graphs import chain_graph, residual_graph, saturated_graph
 from eas_neuro import UserError
 from eas_neuro.graph import Geometry
 from eas_neuro.models import configure
-from eas_neuro.targets.loihi2 import Convolution, Population
+from eas_neuro.targets.loihi2 import ConvLink, Population
 from eas_neuro.targets.loihi2.boards import load_board
 from eas_neuro.targets.loihi2.cores import footprint
 from eas_neuro.targets.loihi2.fit import fit
@@ -20,7 +20,7 @@ _, LOIHI = load_board("oheo-gulch")
 
 
 def convolution(reads, shape, kernel, bits):
-    link = Convolution(
+    link = ConvLink(
         "x",
         "y",
         np.zeros((shape[2], kernel, kernel, reads), np.int8),
@@ -92,6 +92,12 @@ def test_constructs_without_a_precedent_are_listed():
     assert "after_sum" not in found["a kernel other than 1x1 or 3x3"]
     assert "residual" in found["DelaySparse synapses"]
     assert "dense" in found["several connections into one population"]
+
+
+def test_a_depthwise_layer_takes_a_word_for_each_of_its_own_taps():
+    population, chip = Population("p", "layer", "p", (2, 2, 64), 1), load_board("oheo-gulch")[1]
+    link = ConvLink("", "p", np.ones((64, 3, 3, 1)), Geometry((3, 3)), groups=64)
+    assert footprint(population, [(link, (4, 4, 64))], chip).words == 64 * 9
 
 
 def test_wide_inputs_and_unproved_sums_are_warnings():
