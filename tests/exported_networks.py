@@ -16,7 +16,7 @@ CHAIN = {"architecture": "chain", "channels": (4, 6, 6, 8), "depths": (1, 1, 1, 
 
 def write_student(folder):
     """An untrained detector of `optimize`'s kind, as `student.pt` and `student.eas.h5`."""
-    settings = CHAIN | {"width": 0.5, "use_spike": True, "head_channels": 8, "class_names": "a,b"}
+    settings = CHAIN | {"width": 0.5, "head_channels": 8, "class_names": "a,b"}
     save_checkpoint(folder / "student.pt", lively_network(**settings))
     export(folder / "student.pt", folder / "student.eas.h5")
     return folder
@@ -51,7 +51,7 @@ def classifier(steps=3, mode="avg"):
 
 def separable(steps=4, current_bias=False):
     """Current-based neurons behind a grouped, a depthwise and a dense connection."""
-    rng = np.random.default_rng(3)
+    rng = np.random.default_rng(4)
     nodes = [op.Input("x", "backbone", (), op.TensorType(steps, 5, 6, 4).counting(2))]
     for name, reads, spread, layout in [
         ("a", 4, 400, {"kernel": 3, "groups": 2}),

@@ -61,7 +61,7 @@ def test_a_nir_file_states_its_conventions(student, tmp_path):
 
 
 def test_what_a_format_lacks_is_refused_by_name(tmp_path):
-    with pytest.raises(UserError, match="a adds a bias to its synaptic current"):
+    with pytest.raises(UserError, match="c adds a bias to its synaptic current"):
         export(separable(current_bias=True), tmp_path / "out.net")
     x, a, *_ = separable().graph.nodes
     lossless = replace(a, neurons=replace(a.neurons, decay=4096))
