@@ -5,10 +5,8 @@ import random
 import numpy as np
 import torch
 import torch.nn.functional as F
+from spikingjelly.activation_based import functional, layer, neuron
 from torch import nn
-
-from eas_neuro.models.neurons import neuron  # isort: skip
-from spikingjelly.activation_based import functional, layer
 
 from eas_neuro.models import configure
 

@@ -4,13 +4,14 @@ import copy
 
 import pytest
 from small_networks import SMALL
+from spikingjelly.activation_based import neuron
 from torch import nn
 
 from eas_neuro import UserError, export
 from eas_neuro.models import configure
 from eas_neuro.models.checkpoint import from_module
 from eas_neuro.models.network import Network
-from eas_neuro.models.neurons import PLIF, neuron
+from eas_neuro.models.neurons import PLIF
 
 BLOCK = "backbone.backbone.dark3.0"
 PAPER = {"model_preset": "gen1"}

@@ -5,11 +5,11 @@ import math
 from typing import Any
 
 import torch
+from spikingjelly.activation_based import neuron
 from torch import nn
 
 from eas_neuro import graph as op
 from eas_neuro.frontends.pytorch.recording import Unsupported
-from eas_neuro.models.neurons import neuron
 
 _KINDS = neuron.ParametricLIFNode, neuron.LIFNode, neuron.IFNode
 _DYNAMICS = (

@@ -7,7 +7,7 @@ from torch import nn
 
 from eas_neuro.models.layers import SLICES
 from eas_neuro.models.network import ACTIVATIONS, Network
-from eas_neuro.models.neurons import neuron
+from eas_neuro.models.neurons import PLIF
 
 # The attributes of the authors' samplers, and the setting that each holds.
 _SAMPLER_SETTINGS = {
@@ -23,7 +23,6 @@ _SAMPLER_SETTINGS = {
 }
 # Each kind of layer in the network, and the attributes that change what it computes.
 _ATTRIBUTES: dict[type[nn.Module], tuple[str, ...]] = {
-    neuron.ParametricLIFNode: ("v_threshold", "v_reset", "decay_input", "step_mode"),
     nn.BatchNorm2d: ("eps",),
     nn.Conv2d: ("stride", "padding", "dilation", "padding_mode"),
     nn.LeakyReLU: ("negative_slope",),
@@ -60,22 +59,38 @@ def differences(module: nn.Module, network: Network) -> Iterator[str]:
     """Each way in which `module` computes otherwise than `network`, which has its weights."""
     theirs = dict(module.named_modules(remove_duplicate=False))
     for name, ours in network.named_modules():
-        kind, layer = next((k for k in _ATTRIBUTES if isinstance(ours, k)), None), theirs.get(name)
-        if kind is None:
+        layer, kind = theirs.get(name), type(ours)
+        if isinstance(ours, PLIF):
+            kind, usual = _spikingjelly_plif(layer) or PLIF, _neuron_attributes(ours)
+        elif kind in _ATTRIBUTES:
+            usual = {key: getattr(ours, key) for key in _ATTRIBUTES[kind]}
+        else:
             continue
         if not isinstance(layer, kind):
             yield f"{name} is {type(layer).__name__}, where EAS-SNN has {kind.__name__}"
             continue
-        for key in _ATTRIBUTES[kind]:
-            if (value := getattr(layer, key)) != getattr(ours, key):
-                yield f"{name} has {key}={value!r}, where EAS-SNN has {getattr(ours, key)!r}"
+        for key, wanted in usual.items():
+            if (value := getattr(layer, key, wanted)) != wanted:
+                yield f"{name} has {key}={value!r}, where EAS-SNN has {wanted!r}"
     for name, layer in theirs.items():
-        if isinstance(layer, neuron.ParametricLIFNode):
+        if base := _spikingjelly_plif(layer):
             for method in _NEURON_EQUATIONS:
-                if getattr(type(layer), method) is not getattr(neuron.ParametricLIFNode, method):
+                if getattr(type(layer), method, None) is not getattr(base, method, None):
                     yield f"{name} has a {method} of its own"
         elif isinstance(layer, nn.Upsample) and layer.mode != "nearest":
             yield f"{name} has mode={layer.mode!r}, where EAS-SNN has 'nearest'"
     pools = [x.kernel_size for x in theirs.values() if isinstance(x, nn.MaxPool2d)]
     if pools not in ([], [5, 9, 13]):
         yield f"its max-pools have kernel_size {pools}, where EAS-SNN has [5, 9, 13]"
+
+
+def _spikingjelly_plif(layer: nn.Module | None) -> Any:
+    """SpikingJelly's PLIF class, if the layer is one. The library need not be installed."""
+    bases = reversed(type(layer).__mro__)
+    return next((base for base in bases if base.__name__ == "ParametricLIFNode"), None)
+
+
+def _neuron_attributes(ours: PLIF) -> dict[str, Any]:
+    """The settings with which SpikingJelly's PLIF computes what ours does."""
+    reset = 0.0 if ours.hard else None
+    return {"v_threshold": 1.0, "v_reset": reset, "decay_input": False, "step_mode": "m"}
