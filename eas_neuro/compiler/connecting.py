@@ -34,8 +34,22 @@ class _Term(NamedTuple):
     factor: Pair = (1, 1)
 
 
-class _NotLinear(op.GraphError):
-    """A neuron's input passes through an op that synapses cannot carry."""
+class NotLinear(op.GraphError):
+    """A neuron's input passes through an op that synapses cannot carry.
+
+    Attributes:
+        culprit: That op.
+        padded: Whether the op is linear, and only the padding of a convolution after it is not.
+    """
+
+    def __init__(self, culprit: op.Node, padded: bool = False) -> None:
+        described = f"{culprit.name} ({culprit.description})"
+        super().__init__(
+            f"a padded convolution reads the non-spiking activations of {described}"
+            if padded
+            else f"its input passes through {described}, on non-spiking activations"
+        )
+        self.culprit, self.padded = culprit, padded
 
 
 @graph_pass
@@ -45,10 +59,10 @@ def connect_neurons(graph: op.Graph, node: op.Node) -> list[op.Node] | None:
         return None
     try:
         terms = [term for source in node.sources for term in _terms(graph, source, None)]
-    except _NotLinear as error:
+    except NotLinear as error:
         if not node.fires:
             return None  # An integrator can run on the host instead.
-        raise op.GraphError(f"{node.name} cannot be converted: {error}. {_SUPPORTED}") from None
+        raise op.GraphError(f"{node.name} cannot be converted: {error}. {_SUPPORTED}") from error
     nodes, currents = list[op.Node](), []
     # Without a synaptic current, it makes no difference where a bias is added.
     bias, kept = (None, node.membrane_bias) if node.current_decay else (node.membrane_bias, None)
@@ -98,11 +112,7 @@ def _terms(graph: op.Graph, value: str, outer: op.FloatConv | None) -> list[_Ter
         return [_Term(value, outer or identity(edge.channels))]
     if isinstance(node, op.Upsample):
         return _upsampled(graph, node, outer)
-    if inner:
-        raise _NotLinear(
-            f"a padded convolution reads the non-spiking activations of {_described(node)}"
-        )
-    raise _NotLinear(f"its input passes through {_described(node)}, on non-spiking activations")
+    raise NotLinear(node, padded=bool(inner))
 
 
 def _upsampled(graph: op.Graph, node: op.Upsample, outer: op.FloatConv | None) -> list[_Term]:
@@ -114,9 +124,7 @@ def _upsampled(graph: op.Graph, node: op.Upsample, outer: op.FloatConv | None) -
             outer = replace(outer, bias=outer.bias * 0)
         pointwise = conv.geometry == op.Geometry((1, 1)) and graph.edges[source].spikes
         if not (both := pointwise and (composed(outer, conv, x) if outer else conv)):
-            raise _NotLinear(
-                f"its input passes through {_described(node)}, on non-spiking activations"
-            )
+            raise NotLinear(node)
         terms.append(_Term(source, both, (rows * node.factor[0], columns * node.factor[1])))
     return terms
 
@@ -154,7 +162,3 @@ def _parts(
 
 def _times(conv: op.FloatConv, gain: float) -> op.FloatConv:
     return conv if gain == 1 else scaled(conv, gain)
-
-
-def _described(node: op.Node) -> str:
-    return f"{node.name} ({node.description})"

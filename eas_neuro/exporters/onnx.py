@@ -47,7 +47,7 @@ def _arranged(onnx: Writer, x: str, edge: TensorType) -> tuple[str, Shape]:
     order = ["N", *edge.axes, *(axis for axis in "TCHW" if axis not in edge.axes)]
     x = onnx.op("Reshape", x, onnx.integers(*(sides.get(axis, -1) for axis in _WRITTEN)))
     x = onnx.op("Transpose", x, perm=[_WRITTEN.index(axis) for axis in order])
-    shape = [sides[axis] for axis in edge.axes]
+    shape = list(edge.window_shape)
     if onnx.batched:
         return onnx.op("Reshape", x, onnx.integers(-1, *shape)), ["batch", *shape]
     return onnx.op("Reshape", x, onnx.integers(*shape)), shape

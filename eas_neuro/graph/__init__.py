@@ -15,6 +15,7 @@ from eas_neuro.graph.floating import (
 )
 from eas_neuro.graph.geometry import Connection, Geometry
 from eas_neuro.graph.graph import Graph
+from eas_neuro.graph.host_ops import Elementwise, Gather, Potential
 from eas_neuro.graph.integer import (
     Accumulator,
     HardLIF,
@@ -43,9 +44,11 @@ __all__ = [
     "Cost",
     "DecodeBoxes",
     "Dequantize",
+    "Elementwise",
     "FanOut",
     "Flatten",
     "FloatConv",
+    "Gather",
     "Geometry",
     "Graph",
     "GraphError",
@@ -59,6 +62,7 @@ __all__ = [
     "Neurons",
     "Node",
     "Pool",
+    "Potential",
     "QuantizedConv",
     "QuantizedSampler",
     "Sampler",

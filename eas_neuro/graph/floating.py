@@ -172,7 +172,8 @@ class Flatten(Node):
 
     def infer(self, inputs: Sequence[TensorType], steps: int) -> TensorType:
         (x,) = inputs
-        return TensorType(x.steps, 1, 1, x.size, axes="TC" if "T" in x.axes else "C")
+        y = replace(x.real(), height=1, width=1, channels=x.size)
+        return replace(y, axes="TC" if "T" in x.axes else "C")
 
     def emit(self, onnx: "Writer", xs: Sequence[str], inputs: Sequence[TensorType]) -> str:
         return onnx.op("Reshape", *xs, onnx.integers(-1, inputs[0].size, 1, 1))

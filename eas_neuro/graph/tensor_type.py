@@ -1,6 +1,7 @@
 """The shape, number format and range of a value that passes between ops."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -12,6 +13,7 @@ SPIKE_SUM_MAX = 255
 
 Format = Literal["float", "fixed", "spikes", "potential"]
 Axes = Literal["TCHW", "CHW", "TC", "C", "WC"]
+Layout = Literal["time first", "batch first", "merged"]
 _DTYPES: dict[Format, type] = {
     "float": np.float32,
     "fixed": np.int16,
@@ -31,7 +33,9 @@ class TensorType:
     potential   an integrator's membrane potential, as int32
 
     An integer times `unit` is the float network's value. `axes` are those of the source network's
-    own tensor, apart from the batch: a dense layer's has no rows or columns.
+    own tensor, apart from the batch: a dense layer's has no rows or columns. Its `layout` is
+    [T, N, ...], or [N, T, ...], or merged as [N * T, ...]. An output that no such axes describe
+    has one step, and a `source_shape` in which -1 stands for the batch.
     """
 
     steps: int
@@ -42,6 +46,8 @@ class TensorType:
     peak: int = 0
     unit: float = 1.0
     axes: Axes = "TCHW"
+    layout: Layout = "time first"
+    source_shape: tuple[int, ...] = ()
 
     @property
     def shape(self) -> tuple[int, int, int, int]:
@@ -62,25 +68,47 @@ class TensorType:
 
     @property
     def source_axes(self) -> str:
-        """The source network's axes with the batch, which follows time as in SpikingJelly."""
-        return self.axes.replace("T", "TN") if "T" in self.axes else f"N{self.axes}"
+        """The source network's axes, with the batch. A merged N and T count as two."""
+        time_first = "T" in self.axes and self.layout == "time first"
+        return self.axes.replace("T", "TN") if time_first else f"N{self.axes}"
+
+    @property
+    def merges_time(self) -> bool:
+        """Whether the source network's first axis holds each window's steps in turn."""
+        return self.layout == "merged" and "T" in self.axes
+
+    @property
+    def window_shape(self) -> tuple[int, ...]:
+        """The shape of one window in the source network, without the batch."""
+        sides = dict(zip("THWC", self.shape, strict=True))
+        return tuple(n for n in self.source_shape or map(sides.__getitem__, self.axes) if n != -1)
+
+    @property
+    def has_valid_source_shape(self) -> bool:
+        whole = math.prod(self.window_shape) == self.size and self.shape[:3] == (1, 1, 1)
+        one_batch = [side for side in self.source_shape if side < 1] == [-1]
+        return not self.source_shape or (whole and one_batch)
 
     def real(self) -> "TensorType":
         """The same shape, as float activations."""
-        return TensorType(*self.shape, axes=self.axes)
+        return TensorType(*self.shape, axes=self.axes, layout=self.layout)
 
     def fixed(self) -> "TensorType":
         """The same shape, as fixed-point activations."""
-        return TensorType(*self.shape, "fixed", unit=1 / ONE, axes=self.axes)
+        return replace(self.real(), format="fixed", unit=1 / ONE)
 
     def counting(self, peak: int, unit: float = 1.0) -> "TensorType":
         """The same shape, as counts of up to `peak`. Those too large for a byte are floats."""
         if peak > SPIKE_SUM_MAX:
             return self.real()
-        return TensorType(*self.shape, "spikes", peak, unit, self.axes)
+        return replace(self.real(), format="spikes", peak=peak, unit=unit)
 
     def to_source(self, batch: NDArray) -> NDArray:
-        """Rearrange an array of [N, steps, rows, columns, channels] into `source_axes`."""
+        """Rearrange [N, steps, rows, columns, channels] into the source network's own tensor."""
+        if self.source_shape:
+            windows = batch.reshape(len(batch), *self.window_shape)
+            return np.moveaxis(windows, 0, self.source_shape.index(-1))
         absent = [axis for axis in _STORED if axis not in self.source_axes]
         order = [_STORED.index(axis) for axis in (*absent, *self.source_axes)]
-        return batch.transpose(order)[(0,) * len(absent)]
+        x = batch.transpose(order)[(0,) * len(absent)]
+        return x.reshape(-1, *x.shape[2:]) if self.merges_time else x
