@@ -15,8 +15,10 @@ log = logging.getLogger(__name__)
 
 def unit_of_array(t: NDArray, x: NDArray, y: NDArray) -> str:
     """The unit that these events would be read in, if they were a file that states none."""
-    first = (column[:CHUNK_EVENTS] for column in (t, x, y))
-    return _infer(*first, share=min(CHUNK_EVENTS / len(t), 1)) if len(t) else "us"
+    if not len(t):
+        return "us"
+    first = np.s_[:CHUNK_EVENTS]
+    return _infer(t[first], x[first], y[first], share=min(CHUNK_EVENTS / len(t), 1))
 
 
 class UnitProbe:

@@ -50,6 +50,23 @@ def test_whole_milliseconds(start, tmp_path):
     assert_array_equal(read(save(tmp_path, events, events["t"] // 1000)), events)
 
 
+def test_a_calm_scene_in_whole_milliseconds_is_not_taken_for_a_frantic_one(tmp_path):
+    events = scene(0.2, 80_000)
+    with pytest.raises(UserError, match=r"0\.2\d* in ms, or 2.* in us"):
+        read(save(tmp_path, events, events["t"] // 1000))
+
+
+def test_a_frantic_scene_in_nanoseconds_is_not_taken_for_a_calm_one(tmp_path):
+    events = scene(150, 80_000)
+    with pytest.raises(UserError, match=r"in ns, or 0\.1\d* in us"):
+        read(save(tmp_path, events, events["t"] * 1000))
+
+
+def test_a_real_camera_that_is_busy_in_one_part_keeps_its_microseconds(shared, tmp_path):
+    events = read(shared / "recordings/gen3_evt2.raw")
+    assert_array_equal(read(save(tmp_path, events, events["t"]), sensor="640x480"), events)
+
+
 def test_nanoseconds_as_large_as_unix_milliseconds(tmp_path):
     events = scene(3)
     events["t"] += 1_600_000_000

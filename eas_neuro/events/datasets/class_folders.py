@@ -127,7 +127,8 @@ def _is_sample(name: str) -> bool:
 
 def _list_class(folder: Path) -> list[str]:
     """A class's samples in natural order, by their paths within the split."""
-    samples, others = [], []
+    samples: list[str] = []
+    others: list[str] = []
     for name, is_sample in _walk(folder, folder.name):
         (samples if is_sample else others).append(name)
     if others and not samples:

@@ -43,7 +43,7 @@ def read_class_names(path: Path) -> tuple[str, ...]:
         if names[1:] and _HEADER.fullmatch(names[0]):
             raise UserError(f"Its first line, '{names[0]}', looks like a header. Remove it.")
         if not names or len(set(names)) < len(names):
-            raise UserError("It must hold one class name a line, with none repeated.")
+            raise UserError("It must hold one class name per line, with none repeated.")
     return names
 
 

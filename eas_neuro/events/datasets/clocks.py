@@ -16,6 +16,9 @@ from eas_neuro.events.datasets.checking import Labels, Span, misses_recordings
 from eas_neuro.events.recording import ClockName, Recording
 from eas_neuro.events.spec import InputSpec
 
+# Stands in where no model, or one without a window length, is known.
+_USUAL_WINDOW_MS = -200
+
 
 def choose_clock(
     labels: Labels, recordings: Mapping[Path, Recording], settings: InputSpec | None
@@ -27,7 +30,7 @@ def choose_clock(
     shifts = {path: each.reader.metavision_shift() for path, each in recordings.items()}
     if not any(shifts.values()):
         return "camera"
-    settings = settings if settings and settings.window else InputSpec()
+    settings = settings if settings and settings.window else InputSpec(window=_USUAL_WINDOW_MS)
     window_us = -window_start(0, settings)
     spans = {path: each.span for path, each in recordings.items()}
     shifted = {path: (a - shifts[path], b - shifts[path]) for path, (a, b) in spans.items()}

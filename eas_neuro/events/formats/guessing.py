@@ -25,6 +25,8 @@ _MOST_FINE_RATE = 100
 _QUIET_RATE, _BURST_STEP_S, _BURST_SHARE = 0.05, 1.5e-6, 0.1
 # Few recordings are shorter than the first, and none of use is shorter than the second.
 _SHORT_S, _SHORTEST_S = 0.02, 0.005
+# In pixels. Anything smaller is a crop, which may be busy all over.
+_SMALLEST_SENSOR = 128 * 128
 # A few events can cast doubt on the usual unit, but it takes many to choose another.
 _FEW_EVENTS, _MANY_EVENTS, _SMALL_TABLE = 50, 1000, 5000
 
@@ -179,8 +181,13 @@ def infer_unit(t: NDArray, x: NDArray, y: NDArray, share: float) -> str:
     possible = [unit for unit in _SECONDS if fits(unit, *_POSSIBLE_RATES)]
     # Milliseconds from zero would be over in a moment as microseconds. Even steps are made up.
     hasty = usual == "us" and is_brief("us", times[-1]) and np.ptp(steps)
-    if hasty and rates["ms"] >= _USUAL_RATES[0]:
+    # A calm scene in milliseconds looks frantic. Part of a sensor may be that busy, but not all.
+    extent = np.prod(_pixels(x, y).max(axis=1) + 1)
+    frantic = extent >= _SMALLEST_SENSOR and rates["ms"] * pixels / extent >= _LEAST_COARSE_RATE
+    if (hasty and rates["ms"] >= _USUAL_RATES[0]) or (usual == "us" and resolution and frantic):
         possible = sorted({"ms", *possible})
+    elif usual == "us" and resolution == 1000 and rates["ns"] <= _USUAL_RATES[1]:
+        possible = sorted({"ns", *possible})  # Or a busy camera, with its clock in nanoseconds.
     elif usual and (fits(usual, least, most) or possible == [usual]):
         return usual
     if len(possible) == 1 and len(times) >= _MANY_EVENTS:
