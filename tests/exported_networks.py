@@ -4,20 +4,20 @@ from dataclasses import replace
 
 import numpy as np
 from random_graphs import random_current_neurons, random_hard_neurons, random_synapses
-from small_networks import lively_network
+from small_networks import lively_chain
 
 from eas_neuro import Bundle, Session, export
 from eas_neuro import graph as op
 from eas_neuro.frontends.imported import describe_imported
 from eas_neuro.models.checkpoint import save_checkpoint
 
-CHAIN = {"architecture": "chain", "channels": (4, 6, 6, 8), "depths": (1, 1, 1, 1)}
+CHAIN = {"channels": (4, 6, 6, 8), "depths": (1, 1, 1, 1)}
 
 
 def write_student(folder):
     """An untrained detector of `optimize`'s kind, as `student.pt` and `student.eas.h5`."""
-    settings = CHAIN | {"width": 0.5, "head_channels": 8, "class_names": "a,b"}
-    save_checkpoint(folder / "student.pt", lively_network(**settings))
+    settings = CHAIN | {"head_channels": 8, "class_names": "a,b"}
+    save_checkpoint(folder / "student.pt", lively_chain(**settings))
     export(folder / "student.pt", folder / "student.eas.h5")
     return folder
 

@@ -162,7 +162,7 @@ def test_the_onnx_model_takes_a_batch_and_describes_itself(small, student, tmp_p
     facts = {k: json.loads(v) for k, v in batch.get_modelmeta().custom_metadata_map.items()}
     assert facts["class_names"] == list(settings.class_names)
     assert (facts["window"], facts["Tm"], facts["input_size"]) == (-200, 4, [64, 96])
-    assert facts["resize"] == ("linear" if kind == "eas-snn" else "nearest")
+    assert facts["resize"] == ("linear" if kind == "eas-snn" else "sum")
 
 
 @pytest.mark.parametrize("ending", [".net", ".nir"])

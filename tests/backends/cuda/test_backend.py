@@ -20,7 +20,7 @@ from eas_neuro import graph as op
 from eas_neuro.api.verification import verify
 from eas_neuro.backends import open_backend
 from eas_neuro.backends.cuda import backend as batching
-from eas_neuro.backends.cuda import device, head, products, resizing
+from eas_neuro.backends.cuda import head, products, resizing
 from eas_neuro.backends.cuda.program import GpuProgram
 from eas_neuro.bundle import write_bundle
 from eas_neuro.errors import BackendError, UserError
@@ -171,20 +171,14 @@ def test_a_checkpoint_runs_in_float32_on_a_copy_of_its_network(small, monkeypatc
 @pytest.mark.parametrize("model", ["model.eas.h5", "checkpoint.pt"])
 def test_without_a_gpu_it_refuses(cli, small, monkeypatch, model):
     monkeypatch.delenv("TRITON_INTERPRET", raising=False)
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
     result = cli("run", small / "clip_td.dat", "-m", small / model, "--backend", "cuda")
     assert result.code == 2 and "needs an NVIDIA GPU" in result.err
 
 
-def test_workers_get_one_long_batch_each_and_take_the_gpus_in_turn(monkeypatch):
+def test_workers_get_one_long_batch_each():
     work = list(batches([range(500) for _ in range(12)], "cuda", None, 3))
     assert [len(batch.recordings) for batch in work] == [4, 4, 4]
-    chosen = []
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
-    monkeypatch.setattr(torch.cuda, "set_device", chosen.append)
-    for batch in work:
-        device.take_turn(batch.number)
-    assert chosen == [0, 1, 0]
 
 
 COMMANDS = """
