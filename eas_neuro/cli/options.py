@@ -8,6 +8,7 @@ from types import MappingProxyType
 from typing import Annotated, Any
 
 from typer import Argument, Option
+from typer.core import TyperCommand, TyperGroup
 
 Events = Annotated[
     Path | None,
@@ -28,7 +29,7 @@ Model = Annotated[
 Checkpoint = Annotated[Path | None, Option(help="Also compare with the bundle's float checkpoint.")]
 Backend = Annotated[str, Option(metavar="NAME", help="cpu, cuda, sim, chip-sim or loihi.")]
 Every = Annotated[float, Option(metavar="MS", help="Milliseconds between windows.")]
-Threads = Annotated[int | None, Option(help="CPU threads. Default: one a core, up to 8.")]
+Threads = Annotated[int | None, Option(help="CPU threads. Default: one per core, up to 8.")]
 Board = Annotated[
     str, Option(metavar="NAME", help="oheo-gulch, kapoho-point, hala-point, or a TOML file.")
 ]
@@ -42,7 +43,14 @@ EnergyModel = Annotated[
     ),
 ]
 Details = Annotated[
-    bool, Option("--layers", "--details", help="Also print every layer, and the finer tables.")
+    bool,
+    Option(
+        "--verbose",
+        "-v",
+        "--layers",
+        "--details",
+        help="Also print the settings, every layer and the finer tables.",
+    ),
 ]
 Assignments = Annotated[
     list[str] | None,
@@ -82,6 +90,27 @@ _READING: dict[str, tuple[Any, Any]] = {
     "swap_xy": (SwapXy, False),
     "clock": (Clock, None),
 }
+
+
+class PlainFlagsCommand(TyperCommand):
+    """A command whose help shows no type beside its flags, which take no value."""
+
+    def get_params(self, ctx: Any) -> list[Any]:
+        return _without_flag_types(super().get_params(ctx))
+
+
+class PlainFlagsGroup(TyperGroup):
+    """The same, for the help that lists the commands."""
+
+    def get_params(self, ctx: Any) -> list[Any]:
+        return _without_flag_types(super().get_params(ctx))
+
+
+def _without_flag_types(parameters: list[Any]) -> list[Any]:
+    for parameter in parameters:
+        if getattr(parameter, "is_flag", False):
+            parameter.metavar = ""
+    return parameters
 
 
 def expand(command: Callable[..., None]) -> Callable[..., None]:
