@@ -32,6 +32,7 @@ def compile_examples():
 
     rng, wide = np.random.default_rng(0), 128
     stack, hard = (parts.random_filter(rng, 2, 4, 5),), parts.random_hard_neurons(rng, 3, 99)
+    cuba, small = parts.random_current_neurons(rng, 3, 99), parts.random_synapses(rng, 3, 3)
     sampler = op.QuantizedSampler(
         "sampler", "", ("bins",), stack, stack, None, 256, None, "avg", True, True, True, 2
     )
@@ -49,9 +50,10 @@ def compile_examples():
         op.Add("sum", "", ("encoder", "deep")),
         op.SpaceToDepth("held", "", ("sum",), 2),
         op.Layer("thin", "", ("held", "held"), (thin, thin), hard),
+        op.Layer("cuba", "", ("thin",), (small,), cuba),
         op.TimeSum("count", "", ("sum",)),
     )
-    graph = op.Graph(nodes, ("thin", "count"), 2)
+    graph = op.Graph(nodes, ("cuba", "count"), 2)
     head = (
         op.Dequantize("count", "", (), graph.edges["count"]),
         op.Conv("hidden", "", ("count",), int8_conv(rng, wide, wide, 3), "silu"),

@@ -16,6 +16,7 @@ from tiny_graphs import (
     residual_graph,
     saturated_graph,
     windows_for,
+    with_node,
 )
 
 from eas_neuro import graph as op
@@ -138,6 +139,23 @@ def test_counts_enter_as_graded_spikes_and_only_voltages_leave(compiled, command
     }
     adapters = [process for process in processes if kind(process).startswith("PyTo")]
     assert [adapter.proc_params["num_message_bits"] for adapter in adapters] == [16, 16]
+
+
+def test_groups_and_currents_reach_the_board_with_weights_that_its_field_holds(compiled):
+    from lava.proc.conv.process import Conv
+    from lava.utils.weightutils import SignMode, truncate_weights
+
+    graph = chain_graph(3, ("cuba", "cuba"))
+    depthwise = random_synapses(np.random.default_rng(0), 4, 4, 3, bits=4, groups=4)
+    graph = with_node(graph, "layer1", connections=(depthwise,))
+    windows = windows_for(graph)
+    with open_backend("loihi", graph, list(graph.edges)) as backend:
+        assert_follows_the_rules(graph, windows, list(backend.run(windows)))
+    convs = [process for process in compiled[0][1] if isinstance(process, Conv)]
+    assert sorted(conv.groups.init for conv in convs) == [1, 4]
+    for conv in convs:
+        held = truncate_weights(conv.weight.init, SignMode.MIXED, conv.num_weight_bits.init)
+        np.testing.assert_array_equal(held, conv.weight.init)
 
 
 def test_the_probes_are_read_and_their_errors_surface(compiled, monkeypatch):

@@ -4,7 +4,7 @@ from itertools import count, islice
 
 import numpy as np
 import pytest
-from random_graphs import random_bins, random_graph
+from random_graphs import random_bins, random_graph, random_network
 from small_networks import lively_network, poisson_bins
 from tiny_graphs import assert_follows_the_rules, need_lava, windows_for
 
@@ -16,9 +16,10 @@ from eas_neuro.models.checkpoint import from_module
 need_lava()
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(4))
 def test_sim_follows_the_scalar_rules(seed):
-    graph = random_graph(seed)
+    grouped = random_network(4, 4, ("cuba", "hard"), channels=6, groups=2)
+    graph = random_graph(seed) if seed < 3 else grouped
     windows = windows_for(graph)
     with open_backend("sim", graph, list(graph.edges)) as backend:
         assert_follows_the_rules(graph, windows, list(backend.run(windows)))
