@@ -14,6 +14,7 @@ import numpy as np
 from eas_neuro import defaults
 from eas_neuro.analysis.matching import OUTCOMES, Matched, match_window
 from eas_neuro.api.verification import Disagreement
+from eas_neuro.backends import backend_traits
 from eas_neuro.bundle import Model
 from eas_neuro.display import Displayed, Table, counted, short_name
 from eas_neuro.errors import UserError
@@ -206,7 +207,7 @@ def compare(
     if not 0 <= min_score <= 1:
         raise UserError(f"The lowest score must be from 0 to 1, not {min_score}.")
     opened = open_model(a), open_model(b)
-    if backend == "loihi" and all(model.quantized for model in opened):
+    if backend_traits(backend).is_board and all(model.quantized for model in opened):
         raise UserError("A board runs one model at a time. --backend cpu gives the same spikes.")
     data = open_data(opened[0], events)
     first, second = models = _with_tasks(opened, data, decode)

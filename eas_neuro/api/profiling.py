@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from pydantic import BaseModel
 
 from eas_neuro import defaults, presets
+from eas_neuro.backends import backend_traits
 from eas_neuro.bundle import Model
 from eas_neuro.compiler import compile_graph
 from eas_neuro.energy.accumulator import EnergyAccumulator
@@ -178,7 +179,7 @@ def _run(
 ) -> Any:
     """Give the profiler every window. Returns a real chip's own measurement, or None."""
     measured = None
-    if backend == "loihi":
+    if backend_traits(backend).is_board:
         # Reading every layer would double the board's load, so cpu counts the same spikes.
         frames = iter(frames)
         first = list(islice(frames, defaults.REPLAYED_WINDOWS))

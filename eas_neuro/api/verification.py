@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from eas_neuro.backends import Values, find_backend, open_backend
+from eas_neuro.backends import Values, backend_traits, find_backend, open_backend
 from eas_neuro.backends.cpu import Program
 from eas_neuro.bundle import Model, Provenance
 from eas_neuro.display import Displayed, Table, counted, short_name
@@ -159,11 +159,9 @@ class Verification(Displayed):
 
 def _uncompared(origin: Provenance) -> Iterator[str]:
     """Agreement between backends says nothing of how close either is to the user's network."""
-    opening = f"Both run the quantized network. Its source, {origin.name}, was not compared"
-    if not origin.own_axes:
-        yield f"{opening}: if that is a checkpoint, give it with --checkpoint."
-        return
-    yield f"{opening} here."
+    can_compare = Path(origin.name).suffix and not origin.own_axes
+    advice = " Give it with --checkpoint." if can_compare else ""
+    yield f"The source network, {origin.name}, was not compared.{advice}"
     yield from (loss.description for loss in origin.losses)
 
 
@@ -185,7 +183,7 @@ def verify(
     if not layers and graph.sampler:
         layers = [graph.sampler.spikes_name]
     loads = [Load(graph, names)]
-    if backend == "loihi":
+    if backend_traits(backend).is_board:
         find_backend(backend)  # Planning takes seconds, so a refusal comes first.
         loads, windows = plan_loads(graph, names), list(windows)
     read = {name for load in loads for name in load.values}

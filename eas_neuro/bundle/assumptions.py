@@ -16,7 +16,7 @@ _warned: WeakSet[Model] = WeakSet()
 
 def assumed(model: Model) -> dict[str, Any]:
     """The settings that change the model's results, and that nothing stated."""
-    return _taken_from(model, ASSUMED)
+    return taken_from(model, ASSUMED)
 
 
 def describe(model: Model) -> str | None:
@@ -38,7 +38,7 @@ def warn(model: Model) -> None:
 
 def explain_score(model: Model, metrics: Metrics) -> str | None:
     """The likely cause of a score near 0, if settings of the paper's stand in for the model's."""
-    values = _taken_from(model, ASSUMED, PRESET_SOURCE)
+    values = taken_from(model, ASSUMED, PRESET_SOURCE)
     if not (values and metrics.is_useless):
         return None
     return (
@@ -57,6 +57,7 @@ def settings_table(model: Model) -> Table:
     return Table(("Setting", "Value", "From"), rows, 3)
 
 
-def _taken_from(model: Model, *sources: str) -> dict[str, Any]:
+def taken_from(model: Model, *sources: str) -> dict[str, Any]:
+    """The settings that change the model's results, and that came from one of these sources."""
     values = model.stated_settings
     return {x: values[x] for x in model.provenance.trained_with if model.sources[x] in sources}

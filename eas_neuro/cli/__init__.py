@@ -19,12 +19,18 @@ COMMANDS = {
     "Train": ("optimize", "train", "ablate", "simulate"),
 }
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+app = typer.Typer(
+    cls=options.PlainFlagsGroup,
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+)
 
 for panel, names in COMMANDS.items():
     for name in names:
         module = importlib.import_module(f"{__name__}.{name.replace('-', '_')}")
-        app.command(name, rich_help_panel=panel)(options.expand(module.command))
+        register = app.command(name, cls=options.PlainFlagsCommand, rich_help_panel=panel)
+        register(options.expand(module.command))
 
 
 def _print_version(asked: bool) -> None:

@@ -33,8 +33,8 @@ def command(
     output.mkdir(parents=True, exist_ok=True)
     names = "demo.eas.h5", "student.eas.h5", "report.html", "clip.gif"
     model, optimized, page, clip = (output / name for name in names)
-    backend = "sim" if lava_installed() else "cpu"
-    if backend == "cpu":
+    backend = "sim" if (has_lava := lava_installed()) else "cpu"
+    if not has_lava:
         notice(
             "Lava is not installed, as it needs Python 3.10. The demo uses cpu: the same spikes."
         )
@@ -65,7 +65,7 @@ def command(
         student, labelled, baseline=bundle, names=paths, synthetic=True, board=board
     )
     report.save(page)
-    if backend == "sim":
+    if has_lava:
         say("\n4. Running the student's chip graph under Lava's models of Loihi 2.\n")
         verification = verify(student, backend="chip-sim")
         say(verification.summary())

@@ -47,9 +47,10 @@ def command(
     from eas_neuro import export
     from eas_neuro.api.exporting import default_output
     from eas_neuro.api.outputs import head_path, writes_bundle
+    from eas_neuro.bundle.assumptions import taken_from
     from eas_neuro.cli import summary
     from eas_neuro.cli.inputs import check_events
-    from eas_neuro.settings import parse_assignments
+    from eas_neuro.settings import PRESET_SOURCE, as_assignments, parse_assignments
 
     check_events(calibrate, reading)
     output = output or default_output(checkpoint)
@@ -79,6 +80,8 @@ def command(
         summary.print_stages(bundle)
     if verbose:
         summary.print_details(bundle)
+    elif values := taken_from(bundle, PRESET_SOURCE):
+        say(f"\nTaken from {PRESET_SOURCE}: {as_assignments(values)}.")
     if bundled:
         say(f"\nNext: eas-neuro report -m {shlex.quote(str(output))}")
         if bundle.task.labels:

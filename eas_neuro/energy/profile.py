@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from eas_neuro.display import SYNTHETIC, Displayed, Table, counted, multiple, number, percent, times
+from eas_neuro.display import SYNTHETIC, Displayed, Table, counted, number, percent
 from eas_neuro.energy import tables
 from eas_neuro.energy.results import EnergyResults
 from eas_neuro.energy.verdict import Latency, energy_verdict
@@ -33,11 +33,6 @@ class Profile(EnergyResults, Displayed):
         """The energy under `paper`, `int8-memory` and the chosen energy model, a sentence each."""
         energies = {name: each.energy_mj.mean for name, each in self.estimates.items()}
         return energy_verdict(energies, self.total.ann_energy_mj, self.prices, self.unit)
-
-    def spread(self) -> str:
-        """The other energy models' range, since the chosen one may be the most flattering."""
-        ratios = [each.ratio for name, each in self.estimates.items() if name != self.prices]
-        return f"Under the others it takes {multiple(min(ratios))} to {times(max(ratios))}."
 
     def summary(self) -> str:
         """The answer, in a few sentences."""

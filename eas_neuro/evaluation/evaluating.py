@@ -10,6 +10,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from eas_neuro.backends import backend_traits
 from eas_neuro.bundle import Model, assumptions
 from eas_neuro.display import Displayed, Table
 from eas_neuro.errors import UserError
@@ -163,11 +164,12 @@ def _check_sharing(backend: str, workers: int, scheduler: str | None) -> None:
         raise UserError(f"--workers must be from 1 to {MAX_THREADS}, not {workers}.")
     if scheduler and workers > 1:
         raise UserError("Give --workers or --scheduler, not both.")
-    if scheduler and backend == "cuda":
+    traits = backend_traits(backend)
+    if scheduler and traits.is_gpu:
         raise UserError("--scheduler runs on CPUs. --workers spreads over this machine's GPUs.")
-    if scheduler and backend != "cpu":
+    if scheduler and not traits.runs_in_dask:
         raise UserError("Lava cannot start its processes in Dask's. --backend cpu gives the same.")
-    if workers > 1 and backend == "loihi":
+    if workers > 1 and traits.is_board:
         raise UserError("One process at a time can use the chip. Leave out --workers.")
 
 

@@ -10,11 +10,15 @@ _INPUT = {
     *("aggregation", "window", "Tm", "Tl", "binning", "input_size", "max_count"),
     *("whole_zoom", "centred"),
 }
+_WINDOW = "A window that ends at `end` holds the events with end - length <= t < end."
 _BINS = {
-    "fixed": "The Tm bins divide the window equally, from its start to its end.",
+    "fixed": (
+        "An event at time t goes to bin (t - start) * Tm // length, in whole microseconds. With "
+        "window=0, the window runs from the first event to one microsecond after the last."
+    ),
     "stretched": (
-        "The Tm bins divide the time from the window's first event to its last. Each is "
-        "(last - first) // Tm microseconds long, and the events after the last bin are left out."
+        "The bins start at the window's first event, and each is (last - first) // Tm "
+        "microseconds long. The events after the last bin, such as the last event, are left out."
     ),
 }
 
@@ -24,10 +28,9 @@ def describe(bundle: Bundle) -> dict[str, Any]:
     spec = bundle.input
     facts: dict[str, Any] = {"T": bundle.graph.steps, "max_count": spec.max_count}
     if bundle.takes_events:
-        # RVT's histograms are fixed, and a whole recording has no other ends than its events.
-        binning = "fixed" if spec.Tl > 1 else spec.binning if spec.window else "stretched"
+        binning = "fixed" if spec.Tl > 1 else spec.binning  # RVT's histograms are fixed.
         facts |= spec.model_dump(include=_INPUT) | {"resize": resize_method(spec)}
-        facts |= {"binning": binning, "binning_rule": _BINS[binning]}
+        facts |= {"binning": binning, "binning_rule": f"{_WINDOW} {_BINS[binning]}"}
     facts |= task_settings(bundle.task)
     if bundle.task.labels:
         facts["class_names"] = bundle.task.labels

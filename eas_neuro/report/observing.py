@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from eas_neuro import defaults
 from eas_neuro.api.profiling import Profiler, distinct
 from eas_neuro.arithmetic import ONE
+from eas_neuro.backends import backend_traits
 from eas_neuro.bundle import Model
 from eas_neuro.energy.profile import Profile
 from eas_neuro.events import Frame, letterbox_scale
@@ -75,7 +76,7 @@ def observe(
             detector = stack.enter_context(Detector(model, name, threads=threads, watch=watch))
             return detector.process(frames)
 
-        if backend == "loihi":
+        if backend_traits(backend).is_board:
             # A readout for every layer may not fit, so the board gives boxes and cpu counts spikes.
             frames, again = tee(frames)
             pairs = zip(run(backend, frames), run("cpu", again, watch), strict=True)

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from eas_neuro.arithmetic import to_fixed
-from eas_neuro.backends import Backend, Values
+from eas_neuro.backends import Backend, Values, backend_traits
 from eas_neuro.bundle import Bundle, Model, RandomSample, Sample
 from eas_neuro.bundle.model import Running
 from eas_neuro.bundle.samples import synthetic_sample
@@ -30,8 +30,6 @@ if TYPE_CHECKING:
     from eas_neuro.models.checkpoint import Checkpoint
 
 OUTPUT = "output"
-# The backends on which PyTorch runs, and whether each is a GPU.
-_DEVICES = {"cpu": False, "cuda": True}
 
 
 class FloatModel(Model):
@@ -77,12 +75,12 @@ class FloatModel(Model):
         return hashlib.sha256(identity.encode()).hexdigest()
 
     def start(self, backend: str, watch: Sequence[str], workers: Workers) -> Running:
-        if backend not in _DEVICES:
+        if not (traits := backend_traits(backend)).runs_checkpoints:
             raise UserError(
                 f"A checkpoint runs in float on cpu or cuda only. Export it to run it on {backend}."
             )
         (output,) = self.outputs
-        started = FloatBackend(self, watch, workers, on_gpu=_DEVICES[backend])
+        started = FloatBackend(self, watch, workers, on_gpu=traits.is_gpu)
         return Running(started, lambda values, *_: [values[OUTPUT].reshape(output.shape)])
 
     def with_settings(self, overrides: Mapping[str, Any]) -> "FloatModel":
@@ -115,9 +113,9 @@ class FloatBackend(Backend):
         self._network = model.checkpoint.network
         self._turn: Callable[[], AbstractContextManager] = nullcontext
         if on_gpu:
-            from eas_neuro.backends.cuda.device import find_device, in_float32
+            from eas_neuro.backends.cuda.device import find_gpu, in_float32
 
-            self._turn = partial(in_float32, device := find_device())
+            self._turn = partial(in_float32, device := find_gpu())
             with self._turn():
                 self._network = copy.deepcopy(self._network).to(device)
         # Copying every layer from a GPU would take longer than computing it.

@@ -40,6 +40,8 @@ def as_windows(model: Model, x: Any, axes: str | None = None) -> Tensors:
         raise UserError(f"The input is not an array: {error}") from None
     kind = model.running_graph.input.edge
     order = kind.source_axes if axes is None else _named(axes, kind.source_axes)
+    if kind.merges_time and axes is None and x.ndim == len(kind.axes) and not len(x) % kind.steps:
+        x = x.reshape(len(x) // kind.steps, kind.steps, *x.shape[1:])
     _check_shape(x, order, kind)
     if axes is None and not model.provenance.own_axes and x.shape[0] == x.shape[1] > 1:
         raise UserError(

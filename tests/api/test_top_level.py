@@ -48,7 +48,7 @@ def test_a_command_opens_with_what_its_call_prints(cli, small, tmp_path, command
     write_dat(tmp_path / "val" / "a_td.dat", random_events(), SENSOR)
     np.save("val/a_bbox.npy", np.array([(200_000, 1, 1, 40, 30, 0, 0, 1)], BOX))
     result = call(model := small / "model.eas.h5")
-    assert 40 < len(repr(result)) < 600
+    assert 40 < len(repr(result)) < 800
     assert cli(*command.split(), "-m", model).out.startswith(repr(result))
     assert "<table" in result._repr_html_()
 

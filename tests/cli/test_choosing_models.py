@@ -35,7 +35,9 @@ def test_the_refusal_of_a_bare_checkpoint_gives_a_command_that_works(cli, small)
     refused = cli("export", "my run.pt", "--set", "input_size=64x96")
     assert refused.code == 2 and " Ts=1 " in refused.err and not Path("my run.eas.h5").exists()
     (command,) = (line for line in refused.err.splitlines() if "eas-neuro export" in line)
-    rows = [line.split() for line in cli(*shlex.split(command)[1:]).out.splitlines()]
+    brief = cli(*shlex.split(command)[1:]).out
+    assert "--model-preset: window=-200 Tm=4" in brief and "test_conf" not in brief
+    rows = [line.split() for line in cli(*shlex.split(command)[1:], "-v").out.splitlines()]
     assert ["Tm", "4", "--model-preset"] in rows
     assert ["input_size", "64x96", "--set"] in rows
     assert ["width", "0.125", "weights"] in rows

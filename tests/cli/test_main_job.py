@@ -116,6 +116,7 @@ def test_a_name_that_the_terminal_cannot_show_is_escaped(small, monkeypatch):
         "model.eas.h5",
         "--set",
         "class_names=é,b",
+        "--verbose",
     ]
     assert rb"\xe9,b" in subprocess.check_output(command, cwd=small)
 

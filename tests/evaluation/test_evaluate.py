@@ -104,7 +104,8 @@ def test_cached_boxes_serve_only_the_same_model_settings_and_files(bundle, scene
     os.utime(split / "0_td.dat", ns=(old.st_atime_ns, old.st_mtime_ns))
     assert evaluate(bundle, split, keep=keep).reused == 8
     assert evaluate(open_model(bundle, {"test_conf": 0.2}), split, keep=keep).reused == 0
-    assert evaluate(replace(bundle, checkpoint_sha256="0" * 64), split, keep=keep).reused == 0
+    other = replace(bundle, provenance=replace(bundle.provenance, sha256="0" * 64))
+    assert evaluate(other, split, keep=keep).reused == 0
     assert evaluate(bundle, open_split(split, time_unit="us"), keep=keep).reused == 0
     for path in keep.rglob("*.npz"):
         path.write_bytes(path.read_bytes()[:-100])

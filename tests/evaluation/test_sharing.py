@@ -14,7 +14,7 @@ from eas_neuro.evaluation import evaluate
 
 
 def boxes_of(result):
-    return [(window.recording, window.time, window.boxes.tolist()) for window in result.scored]
+    return [(x.recording, x.time, x.predictions.tolist()) for each in result.results for x in each]
 
 
 @pytest.fixture(scope="module")

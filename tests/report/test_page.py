@@ -12,7 +12,7 @@ from eas_neuro.events import Recording
 from eas_neuro.models import configure
 from eas_neuro.report.diagram import modules
 from eas_neuro.report.observing import observe
-from eas_neuro.report.page import write_report
+from eas_neuro.report.page import make_report
 from eas_neuro.report.sampling import SamplerStatistics
 from eas_neuro.runtime.demo import DEMO_STUDENT
 from eas_neuro.runtime.models import open_model
@@ -27,7 +27,8 @@ def report(small, tmp_path_factory):
     model = open_model(small / "model.eas.h5", {"class_names": CLASS_NAMES})
     path = tmp_path_factory.mktemp("report") / "page.html"
     recording = Recording.from_events(FILE_NAME, random_events(), SENSOR)
-    return path, model, write_report(path, model, recording, synthetic=True, threads=1)
+    (made := make_report(model, recording, synthetic=True, threads=1)).save(path)
+    return path, model, made.profile
 
 
 @pytest.fixture(scope="module")

@@ -56,7 +56,7 @@ def test_accuracy_is_evaluates_beside_float_and_the_baseline(models, tmp_path):
 
     page = path.read_text(encoding="utf-8")
     shown = [shot.frame for shot in report.models[1].seen.snapshots[::2]]
-    assert page.count('<div class="label') == 2 * sum(len(frame.labels) for frame in shown) > 0
+    assert page.count('<div class="label"') == 2 * sum(len(frame.labels) for frame in shown) > 0
     assert page.count('<div class="detection') > 0
     assert str(fine.parent) not in page and str(DEMO_FOLDER) not in page
 

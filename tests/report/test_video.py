@@ -15,7 +15,7 @@ from eas_neuro.report import picture
 from eas_neuro.report.video import video_writer
 from eas_neuro.runtime.detector import Result
 
-SETTINGS = configure(class_names="car,pedestrian")
+SETTINGS = configure(class_names="car,pedestrian").settings
 SENSOR = Sensor(150, 101)
 
 

@@ -72,7 +72,7 @@ class Arrays(Task):
 def without_batch(outputs: Sequence[NDArray], types: Sequence[TensorType]) -> tuple[NDArray, ...]:
     """One window's outputs under the source network's axes, but for the batch axis."""
     pairs = zip(outputs, types, strict=True)
-    return tuple(kind.to_source(y[None]).squeeze(kind.source_axes.index("N")) for y, kind in pairs)
+    return tuple(kind.to_source(y[None]).reshape(kind.window_shape) for y, kind in pairs)
 
 
 def _outputs(predictions: NDArray) -> tuple[NDArray, ...]:

@@ -1,7 +1,7 @@
 """The classification task."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 
 from eas_neuro.display import Table, counted
 from eas_neuro.errors import UserError
-from eas_neuro.events import CLASS, Frame, Split
+from eas_neuro.events import CLASS, Frame, InputSpec, Recording, Split
+from eas_neuro.events.tensors import Tensors
 from eas_neuro.graph import TensorType
 from eas_neuro.tasks.base import RunSummary, Scored, WriteEvaluation
 from eas_neuro.tasks.classes import TaskWithClasses, renumbered_windows
@@ -37,7 +38,8 @@ class Classification(TaskWithClasses):
         return {"num_classes": outputs[0].size}
 
     def check_outputs(self, outputs: Sequence[TensorType]) -> None:
-        if [y.size for y in outputs] != [self.num_classes]:
+        # Later outputs of that size are such as the membranes that snnTorch gives after the spikes.
+        if {y.size for y in outputs} != {self.num_classes}:
             sizes = " and ".join(f"{y.size:,}" for y in outputs)
             raise UserError(
                 f"A classifier of {self.counted_classes} has one output with a value for each, and "
@@ -46,6 +48,14 @@ class Classification(TaskWithClasses):
 
     def describe(self) -> str:
         return f"tells {self.counted_classes} apart"
+
+    def frames(
+        self, source: Recording | Split | Tensors, spec: InputSpec, every_ms: float
+    ) -> tuple[Iterator[Frame], int]:
+        """A recording of about one window's length is a sample, as in a class folder."""
+        if isinstance(source, Recording) and (sample := source.only_sample(spec)):
+            return iter([sample]), 1
+        return super().frames(source, spec, every_ms)
 
     def decode(
         self, outputs: Sequence[NDArray], types: Sequence[TensorType], frame: Frame

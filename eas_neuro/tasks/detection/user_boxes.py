@@ -51,6 +51,6 @@ def _rows(found: Any) -> NDArray:
         x, y, w, h = (found[field] for field in "xywh")
         found = np.column_stack([x, y, x + w, y + h, found["class_confidence"], found["class_id"]])
     rows = np.asarray(found).astype(np.float64)
-    if rows.size and (rows.shape[-1] != 6 or rows.shape[:-2] not in ((), (1,))):
+    if rows.size and (rows.shape[-1:] != (6,) or rows.shape[:-2] not in ((), (1,))):
         raise ValueError(f"its shape is {list(rows.shape)}.")
     return rows.reshape(-1, 6)
