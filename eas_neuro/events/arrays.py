@@ -60,6 +60,8 @@ def parse_sensor(size: str | tuple[int, int]) -> Sensor:
     Raises:
         UserError: If it is not two whole numbers within the limits.
     """
+    if isinstance(size, Sensor) and 1 <= min(size) <= max(size) <= MAX_SENSOR_SIDE:
+        return size
     text = size if isinstance(size, str) else "x".join(map(str, size))
     match = re.fullmatch(r"\s*(\d{1,9})\s*[xX\u00d7,]\s*(\d{1,9})\s*", text)
     if not match:

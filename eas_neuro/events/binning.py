@@ -42,11 +42,7 @@ def bin_events(events: NDArray, end: int, sensor: Sensor, settings: InputSpec) -
     if not len(events):
         return bins
     start, length = _binned_span(events, end, settings)
-    fixed, steps = settings.binning == "fixed", np.arange(settings.Tm + 1)
-    # Stretched bins round their width down, which leaves out the last events, as the authors do.
-    edges = start + (
-        -(-steps * length // settings.Tm) if fixed else steps * (length // settings.Tm)
-    )
+    fixed = settings.binning == "fixed"
     if settings.aggregation == "voxel_grid":
         if length:
             shares = np.zeros(shape, np.int64)
@@ -55,11 +51,12 @@ def bin_events(events: NDArray, end: int, sensor: Sensor, settings: InputSpec) -
     elif settings.aggregation == "timesurface":
         latest = np.zeros(shape[1:], np.int64)
         decay = _decay_tables(tau=10_000 if settings.data_name == "n-caltech" else 50_000)
-        spans = pairwise(edges.tolist()) if edges[-1] > start else ()
+        edges = [_edge(start, length, fixed, n, settings.Tm) for n in range(settings.Tm + 1)]
+        spans = pairwise(edges) if edges[-1] > start else ()
         for (low, high), surface in zip(spans, bins, strict=False):
             _fade(between(events, low, high), high, latest, *decay, surface)
     else:
-        _count(events, edges, settings.aggregation == "voxel_cube", bins)
+        _count(events, start, length, fixed, settings.aggregation == "voxel_cube", bins)
     return bins
 
 
@@ -74,14 +71,23 @@ def _binned_span(events: NDArray, end: int, settings: InputSpec) -> tuple[int, i
 
 
 @compiled
-def _count(events: NDArray, edges: NDArray, in_halves: bool, bins: NDArray) -> None:
+def _edge(start: int, length: int, fixed: bool, index: int, count: int) -> int:
+    """The first microsecond of one of `count` bins."""
+    # Stretched bins round their width down, which leaves out the last events, as the authors do.
+    return start + (-(-index * length // count) if fixed else index * (length // count))
+
+
+@compiled
+def _count(
+    events: NDArray, first: int, length: int, fixed: bool, in_halves: bool, bins: NDArray
+) -> None:
     """Count each event in the bin whose edges it lies between."""
-    at = 0
-    while at < len(events) and events[at].t < edges[0]:
+    at, end = 0, first
+    while at < len(events) and events[at].t < first:
         at += 1
     for index in range(len(bins)):
-        counts, end = bins[index], edges[index + 1]
-        middle = (edges[index] + end + 1) // 2 if in_halves else end
+        counts, start, end = bins[index], end, _edge(first, length, fixed, index + 1, len(bins))
+        middle = (start + end + 1) // 2 if in_halves else end
         while at < len(events) and events[at].t < end:
             event = events[at]
             # A voxel cube's channel is the authors' (p + 1) * (half + 1) - 1.

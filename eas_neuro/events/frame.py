@@ -43,12 +43,16 @@ class Frame:
         if self.events is None:
             assert self.read_bins is not None
             return self.read_bins()
-        return self._binned(self.events, self.sensor)
+        size = self.sensor.height, self.sensor.width
+        return self._binned(size, size)
 
     def bins(self) -> NDArray:
         """The network's input: the bins at `input_size`, as float32 [Tm, C, H, W]."""
-        bins, letterbox = self.unscaled()
-        return bins if bins.shape[2:] == letterbox.scaled == letterbox.padded else letterbox(bins)
+        letterbox = Letterbox.of(self.sensor, self.settings)
+        # A time surface is not zero where there are no events, so it must be padded afterwards.
+        if self._only_adds(letterbox) and self.settings.aggregation != "timesurface":
+            return self._binned(letterbox.scaled, letterbox.padded)
+        return letterbox(self.unscaled()[0])
 
     def unscaled(self) -> tuple[NDArray, Letterbox]:
         """The bins, and the letterbox that is still to be applied, for a device that does that.
@@ -56,20 +60,32 @@ class Frame:
         Events that are shrunk by adding are put straight into their cells, so only padding is left.
         """
         letterbox = Letterbox.of(self.sensor, self.settings)
-        if self.settings.Tl > 1 and self.sensor == GEN4_SENSOR:
-            # Such a model learned from RVT's histograms, which keep one pixel in four.
-            return np.ascontiguousarray(self.sensor_bins()[..., 1::2, 1::2]), letterbox
+        if self._only_adds(letterbox):
+            return self._binned(letterbox.scaled, letterbox.scaled), letterbox
+        bins = self.sensor_bins()
+        return np.ascontiguousarray(bins[..., 1::2, 1::2]) if self._is_halved else bins, letterbox
+
+    @property
+    def _is_halved(self) -> bool:
+        """Whether the model learned from RVT's histograms, which keep one pixel in four."""
+        return self.settings.Tl > 1 and self.sensor == GEN4_SENSOR
+
+    def _only_adds(self, letterbox: Letterbox) -> bool:
+        """Whether each event ends up whole in one cell of the network's input."""
+        if self.events is None or self._is_halved:
+            return False
         height, width = letterbox.scaled
         shrinks = width <= self.sensor.width and height <= self.sensor.height
-        if self.events is not None and letterbox.method == "sum" and shrinks:
-            return self._binned(self.events, Sensor(width, height)), letterbox
-        return self.sensor_bins(), letterbox
+        return (width, height) == self.sensor or (letterbox.method == "sum" and shrinks)
 
-    def _binned(self, events: NDArray, size: Sensor) -> NDArray:
-        if self.settings.centred or size != self.sensor:
-            columns, rows = map(cells, self.sensor, size)
+    def _binned(self, scaled: tuple[int, int], padded: tuple[int, int]) -> NDArray:
+        """Bin the events in cells of the `scaled` height and width, within the `padded` ones."""
+        events, (width, height) = self.events, self.sensor
+        assert events is not None
+        if self.settings.centred or scaled != (height, width):
+            rows, columns = cells(height, scaled[0]), cells(width, scaled[1])
             events = _moved(events, columns, rows, self.settings.centred)
-        return bin_events(events, self.time, size, self.settings)
+        return bin_events(events, self.time, Sensor(padded[1], padded[0]), self.settings)
 
 
 @compiled
@@ -82,7 +98,9 @@ def _moved(events: NDArray, columns: NDArray, rows: NDArray, centred: bool) -> N
             left, right = min(left, event.x), max(right, event.x)
             top, bottom = min(top, event.y), max(bottom, event.y)
         dx, dy = (len(columns) - 1 - right - left) // 2, (len(rows) - 1 - bottom - top) // 2
-    moved = events.copy()
-    for event in moved:
-        event.x, event.y = columns[event.x + dx], rows[event.y + dy]
+    moved = np.empty_like(events)
+    for index in range(len(events)):
+        old, new = events[index], moved[index]
+        new.t, new.p = old.t, old.p
+        new.x, new.y = columns[np.uint32(old.x + dx)], rows[np.uint32(old.y + dy)]
     return moved

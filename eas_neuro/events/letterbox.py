@@ -52,8 +52,8 @@ class Letterbox:
         scale, method = letterbox_scale(sensor, settings), resize_method(settings)
         # In floats, 49 * (16 / 49) is under 16. The other filters lose that row, as the authors do.
         slack = 1e-9 if method == "sum" else 0
-        width, height = (max(int(side * scale + slack), 1) for side in sensor)
-        return cls((height, width), settings.input_size, method)
+        width, height = int(sensor.width * scale + slack), int(sensor.height * scale + slack)
+        return cls((max(height, 1), max(width, 1)), settings.input_size, method)
 
     def taps(self, height: int, width: int) -> tuple[Taps, Taps, Taps, Taps]:
         """For bins of this size: the rows to read, their weights, the columns, and theirs."""

@@ -12,11 +12,12 @@ from numpy.typing import NDArray
 
 from eas_neuro import defaults
 from eas_neuro.errors import UserError, unknown
-from eas_neuro.events.arrays import Sensor, joined, orient, parse_sensor, trained_sensor
+from eas_neuro.events.arrays import CLASS, Sensor, joined, orient, parse_sensor, trained_sensor
 from eas_neuro.events.binning import window_start
 from eas_neuro.events.chunks import Chunks
 from eas_neuro.events.columns import event_columns, parse_unit, to_events
 from eas_neuro.events.formats import open_reader
+from eas_neuro.events.formats.file_bytes import FileBytes
 from eas_neuro.events.formats.reader import FileReader, MemoryReader, Reader, SensorGuess, reading
 from eas_neuro.events.frame import Frame
 from eas_neuro.events.notices import notify
@@ -64,7 +65,7 @@ class Recording:
         clock: ClockName | None = None,
     ) -> None:
         self.name, self.reader = name, reader
-        shift = reader.metavision_shift() if parse_clock(clock) == "metavision" else 0
+        shift = reader.metavision_shift() if clock and parse_clock(clock) == "metavision" else 0
         self._chunks = Chunks(reader, swap_xy, shift)
         self._trained = trained_sensor(settings) if settings else None
         given = parse_sensor(sensor) if sensor else None
@@ -196,7 +197,7 @@ class Recording:
         """Refuse a recording that these settings cannot cut into windows and bins."""
         self._check_bins(self.statistics, settings)
 
-    def sample(self, settings: InputSpec) -> Frame:
+    def sample(self, settings: InputSpec, class_id: int | None = None) -> Frame:
         """The recording as one sample for a classifier: a window that starts where the file does.
 
         That is at time 0 if the first event comes in the first tenth of a window from there, or if
@@ -205,20 +206,22 @@ class Recording:
 
         Args:
             settings: The model's input specification.
+            class_id: The sample's class, if it is known, for the frame's `labels`.
 
         Raises:
             UserError: If the file is damaged, or its times are too coarse to fill the bins.
         """
         events, statistics, sensor = self._read_whole()
         self._check_bins(statistics, settings)
-        if not settings.window:
-            return Frame(statistics.last + 1, sensor, settings, events)
-        length, start = -window_start(0, settings), statistics.first
-        if start >= 0 and (start < _LEAD_IN_SHARE * length or statistics.last < length):
-            start = 0
-        if statistics.last >= start + length:
-            events = between(events, start, start + length)
-        return Frame(start + length, sensor, settings, events)
+        end = statistics.last + 1
+        if settings.window:
+            length, start = -window_start(0, settings), statistics.first
+            if start >= 0 and (start < _LEAD_IN_SHARE * length or statistics.last < length):
+                start = 0
+            if statistics.last >= (end := start + length):
+                events = between(events, start, end)
+        labels = None if class_id is None else np.array([(end, class_id, 1)], CLASS)
+        return Frame(end, sensor, settings, events, labels)
 
     def only_sample(self, settings: InputSpec) -> Frame | None:
         """The frame that `sample` gives, or None if the recording is too long to be one sample.
@@ -367,8 +370,22 @@ def open_recording(
     Raises:
         UserError: If the file is missing, damaged, or no recording, or if an option is invalid.
     """
-    path, size = Path(path), parse_sensor(sensor) if sensor else None
+    return open_file(Path(path), False, sensor, time_unit, camera, swap_xy, clock, settings)
+
+
+def open_file(
+    path: Path,
+    in_memory: bool,
+    sensor: str | tuple[int, int] | None,
+    time_unit: str | None,
+    camera: str | None,
+    swap_xy: bool,
+    clock: ClockName | None,
+    settings: InputSpec | None = None,
+) -> Recording:
+    """Open a recording as `open_recording` does. `in_memory` reads a small file only once."""
+    size = parse_sensor(sensor) if sensor else None
     with reading(path):
         in_file = Sensor(*size[::-1]) if size and swap_xy else size
-        reader = open_reader(path, time_unit, camera, in_file)
-    return Recording(path.name, reader, sensor, swap_xy, settings, clock)
+        reader = open_reader(FileBytes(path, in_memory), time_unit, camera, in_file)
+    return Recording(path.name, reader, size, swap_xy, settings, clock)

@@ -14,7 +14,7 @@ from eas_neuro.events.datasets.folders import find_splits, named_splits
 from eas_neuro.events.datasets.published import Stated, suited_sets
 from eas_neuro.events.datasets.split import Split
 from eas_neuro.events.formats import is_recording
-from eas_neuro.events.recording import ClockName, Recording, open_recording
+from eas_neuro.events.recording import ClockName, Recording, open_file, open_recording
 from eas_neuro.events.spec import InputSpec
 
 __all__ = [
@@ -178,7 +178,9 @@ def _open(
     elif rvt.holds(folder):
         split = _without_options(rvt.open_split(folder, suited), options, "RVT's histograms")
     elif class_folders.holds(folder):
-        split = class_folders.open_split(folder, partial(open_recording, **options), settings)
+        split = class_folders.open_split(
+            folder, partial(open_file, in_memory=True, **options), settings
+        )
     else:
         raise _no_split(folder)
     if not len(split):

@@ -4,13 +4,11 @@ import logging
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
-import numpy as np
-
 from eas_neuro.errors import UserError
-from eas_neuro.events.arrays import CLASS, Sensor, trained_sensor
+from eas_neuro.events.arrays import Sensor, trained_sensor
 from eas_neuro.events.datasets.classes import find_classes_file, read_class_names
 from eas_neuro.events.datasets.folders import named_splits, natural_order, subfolders, visible
 from eas_neuro.events.datasets.prophesee import is_label_file
@@ -44,10 +42,8 @@ class _Shared:
 
     def sensor_for(self, settings: InputSpec) -> Sensor:
         """A model's own sensor outranks the events' extent, so that all splits get one scale."""
-        trained = trained_sensor(settings)
-        if trained and self.sensor_source == "the events" and _covers(trained, self.sensor):
-            return trained
-        return self.sensor
+        trained = trained_sensor(settings) if self.sensor_source == "the events" else None
+        return trained if trained and _covers(trained, self.sensor) else self.sensor
 
 
 class ClassSample(LabelledRecording):
@@ -71,8 +67,7 @@ class ClassSample(LabelledRecording):
             recording = shared.open(path)
             recording.name = str(path)
             recording.assume_sensor(shared.sensor_for(settings), shared.sensor_source)
-            frame = recording.sample(settings)
-        return replace(frame, labels=np.array([(frame.time, self.class_id, 1)], CLASS))
+            return recording.sample(settings, self.class_id)
 
 
 def holds(folder: Path) -> bool:

@@ -1,6 +1,5 @@
 """A reader for each format of recording."""
 
-import stat
 from pathlib import Path
 
 from eas_neuro.errors import UserError
@@ -10,6 +9,7 @@ from eas_neuro.events.formats.aedat import Aedat2Reader, Aedat3Reader
 from eas_neuro.events.formats.atis import AtisReader
 from eas_neuro.events.formats.dat import DatReader
 from eas_neuro.events.formats.evt import EvtReader
+from eas_neuro.events.formats.file_bytes import FileBytes
 from eas_neuro.events.formats.hdf5 import Hdf5Reader
 from eas_neuro.events.formats.npy import NumpyReader
 from eas_neuro.events.formats.other_files import refuse_other_file
@@ -29,6 +29,7 @@ _BY_ENDING: dict[str, type[FileReader]] = {
     **dict.fromkeys((".npy", ".npz"), NumpyReader),
     **dict.fromkeys((".csv", ".tsv", ".txt"), TextReader),
 }
+_ENDINGS = tuple(_BY_ENDING)
 # A file's first bytes outrank its name.
 _BY_START: dict[bytes, type[FileReader]] = {
     b"#!AER-DAT1.0": Aedat2Reader,
@@ -47,33 +48,33 @@ def is_recording(path: Path) -> bool:
 
 def is_recording_name(name: str) -> bool:
     """Whether a file's name has the ending of a format that is read."""
-    return name.lower().endswith(tuple(_BY_ENDING))
+    return name.lower().endswith(_ENDINGS)
 
 
 def open_reader(
-    path: Path, time_unit: str | None, camera: str | None, sensor: Sensor | None
+    file: FileBytes, time_unit: str | None, camera: str | None, sensor: Sensor | None
 ) -> FileReader:
     """The reader for a file's format, given what the user said about the file."""
     unit = parse_unit(time_unit)
-    reader = _reader_of(path)(path, unit, camera, sensor)
+    reader = _reader_of(file)(file, unit, camera, sensor)
     if unit and unit != "us" and not reader.time_unit:
         reader.warn(f"this format has its own unit of time, so {unit} is not used.")
     return reader
 
 
-def _reader_of(path: Path) -> type[FileReader]:
-    status, suffix = path.stat(), path.suffix.lower()
-    if not stat.S_ISREG(status.st_mode):
-        if is_ros2_bag(path):
+def _reader_of(file: FileBytes) -> type[FileReader]:
+    if not file.is_regular:
+        if is_ros2_bag(file.path):
             return RosReader
         raise UserError("A recording must be a regular file, or a ROS 2 bag's folder.")
-    if not status.st_size:
+    if not file.size:
         raise UserError("The file is empty.")
-    with path.open("rb") as file:
-        start = file.read(256)
-    refuse_other_file(path, start)
-    kind = next((kind for magic, kind in _BY_START.items() if start.startswith(magic)), None)
-    if not (reader := kind or _BY_ENDING.get(suffix)):
+    start, name = file.read(0, 256), file.path.name.lower()
+    refuse_other_file(name, start)
+    for magic, kind in _BY_START.items():
+        if start.startswith(magic):
+            return kind
+    if not (reader := _BY_ENDING.get(name[name.rfind(".") :])):
         known = ", ".join(_BY_ENDING)
         raise UserError(f"Its format is unknown. A recording's name ends in one of {known}.")
     return reader

@@ -51,7 +51,7 @@ class Aedat2Reader(FileReader):
         old = header.startswith("#!AER-DAT1")
         self.format = f"AEDAT {1 if old else 2}"
         self._records = Records(
-            self.path, size, [("address", ">u2" if old else ">u4"), ("t", ">u4")]
+            self.file, size, [("address", ">u2" if old else ">u4"), ("t", ">u4")]
         )
         if not self._records.count:
             raise UserError(f"It is {self.format}.0, and has a header and no events.")

@@ -20,7 +20,7 @@ class AtisReader(FileReader):
     format = "ATIS binary"
 
     def _inspect(self) -> None:
-        self._records = Records(self.path, 0, _RECORD)
+        self._records = Records(self.file, 0, _RECORD)
 
     def chunks(self) -> Iterator[NDArray]:
         delay = 0

@@ -11,7 +11,7 @@ from eas_neuro.errors import UserError
 from eas_neuro.events.arrays import EVENT, parse_sensor
 from eas_neuro.events.columns import copy_events
 from eas_neuro.events.formats.header import read_header
-from eas_neuro.events.formats.reader import FileReader, Records, Spans, read_bytes
+from eas_neuro.events.formats.reader import FileReader, Records, Spans
 from eas_neuro.events.statistics import CLOCK_PERIOD, EventStatistics
 from eas_neuro.files import replacing
 from eas_neuro.jit import compiled
@@ -27,13 +27,13 @@ class DatReader(FileReader):
     seeks, worth_caching = True, False
 
     def _inspect(self) -> None:
-        header = read_header(self.path)
+        header = read_header(self.file)
         self.sensor, self._origin = header.sensor, header.origin
         if header.values.get("version", "2") != "2":
             raise UserError(
                 f"It is DAT version {header.values['version']:.20}, and only 2 is read."
             )
-        kind = read_bytes(self.path, header.size, 2).tolist()
+        kind = self.file.read(header.size, 2)
         if len(kind) < 2:
             raise UserError("It holds no events.")
         if kind[0] == _TRIGGER_TYPE:
@@ -43,7 +43,7 @@ class DatReader(FileReader):
                 f"It is not a DAT file of camera events: those have type 0 or 12 and size 8, and "
                 f"this has type {kind[0]} and size {kind[1]}."
             )
-        self._records = Records(self.path, header.size + 2, _RECORD)
+        self._records = Records(self.file, header.size + 2, _RECORD)
         self.count = self._records.count
 
     def read(self, spans: Spans) -> Iterator[NDArray]:

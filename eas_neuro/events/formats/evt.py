@@ -71,7 +71,7 @@ class EvtReader(FileReader):
     """Reads a RAW file from its start, since each word depends on those before it."""
 
     def _inspect(self) -> None:
-        header = read_header(self.path)
+        header = read_header(self.file)
         stated = header.values.get("format", "").partition(";")[0] or header.values.get("evt")
         usual, sensor = _system_of(header)
         if not (stated := stated or usual):
@@ -92,7 +92,7 @@ class EvtReader(FileReader):
         sensor = next(filter(None, map(_SENSOR_OF_PLUGIN.get, plugin)), sensor)
         self.sensor, self.guess = header.sensor, SensorGuess.from_camera(sensor)
         self._origin = header.origin
-        self._words = Records(self.path, header.size, _WORDS[self._version][0])
+        self._words = Records(self.file, header.size, _WORDS[self._version][0])
         self._legacy = self._version == "2.1" and self._is_legacy(header.values.get("endianness"))
 
     def _is_legacy(self, stated: str | None) -> bool:

@@ -2,10 +2,10 @@
 
 import re
 from dataclasses import dataclass
-from pathlib import Path
 
 from eas_neuro.errors import UserError
 from eas_neuro.events.arrays import Sensor, parse_sensor
+from eas_neuro.events.formats.file_bytes import FileBytes
 
 _MAX_HEADER_BYTES = 1 << 20
 # Events can start with the byte of "%" too, but do not go on as a line of text.
@@ -30,21 +30,20 @@ class Header:
     @property
     def origin(self) -> int:
         """The offset to add to every time. faery takes it off when it writes a file."""
-        origin = self.values.get("t0", "0")
+        if (origin := self.values.get("t0")) is None:
+            return 0
         if not re.fullmatch(r"[0-9]{1,17}", origin):
             raise UserError(f"Its header's T0 is not a time in microseconds: '{origin:.40}'.")
         return int(origin)
 
 
-def read_header(path: Path) -> Header:
+def read_header(file: FileBytes) -> Header:
     """Read a file's header. Keys and values come back in lower case."""
+    start, size = file.read(0, _MAX_HEADER_BYTES), 0
     values: dict[str, str] = {}
-    size = 0
-    with path.open("rb") as file:
-        while values.get("end") != "" and (
-            line := _LINE.match(file.readline(_MAX_HEADER_BYTES - size))
-        ):
-            key, _, value = " ".join(line[1].decode("latin-1").lower().split()).partition(" ")
-            values[key.rstrip(":")], size = value, size + line.end()
-    # The format line goes on with options, as in "EVT3;height=720;width=1280".
-    return Header(values | dict(re.findall(r"(\w+)=(\w+)", values.get("format", ""))), size)
+    while values.get("end") != "" and (line := _LINE.match(start, size)):
+        key, _, value = " ".join(line[1].decode("latin-1").lower().split()).partition(" ")
+        values[key.rstrip(":")], size = value, line.end()
+    if "format" in values:  # It goes on with options, as in "EVT3;height=720;width=1280".
+        values |= dict(re.findall(r"(\w+)=(\w+)", values["format"]))
+    return Header(values, size)

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Any
 
 from eas_neuro.errors import UserError
@@ -26,36 +25,37 @@ _BY_NAME = {
 }
 _BY_START = {
     rb"#!AER-DAT3\.0": "AEDAT 3.0, which is not read. jAER exports it as text",
-    rb"(?s)Event Stream[^\x02]": "an Event Stream file of another version than 2, the one read",
-    rb"(?s)Event Stream...\x00": "an Event Stream file of generic events, which have no pixels",
-    rb"(?s)Event Stream...\x03": "an Event Stream file of a display's events, not a camera's",
-    rb"(?s)Event Stream...\x04": "an Event Stream file of colour events, which have no polarity",
+    rb"Event Stream[^\x02]": "an Event Stream file of another version than 2, the one read",
+    rb"Event Stream...\x00": "an Event Stream file of generic events, which have no pixels",
+    rb"Event Stream...\x03": "an Event Stream file of a display's events, not a camera's",
+    rb"Event Stream...\x04": "an Event Stream file of colour events, which have no polarity",
     rb"version https://git-lfs": "a Git LFS pointer. Fetch the file itself with git lfs pull",
     rb"MATLAB \d": "a MATLAB file. Save its t, x, y and p as HDF5 or CSV",
     rb"PAR1|ARROW1": "a Parquet or Arrow table. Save it as HDF5, NumPy or CSV",
     # torch.save's archive, and the magic number of its older format.
-    rb"(?s)PK\x03\x04.{26}[ -~]*/data\.pkl|\x80.{1,10}\x8a\x0al\xfc\x9cF\xf9": _CHECKPOINT,
-    rb"(?s)\x80[\x04\x05]\x95....\0\0\0\0": _PICKLE,
-    rb"(?s)PK\x03\x04.{26}(\[Content_Types|xl/|docProps|_rels|mimetype)": (
+    rb"PK\x03\x04.{26}[ -~]*/data\.pkl|\x80.{1,10}\x8a\x0al\xfc\x9cF\xf9": _CHECKPOINT,
+    rb"\x80[\x04\x05]\x95....\0\0\0\0": _PICKLE,
+    rb"PK\x03\x04.{26}(\[Content_Types|xl/|docProps|_rels|mimetype)": (
         "a spreadsheet or other document. Save its table as CSV"
     ),
     rb"\x1f\x8b\x08|BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd|7z\xbc\xaf|Rar!\x1a": (
         "a compressed archive. Unpack it first"
     ),
-    rb"(?s)\x89PNG|\xff\xd8\xff[\xe0\xe1]|GIF8[79]a|....ftyp|RIFF....AVI|\x1aE\xdf\xa3": (
+    rb"\x89PNG|\xff\xd8\xff[\xe0\xe1]|GIF8[79]a|....ftyp|RIFF....AVI|\x1aE\xdf\xa3": (
         "a picture or a video, not events"
     ),
-    rb"(?i)\s*<(!doctype html|html)": "a web page. Its download may have failed",
+    rb"\s*<(?i:!doctype html|html)": "a web page. Its download may have failed",
 }
 # One pattern for each table, since a data set may have many thousands of small files.
 _ANY_NAME = re.compile("|".join(_BY_NAME))
-_STARTS = [(re.compile(pattern), kind) for pattern, kind in _BY_START.items()]
+_ANY_START = re.compile(b"|".join(_BY_START), re.DOTALL)
 
 
-def refuse_other_file(path: Path, start: bytes) -> None:
-    """Refuse a file whose first bytes or whose name show it to be something else."""
-    name = path.name.lower()
-    kind = next((kind for pattern, kind in _STARTS if pattern.match(start)), None)
+def refuse_other_file(name: str, start: bytes) -> None:
+    """Refuse a file whose first bytes, or whose name in lower case, show it to be no recording."""
+    kind = None
+    if _ANY_START.match(start):
+        kind = next(kind for text, kind in _BY_START.items() if re.match(text, start, re.DOTALL))
     if not kind and _ANY_NAME.fullmatch(name):
         kind = next(kind for pattern, kind in _BY_NAME.items() if re.fullmatch(pattern, name))
     if not kind and start.startswith(b"PK\x03\x04") and not name.endswith(".npz"):

@@ -14,6 +14,7 @@ from numpy.typing import DTypeLike, NDArray
 from eas_neuro.errors import UserError
 from eas_neuro.events.arrays import Sensor, joined
 from eas_neuro.events.columns import words
+from eas_neuro.events.formats.file_bytes import FileBytes
 from eas_neuro.events.notices import notify
 
 # Small enough to stay in a core's cache from one pass to the next.
@@ -84,7 +85,7 @@ class FileReader(Reader):
     """The base class for a format's reader. A subclass reads the header in `_inspect`.
 
     Args:
-        path: The file.
+        file: The file.
         time_unit: The unit of time that the user gave, if any.
         camera: The camera that the user asked for, if any.
         sensor: The size that the user gave, if any, in the file's own axes.
@@ -95,12 +96,12 @@ class FileReader(Reader):
 
     def __init__(
         self,
-        path: Path,
+        file: FileBytes,
         time_unit: str | None = None,
         camera: str | None = None,
         sensor: Sensor | None = None,
     ) -> None:
-        self.path, self.files = path, [path]
+        self.file, self.path, self.files = file, file.path, [file.path]
         self.given_unit, self._camera, self.given_sensor = time_unit, camera, sensor
         self._cameras: Sequence[str] = ()
         self._said: set[str] = set()
@@ -158,30 +159,22 @@ class MemoryReader(Reader):
 class Records:
     """Reads the fixed-size records that fill a file from `offset` to its end."""
 
-    def __init__(self, path: Path, offset: int, dtype: DTypeLike) -> None:
-        self.path, self.offset, self.dtype = path, offset, np.dtype(dtype)
-        self.count, spare = divmod(path.stat().st_size - offset, self.dtype.itemsize)
+    def __init__(self, file: FileBytes, offset: int, dtype: DTypeLike) -> None:
+        self._file, self.offset, self.dtype = file, offset, np.dtype(dtype)
+        self.count, spare = divmod(file.size - offset, self.dtype.itemsize)
         if spare and self.count:
-            notify(path.name, "the last record is cut short, and is left out.", logging.WARNING)
+            text = "the last record is cut short, and is left out."
+            notify(file.path.name, text, logging.WARNING)
 
     def read(self, start: int, stop: int) -> NDArray:
+        """The records from index `start` up to `stop`, which may be past the end."""
         size = self.dtype.itemsize
-        stored = read_bytes(
-            self.path, self.offset + start * size, (min(stop, self.count) - start) * size
-        )
-        return stored[: len(stored) // size * size].view(self.dtype)
+        stored = self._file.read(self.offset + start * size, (min(stop, self.count) - start) * size)
+        return np.frombuffer(stored, self.dtype, len(stored) // size)
 
     def __iter__(self) -> Iterator[NDArray]:
         for start in range(0, self.count, CHUNK_EVENTS):
             yield self.read(start, start + CHUNK_EVENTS)
-
-
-def read_bytes(path: Path, offset: int, count: int) -> NDArray:
-    """Up to `count` bytes of a file. np.fromfile takes several times as long on a small one."""
-    data = np.empty(count, np.uint8)
-    with path.open("rb") as file:
-        file.seek(offset)
-        return data[: file.readinto(data.data)]
 
 
 def in_chunks(packets: Iterable[NDArray]) -> Iterator[NDArray]:
@@ -210,17 +203,22 @@ def decoding(kind: str) -> Iterator[None]:
         raise UserError(f"It is corrupt, cut short or not {kind}: {reason:.200}.") from error
 
 
-@contextmanager
-def reading(name: str | Path) -> Iterator[None]:
-    """Name the file in any error from reading it."""
-    try:
-        yield
-    except OSError as error:
-        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+class reading:
+    """A context that names the file in any error from reading it."""
+
+    def __init__(self, name: str | Path) -> None:
+        self._name = name
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, UserError):
+            raise UserError(f"{self._name}: {error}") from error
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
             raise UserError(
-                f"The disk of the temporary folder is full, so {name} cannot be decoded there. "
-                "Free some space, or set TMPDIR."
+                f"The disk of the temporary folder is full, so {self._name} cannot be decoded "
+                "there. Free some space, or set TMPDIR."
             ) from error
-        raise UserError(f"Cannot read {name}: {error.strerror or error}.") from error
-    except UserError as error:
-        raise UserError(f"{name}: {error}") from error
+        if isinstance(error, OSError):
+            raise UserError(f"Cannot read {self._name}: {error.strerror or error}.") from error
