@@ -10,7 +10,10 @@ _UNFOLDED_ROWS = 12
 
 
 class Table(NamedTuple):
-    """The first `text_columns` hold words, and the rest numbers."""
+    """A table that prints in a terminal, in Jupyter and in the report.
+
+    The first `text_columns` hold words, and the rest numbers.
+    """
 
     headers: Sequence[str]
     rows: Sequence[Sequence[str]]
@@ -69,7 +72,7 @@ def counted(count: int, noun: str) -> str:
 
 
 def numbers(values: Sequence[float], digits: int = 4) -> list[str]:
-    """A column, all to the decimals that give the largest so many significant digits."""
+    """Format a column, with the decimals that give its largest value so many digits."""
     decimals = max(digits - 1 - math.floor(math.log10(max(values, default=0) or 1)), 0)
     return [f"{value:,.{decimals}f}" if value else "0" for value in values]
 
@@ -83,7 +86,7 @@ def percent(share: float | None) -> str:
 
 
 def multiple(ratio: float) -> str:
-    """A ratio is always the model's figure over its baseline's, so below 1 is less."""
+    """Format a ratio of the model's figure to its baseline's, so that below 1 is less."""
     return f"{ratio:.2f}" if 0.1 <= ratio < 10 else number(ratio, 2)
 
 
@@ -92,5 +95,5 @@ def times(ratio: float) -> str:
 
 
 def short_name(layer: str) -> str:
-    """Without the `backbone.` that EAS-SNN puts before its backbone twice, and its FPN once."""
+    """A layer's name without the `backbone.` prefixes that YOLOX's modules put before it."""
     return layer.removeprefix("backbone.").removeprefix("backbone.")

@@ -10,7 +10,10 @@ from eas_neuro.errors import UserError
 
 
 def real_path(path: Path) -> Path:
-    """Before Python 3.13, Path.resolve raises a RuntimeError on a loop of links."""
+    """The absolute path with every link followed.
+
+    Before Python 3.13, Path.resolve raises a RuntimeError on a loop of links.
+    """
     return Path(os.path.realpath(path))
 
 

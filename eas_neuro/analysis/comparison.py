@@ -243,7 +243,7 @@ def _with_tasks(
     data: object,
     decode: Decode | tuple[Decode | None, Decode | None] | None,
 ) -> list[Model]:
-    """One decode function serves each model that has no task of its own."""
+    """Give each model its task. A single decode function serves any model that has none."""
     if not isinstance(decode, tuple):
         a, b = (None if model.task.labels else decode for model in models)
         decode = a, b
@@ -252,7 +252,7 @@ def _with_tasks(
 
 
 def display_names(*models: ModelOrPath) -> tuple[str, str]:
-    """Their files' names, where those tell them apart."""
+    """What to call two models: their files' names if those differ, and else A and B."""
     a, b = (Path(each).name if isinstance(each, str | PathLike) else "" for each in models)
     return (a, b) if a and b and a != b else ("A", "B")
 

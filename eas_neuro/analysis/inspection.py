@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 
 # Neurons that fire at nearly every step say as little as silent ones, and cost the most.
 SATURATED_RATE = 0.9
+_SHOWN_LAYERS = 12
 SUFFIXES = (*PICTURE_SUFFIXES, ".npz")
 
 
@@ -99,16 +100,29 @@ class Inspection(Displayed):
         )
 
     def tables(self) -> list[Table]:
+        """The traced layers. Without any, all that fit a screen, with the most notable first."""
+        if self.traces:
+            return [self._table([x for x in self.layers if x.name in self.traces])]
+        if len(self.layers) <= _SHOWN_LAYERS:
+            return [self._table(self.layers)]
+        notable = sorted(self.layers, key=lambda x: (not x.flag, -x.firing_rate))[:_SHOWN_LAYERS]
+        title = "The dead, the saturated and the most active layers (--verbose lists all)"
+        return [self._table(notable, title)]
+
+    def details(self) -> list[Table]:
+        hidden = len(self.tables()[0].rows) < len(self.layers)
+        return [self._table(self.layers, "Every layer")] if hidden else []
+
+    def _table(self, layers: list[LayerActivity], title: str = "") -> Table:
         headers = "Layer", "Flag", "Neurons", "Firing rate", "Channels", "Dead", "Saturated"
         rows = [
             (
                 *(short_name(x.name), x.flag, f"{x.neurons:,}", f"{x.firing_rate:.2%}"),
                 *map(str, (len(x.channel_rates), x.dead_channels, x.saturated_channels)),
             )
-            for x in self.layers
-            if x.name in self.traces or not self.traces
+            for x in layers
         ]
-        return [Table(headers, rows, text_columns=2)]
+        return Table(headers, rows, 2, title)
 
     def arrays(self) -> dict[str, NDArray]:
         """What `save` puts in a .npz file, under `LAYER/WHAT`."""
@@ -118,7 +132,7 @@ class Inspection(Displayed):
         return arrays
 
     def figure(self) -> "Figure":
-        """Each chosen layer's firing map, raster and membrane traces, or else all firing rates."""
+        """Draw each traced layer's firing map, raster and potentials, or else all rates."""
         from eas_neuro.analysis.figures import rates_figure, traces_figure
 
         if self.traces:
@@ -126,7 +140,7 @@ class Inspection(Displayed):
         return rates_figure([(x.name, x.firing_rate, x.flag) for x in self.layers])
 
     def save(self, path: str | PathLike[str]) -> None:
-        """A picture, as .png, .svg or .pdf, or the arrays as .npz."""
+        """Write a picture as .png, .svg or .pdf, or the arrays as .npz."""
         if check_suffix(Path(path), SUFFIXES) != ".npz":
             return save_figure(self.figure(), Path(path))
         with replacing(Path(path)) as draft, draft.open("wb") as file:

@@ -36,7 +36,7 @@ def head_path(bundle: Bundle, output: Path) -> Path | None:
 
 
 def converted(bundle: Bundle, float_graph: Callable[[], Graph], output: Path) -> dict[Path, bytes]:
-    """The files of a format other than a bundle."""
+    """Make the contents of each file of a netx, NIR or ONNX export."""
     # ONNX and NIR are slow to import.
     from eas_neuro.exporters.description import describe
     from eas_neuro.exporters.netx import netx_file

@@ -94,12 +94,15 @@ class Verification(Displayed):
 
     @property
     def passed(self) -> bool:
-        """Two silent networks always agree, so silence does not pass."""
+        """Whether nothing differs and something fired, since two silent networks always agree."""
         witnesses = self.values.keys() & self.layers or self.values
         return not self.mismatches and any(self.values[name].spikes for name in witnesses)
 
     def add(self, window: int, expected: Values, found: Values) -> None:
-        """`expected` is in running order, so the first difference is the cause of the others."""
+        """Compare one window's values.
+
+        `expected` is in running order, so the first difference is the cause of the others.
+        """
         for name, reference in expected.items():
             self.values[name] = self.values.get(name, Disagreement()).plus(reference, found[name])
             earlier = self.first is None or window < self.first.window
@@ -158,7 +161,7 @@ class Verification(Displayed):
 
 
 def _uncompared(origin: Provenance) -> Iterator[str]:
-    """Agreement between backends says nothing of how close either is to the user's network."""
+    """Say that agreement between backends does not show how close the source network is."""
     can_compare = Path(origin.name).suffix and not origin.own_axes
     advice = " Give it with --checkpoint." if can_compare else ""
     yield f"The source network, {origin.name}, was not compared.{advice}"
@@ -225,7 +228,7 @@ def source_checkpoint(bundle: Model, path: Path) -> "Checkpoint":
 def float_disagreement(
     graph: Graph, network: "Network", windows: Iterable[NDArray], chained: bool = False
 ) -> dict[str, Disagreement]:
-    """Each spiking layer against the float network's, when given the float network's inputs.
+    """Compare each spiking layer with the float network's, when given the float inputs.
 
     With `chained`, each is given the integer layers' outputs instead, as in a real run.
     """

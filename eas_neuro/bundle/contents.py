@@ -109,7 +109,7 @@ class Bundle(Model, Displayed):
 
     @property
     def _sums_bins(self) -> bool:
-        """Only a sampler, or a sum over the bins, can take another number of them."""
+        """Whether it can take another number of bins, as only a sampler or a sum can."""
         readers = (node for node in self.graph.nodes if self.graph.input.name in node.sources)
         return all(isinstance(node, op.Sampler | op.TimeSum) for node in readers)
 

@@ -20,7 +20,7 @@ RANDOM_WINDOWS = 4
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Sample:
-    """A short recording."""
+    """A short recording that a bundle carries."""
 
     name: str
     events: NDArray
@@ -37,7 +37,10 @@ class Sample:
 
 @dataclass(frozen=True)
 class RandomSample:
-    """Windows of [steps, C, H, W], in which each input spikes with probability `rate`."""
+    """The random spikes that stand in for a recording in an imported network's bundle.
+
+    Windows of [steps, C, H, W], in which each input spikes with probability `rate`.
+    """
 
     shape: tuple[int, ...]
     rate: float
@@ -53,7 +56,10 @@ class RandomSample:
 
 
 def recorded_sample(data: Recording | Split, settings: InputSpec) -> Sample:
-    """The start of a user's data. People pass bundles on, so it goes in only when they ask."""
+    """Make a sample of the start of a user's data.
+
+    The start of a user's data. People pass bundles on, so it goes in only when they ask.
+    """
     if isinstance(data, Recording):
         return _recorded(data)
     first = data.recordings[0]
@@ -78,7 +84,7 @@ def _recorded(recording: Recording) -> Sample:
 
 
 def synthetic_sample(settings: InputSpec) -> Sample:
-    """Rings that drift over noise. It exercises the network, and resembles no real scene."""
+    """Make a sample of rings drifting over noise, which resembles no real scene."""
     rng = np.random.default_rng(0)
     height, width = settings.input_size
     # Small, as the letterbox enlarges it without changing the counts in a pixel.

@@ -18,7 +18,7 @@ _ACTIVATIONS = {"Relu": "relu", "LeakyRelu": "lrelu"}
 
 
 def migrate(manifest: Record, arrays: dict[str, NDArray]) -> tuple[op.Graph, op.Graph]:
-    """The integer graph and the host graph, with the same numbers as before."""
+    """Build today's integer graph and host graph, with the same numbers as the old ones."""
     old = manifest["graph"]
     graph = from_record({**old, "nodes": [_node(dict(node)) for node in old["nodes"]]})
     return graph, _HostReader(graph, manifest["ann"]["layers"]).read(arrays["ann"].tobytes())

@@ -47,7 +47,7 @@ def _group(
         bool, typer.Option("--version", callback=_print_version, help="Print the version.")
     ] = False,
 ) -> None:
-    """Quantize an EAS-SNN detector, run it in Lava or on Loihi 2, and estimate its energy.
+    """Quantize a spiking network, run it in Lava or on Loihi 2, and estimate its energy.
 
     Example: eas-neuro demo
     """

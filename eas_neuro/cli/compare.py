@@ -6,7 +6,7 @@ from typer import Argument, Option
 
 from eas_neuro import defaults
 from eas_neuro.cli import options
-from eas_neuro.cli.console import notice, print_json, print_result, tracker
+from eas_neuro.cli.console import notice, print_json, print_result, say_next, tracker
 
 
 def command(
@@ -32,7 +32,7 @@ def command(
     Example: eas-neuro compare best_ckpt.pth best_ckpt.eas.h5 gen1/val -o worst.png
     """
     from eas_neuro.analysis.comparison import compare, display_names
-    from eas_neuro.cli.inputs import choose, choose_model
+    from eas_neuro.cli.inputs import choose, choose_model, repeated
     from eas_neuro.files import check_output
     from eas_neuro.report.figures import check_suffix
 
@@ -68,6 +68,8 @@ def command(
         )
     else:
         print_result(result, verbose)
+        same = *([events] if events else ()), *repeated(assignments, reading)
+        say_next("report", "-m", a, "-m", b, *same, purpose="both side by side")
     if output:
         result.save(output)
         notice(f"Wrote {output}.")

@@ -1,10 +1,11 @@
-"""Results go to standard output, and notices and progress to standard error.
+"""Printing: results go to standard output, and notices and progress to standard error.
 
 Nothing is read as markup, so file and class names stay text.
 """
 
 import json
 import logging
+import shlex
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar
@@ -70,7 +71,7 @@ def showing_log() -> Iterator[None]:
 def print_table(
     headers: Sequence[str], rows: Iterable[Sequence[object]], text_columns: int = 1, title: str = ""
 ) -> None:
-    """The first `text_columns` are set left, and the numbers after them right."""
+    """Print a table, with its first `text_columns` set left and its numbers right."""
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
     for index, header in enumerate(headers):
         justify: Any = "left" if index < text_columns else "right"
@@ -88,6 +89,12 @@ def print_result(result: Displayed, details: bool = False) -> None:
     say(result.summary())
     for table in (*result.tables(), *(result.details() if details else ())):
         print_table(*table)
+
+
+def say_next(*command: object, purpose: str = "") -> None:
+    """Print the command to run next, quoted for a shell."""
+    comment = f"    # {purpose}" if purpose else ""
+    say(f"\nNext: {shlex.join(['eas-neuro', *map(str, command)])}{comment}")
 
 
 def tracker(description: str) -> Callable[[Iterable[Item], int], Iterator[Item]]:

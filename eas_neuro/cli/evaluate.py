@@ -4,7 +4,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from eas_neuro.cli import options
-from eas_neuro.cli.console import notice, print_json, print_result, tracker
+from eas_neuro.cli.console import notice, print_json, print_result, say_next, tracker
 
 
 def command(
@@ -57,7 +57,7 @@ def command(
 
     Example: eas-neuro evaluate gen1/test -m best_ckpt.eas.h5 --workers 4
     """
-    from eas_neuro.cli.inputs import choose_model
+    from eas_neuro.cli.inputs import choose_model, repeated
     from eas_neuro.evaluation import default_folder, evaluate
     from eas_neuro.events import open_split
     from eas_neuro.runtime.models import with_task_for
@@ -91,5 +91,7 @@ def command(
         print_json(result.scores.as_json() | facts | {"data_set": split.paper_set})
     else:
         print_result(result)
+        same = folder, "-m", model_path, *repeated(assignments, reading)
+        say_next("report", *same, purpose="accuracy, fit, latency and energy")
     for path in filter(None, (output, coco_labels)):
         notice(f"Wrote {path}.")

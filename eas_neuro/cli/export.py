@@ -1,11 +1,10 @@
-import shlex
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
 from eas_neuro.cli import options
-from eas_neuro.cli.console import print_json, say
+from eas_neuro.cli.console import print_json, say, say_next
 
 
 def command(
@@ -83,6 +82,6 @@ def command(
     elif values := taken_from(bundle, PRESET_SOURCE):
         say(f"\nTaken from {PRESET_SOURCE}: {as_assignments(values)}.")
     if bundled:
-        say(f"\nNext: eas-neuro report -m {shlex.quote(str(output))}")
+        say_next("report", "-m", output)
         if bundle.task.labels:
             say("Give it a labelled split too, such as DATA/val, to score the model.")

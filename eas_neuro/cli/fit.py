@@ -5,7 +5,7 @@ from typer import Option
 
 from eas_neuro import defaults
 from eas_neuro.cli import options
-from eas_neuro.cli.console import notice, print_json, print_result
+from eas_neuro.cli.console import notice, print_json, print_result, say_next
 
 if TYPE_CHECKING:
     from eas_neuro.targets.loihi2.fit import Fit
@@ -25,7 +25,7 @@ def command(
 
     Example: eas-neuro fit -m detector.eas.h5 --board oheo-gulch
     """
-    from eas_neuro.cli.inputs import choose_model
+    from eas_neuro.cli.inputs import choose_model, model_option, repeated
     from eas_neuro.compiler import compile_graph
     from eas_neuro.errors import UserError
     from eas_neuro.models import resolve
@@ -44,13 +44,16 @@ def command(
         notice(f"Architecture: {config.describe()}.")
         graph = compile_graph(float_graph(config)).graph
     else:
-        chosen, _ = choose_model(model, assignments, or_demo=True)
+        chosen, path = choose_model(model, assignments, or_demo=True)
         graph = chosen.graph
     result = fit(graph, board)
     if as_json:
         print_json(_as_json(result))
     else:
         print_result(result, details)
+        if not model_preset:
+            same = *model_option(path), "--board", board, *repeated(assignments)
+            say_next("report", *same, purpose="its energy, and what to do about its fit")
     if not result.fits:
         raise typer.Exit(1)
 

@@ -4,7 +4,7 @@ from typing import Annotated
 from typer import Argument
 
 from eas_neuro.cli import options
-from eas_neuro.cli.console import print_json, say
+from eas_neuro.cli.console import print_json, say, say_next
 from eas_neuro.errors import UserError
 
 
@@ -32,6 +32,7 @@ def command(
 
 def _describe_model(file: Path, assignments: list[str], details: bool, as_json: bool) -> None:
     from eas_neuro.cli import summary
+    from eas_neuro.cli.inputs import repeated
     from eas_neuro.runtime.models import open_model
     from eas_neuro.settings import parse_assignments
 
@@ -46,10 +47,11 @@ def _describe_model(file: Path, assignments: list[str], details: bool, as_json: 
     if details:
         summary.print_details(bundle)
     else:
-        say("\nAdd --verbose for its settings and its layers.")
+        say_next("info", file, *repeated(assignments), "--verbose", purpose="settings and layers")
 
 
 def _describe_recording(file: Path, reading: options.Reading, as_json: bool) -> None:
+    from eas_neuro.cli.inputs import repeated
     from eas_neuro.events import open_recording
 
     recording = open_recording(file, **reading)
@@ -61,3 +63,4 @@ def _describe_recording(file: Path, reading: options.Reading, as_json: bool) -> 
     say(f"{file} is a recording of {facts['events']:,} events, {facts['on']:,} of them ON.")
     say(f"Time: {first} to {last} microseconds, which is {(last - first) / 1e6:.3f} s.")
     say(f"Sensor: {recording.sensor}, from {recording.sensor_source}.")
+    say_next("run", file, *repeated(None, reading), "-m", "MODEL")

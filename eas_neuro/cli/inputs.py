@@ -1,4 +1,4 @@
-"""Which model and which events a command takes, and saying so."""
+"""Choosing a command's model and events, and telling the user which were taken."""
 
 import shlex
 from collections.abc import Iterable
@@ -21,16 +21,35 @@ from eas_neuro.settings import parse_assignments
 
 @dataclass(frozen=True)
 class Inputs:
+    """A command's model and events. `synthetic` events come from no camera."""
+
     model: Model
     model_path: Path
     source: Data
     synthetic: bool
 
+    @property
+    def model_option(self) -> tuple[str | Path, ...]:
+        return model_option(self.model_path)
+
+
+def model_option(path: Path) -> tuple[str | Path, ...]:
+    """The arguments that give another command the same model. The packaged demo needs none."""
+    return () if path == DEMO_CHECKPOINT else ("-m", path)
+
+
+def repeated(assignments: Iterable[str] | None, reading: Reading = AS_STATED) -> list[str]:
+    """The user's `--set` and reading options, for the next command to repeat."""
+    words = [word for each in assignments or () for word in ("--set", each)]
+    for name, value in reading.items():
+        words += [f"--{name.replace('_', '-')}", *([] if value is True else [str(value)])]
+    return words
+
 
 def choose_model(
     path: Path | None, assignments: Iterable[str] | None = None, *, or_demo: bool = False
 ) -> tuple[Model, Path]:
-    """The model at `path`, or this folder's. `or_demo` is for a command given no events."""
+    """Open the model at `path`, or else this folder's. With `or_demo`, the demo may stand in."""
     overrides = parse_assignments(assignments or ())
     path = path or _bundle_here()
     if path is None:

@@ -5,7 +5,7 @@ from typer import Option
 
 from eas_neuro import defaults
 from eas_neuro.cli import options
-from eas_neuro.cli.console import notice, print_json, print_result, tracker
+from eas_neuro.cli.console import notice, print_json, print_result, say_next, tracker
 
 
 def command(
@@ -26,6 +26,7 @@ def command(
     threads: options.Threads = None,
     assignments: options.Assignments = None,
     reading: options.Reading = options.AS_STATED,
+    verbose: options.Details = False,
     as_json: options.Json = False,
 ) -> None:
     """Show each layer's firing rate, and chosen layers' spikes and membrane potentials.
@@ -33,7 +34,7 @@ def command(
     Example: eas-neuro inspect drive_td.dat --layer dark3.0 -o dark3.png
     """
     from eas_neuro.analysis.inspection import SUFFIXES, inspect
-    from eas_neuro.cli.inputs import choose
+    from eas_neuro.cli.inputs import choose, repeated
     from eas_neuro.report.figures import check_suffix
 
     if output:
@@ -63,7 +64,14 @@ def command(
             }
         )
     else:
-        print_result(result)
+        print_result(result, verbose)
+        if not (layer or output):
+            same = *([events] if events else ()), *inputs.model_option
+            busiest = max(result.layers, key=lambda each: each.firing_rate).name
+            trace = "--layer", busiest, "-o", "layer.png"
+            say_next(
+                "inspect", *same, *repeated(assignments, reading), *trace, purpose="its spikes"
+            )
     if output:
         result.save(output)
         notice(f"Wrote {output}.")

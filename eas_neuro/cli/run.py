@@ -5,7 +5,7 @@ from typer import Option
 
 from eas_neuro import defaults
 from eas_neuro.cli import options
-from eas_neuro.cli.console import notice, print_json, print_result
+from eas_neuro.cli.console import notice, print_json, print_result, say_next
 
 
 def command(
@@ -27,7 +27,7 @@ def command(
 
     Example: eas-neuro run drive_td.dat --backend sim -o boxes.csv
     """
-    from eas_neuro.cli.inputs import choose
+    from eas_neuro.cli.inputs import choose, repeated
     from eas_neuro.cli.running import run_model
     from eas_neuro.errors import UserError
     from eas_neuro.events.formats import is_recording
@@ -46,5 +46,10 @@ def command(
         print_json(finished.as_json())
     else:
         print_result(finished)
+        if not (output or video):
+            again = "run", *([events] if events else ()), *inputs.model_option
+            say_next(
+                *again, *repeated(assignments, reading), "-o", "results.npy", purpose="save them"
+            )
     for path in filter(None, (output, video)):
         notice(f"Wrote {path}.")

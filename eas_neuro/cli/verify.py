@@ -5,7 +5,7 @@ from typer import Option
 
 from eas_neuro import defaults
 from eas_neuro.cli import options
-from eas_neuro.cli.console import print_json, print_result, tracker
+from eas_neuro.cli.console import print_json, print_result, say_next, tracker
 from eas_neuro.limits import MAX_WINDOWS
 
 
@@ -67,5 +67,7 @@ def command(
         print_json(summary | ({"float": layers} if checkpoint else {}))
     else:
         print_result(result, details)
+        if result.passed:
+            say_next("fit", *inputs.model_option, purpose="the cores and chips that it needs")
     if not result.passed:
         raise typer.Exit(1)

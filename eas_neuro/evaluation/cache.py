@@ -23,18 +23,18 @@ _ARRAYS = ("times", "labels", "predictions")
 
 
 def default_folder() -> Path:
-    """In the user's cache, since a data set's own folder is often read-only."""
+    """Where results are kept: the user's cache, since a data set is often read-only."""
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "eas-neuro" / "boxes"
 
 
 def _code_hash() -> str:
-    """Tells one state of this package from another, even under one version number."""
+    """Hash this package's source, which can change under one version number."""
     sources = sorted(Path(eas_neuro.__file__).parent.rglob("*.py"))
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
 
 
 class ResultCache:
-    """An entry for each recording, under all that its boxes and labels depend on.
+    """Stores each recording's results, under a hash of everything that they depend on.
 
     A cache that cannot be read or written costs time, and never stops a run.
     """

@@ -34,5 +34,5 @@ class Chart:
         return [float(tick) for tick in ticks]
 
     def share(self, value: float) -> str:
-        """Of the axis, for CSS."""
+        """The value as a percentage of the axis, for CSS."""
         return f"{value / self.ticks[-1]:.2%}"

@@ -27,7 +27,7 @@ _STYLE = {
 
 @contextmanager
 def style() -> Iterator[None]:
-    """Our look, whatever the user's own settings."""
+    """Draw in this project's style, whatever the user's own Matplotlib settings are."""
     import matplotlib.style  # It is slow to import, and most commands draw nothing.
 
     with matplotlib.style.context(["default", _STYLE]):

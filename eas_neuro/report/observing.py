@@ -36,7 +36,10 @@ class Snapshot:
 
 @dataclass(frozen=True)
 class Observations:
-    """`windows` has each window's labels and predictions, if they were asked for."""
+    """What one pass of a model over the windows showed.
+
+    `windows` has each window's labels and predictions, if they were asked for.
+    """
 
     profile: Profile
     snapshots: list[Snapshot]
@@ -55,7 +58,10 @@ def observe(
     keep_predictions: bool = False,
     source: Data | None = None,
 ) -> Observations:
-    """Snapshots are evenly spaced among the `count` frames, except that silence is passed over."""
+    """Run a model over the frames, and gather its profile, some snapshots and its predictions.
+
+    Snapshots are evenly spaced among the `count` frames, except that silence is passed over.
+    """
     profiler, sampler = Profiler(model, energy_model), model.graph.sampler
     watch = [*profiler.watch, *((sampler.name, sampler.spikes_name) if sampler else ())]
     statistics = SamplerStatistics(model.graph.input.edge.steps)

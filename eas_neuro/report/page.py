@@ -50,12 +50,12 @@ class Report(Displayed):
     def summary(self) -> str:
         clauses = "".join(words for words, _ in verdict.headline(self.models))
         lines = [f"{self.models[-1].name} {clauses}."]
-        *cards, _ = verdict.cards(self.models)
+        *cards, _, _ = verdict.cards(self.models)
         for card in cards:
             figure = f"{card.figure} {card.unit}".strip()
             lines.append(f"  {card.title:<9} {figure:<17} {card.answer}".rstrip())
         lines += self.profile.verdict()
-        lines += self.profile.latency.verdict()[:1] if self.profile.latency else []
+        lines += self.profile.latency.verdict() if self.profile.latency else []
         lines.append("Cores, latency and energy are estimates.")
         lines += [x for each in self.models for x in verdict.faults(each, self.models)]
         lines += [SYNTHETIC] * self.profile.synthetic
@@ -212,7 +212,7 @@ def _float_models(models: Sequence[Model], checkpoint: Path) -> list[FloatModel 
 
 
 def _shareable(name: str) -> str:
-    """People pass pages on, so one names no folder above the one that it was made in."""
+    """Shorten a path so that a page, which people pass on, names no folder above this one."""
     if not (path := Path(name)).is_absolute():
         return name
     return str(path.relative_to(Path.cwd())) if path.is_relative_to(Path.cwd()) else path.name

@@ -21,7 +21,10 @@ _SMALLEST_SIDE, _LARGEST_SIDE = 600, 1280
 
 
 def picture_size(sensor: Sensor) -> tuple[int, int]:
-    """Small sensors are enlarged by a whole factor. Sides are even, as H.264 needs."""
+    """The width and height at which to draw a sensor's events.
+
+    Small sensors are enlarged by a whole factor. Sides are even, as H.264 needs.
+    """
     longest = max(sensor)
     scale = min(-(-_SMALLEST_SIDE // longest), _LARGEST_SIDE / longest)
     width, height = (max(round(side * scale / 2), 8) * 2 for side in sensor)
@@ -56,7 +59,10 @@ def confident(boxes: NDArray) -> NDArray:
 
 
 def _draw_boxes(image: Image.Image, boxes: NDArray, sensor: Sensor, labels: Sequence[str]) -> None:
-    """Boxes come best first. A tag for which better boxes leave no room is left out."""
+    """Draw boxes and their tags on a picture.
+
+    Boxes come best first. A tag for which better boxes leave no room is left out.
+    """
     pen, font, size = ImageDraw.Draw(image), _font(image.size), np.tile(image.size, 2)
     corners = box_corners(boxes, sensor)
     for box in np.minimum(corners * size, size - 1):
@@ -71,7 +77,7 @@ def _draw_boxes(image: Image.Image, boxes: NDArray, sensor: Sensor, labels: Sequ
 
 
 def paletted(picture: Image.Image) -> Image.Image:
-    """A drawn picture in its few colours, for a GIF or a small PNG."""
+    """Reduce a drawn picture to its few colours, for a GIF or a small PNG."""
     colours = Image.new("P", (1, 1))
     colours.putpalette(_palette())
     return picture.quantize(palette=colours, dither=Image.Dither.NONE)

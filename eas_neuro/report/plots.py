@@ -20,7 +20,7 @@ _BRIGHTEST_QUANTILE = 0.99
 
 
 def pixel_map(values: NDArray, unit: str, whole: bool = False) -> bytes:
-    """`whole` numbers each get a colour of their own."""
+    """Draw a value for each pixel. If they are `whole` numbers, each gets its own colour."""
     with style():
         figure, axes = _panel("x (input pixels)", "y (input pixels)")
         colours, lit = matplotlib.colormaps["viridis"], values[values > 0]
@@ -43,7 +43,7 @@ def pixel_map(values: NDArray, unit: str, whole: bool = False) -> bytes:
 
 
 def histogram(counts: NDArray, label: str, colour: str) -> bytes:
-    """Shares of the sampler's spikes, for each number of bins from 1."""
+    """Draw the share of the sampler's spikes for each number of bins, from 1."""
     with style():
         figure, axes = _panel(label, "Share of spikes (%)")
         shares = 100 * counts / max(counts.sum(), 1)

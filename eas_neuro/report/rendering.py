@@ -100,7 +100,10 @@ def _layer_charts(found: Findings) -> list[Chart]:
 
 
 def _sampler_panels(found: Findings) -> dict[str, Any]:
-    """The maps are of the snapshot with the most boxes. The histograms are of every window."""
+    """Draw the panels that show what the sampler does.
+
+    The maps are of the snapshot with the most boxes. The histograms are of every window.
+    """
     seen, task = found.seen, found.model.task
 
     def busyness(shot: Snapshot) -> tuple[int, float]:

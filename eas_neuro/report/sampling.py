@@ -5,7 +5,9 @@ from numpy.typing import NDArray
 
 
 class SamplerStatistics:
-    """Sums over windows. Bins are counted in the sampler's order, from the newest.
+    """Counts when the sampler's neurons fire, and how many bins each sample spans.
+
+    Sums over windows. Bins are counted in the sampler's order, from the newest.
 
     A sample runs from the neuron's previous spike, or from the newest bin, to the bin of its spike.
     `intervals[n]` counts the samples of n + 1 bins.

@@ -98,7 +98,7 @@ def _overlays(
 
 
 def _corners(records: NDArray, frame: Frame) -> NDArray:
-    """A class is of the whole picture."""
+    """Where each record is on the picture. A class is that of the whole picture."""
     if records.dtype == BOX:
         return box_corners(records, frame.sensor)
     return np.tile([0.0, 0, 1, 1], (len(records), 1))

@@ -33,7 +33,8 @@ def place_tags(corners: NDArray, sizes: Sequence[tuple[float, float]]) -> list[N
     placed: list[NDArray | None] = []
     taken = np.empty((0, 4))
     for (left, top, right, bottom), (width, height) in zip(corners, sizes, strict=True):
-        starts = [(left, top - height), (right - width, bottom), (left, top), (left, bottom)]
+        above, beside = top - height, right - width
+        starts = [(left, above), (beside, bottom), (left, top), (beside, bottom - height)]
         inside = np.clip(starts, 0, np.maximum((1 - width, 1 - height), 0))
         places = np.hstack([inside, inside + np.array([width, height])])[:, None]
         meets = ((places[..., :2] < taken[:, 2:]) & (taken[:, :2] < places[..., 2:])).all(2).any(1)

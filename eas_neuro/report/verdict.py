@@ -43,7 +43,7 @@ class Step(NamedTuple):
 
 
 def headline(models: Sequence[Findings]) -> list[tuple[str, Status]]:
-    """The clauses that follow the model's name. Fitting is no good news of a model that is lost."""
+    """The clauses after the model's name. Its fit is not praised if its results are bad."""
     words, status = _fits(models[-1])
     if not (trouble := _trouble(models)):
         return [(words, status)]
@@ -147,7 +147,7 @@ def _faults(found: Findings) -> Iterator[str | None]:
 
 
 def _loss(ours: Accuracy, theirs: Accuracy | None) -> float:
-    """Between the figures as they are printed, so that the page adds up."""
+    """How far our score lies below theirs, once both are rounded as the page prints them."""
     if not (theirs and theirs.scores and ours.scores):
         return 0
     return round(round(theirs.scores.value, 3) - round(ours.scores.value, 3), 3)
@@ -246,17 +246,14 @@ def _fit(models: Sequence[Findings]) -> Card:
 
 
 def _latency(models: Sequence[Findings]) -> Card:
-    """The figure is the longest of the window, the period and the chip's time."""
+    """The latency card, whose figure is the longest of the window, the period and the chip."""
     found = models[-1]
-    latency, chip = found.profile.latency, found.profile.chip
+    latency = found.profile.latency
     if not (latency and latency.dominant):
         return Card("Latency", "No estimate", "", "Only the chip's time is estimated.")
-    note, *dominates = latency.verdict()
-    if chip:
-        note += (
-            f" The chip can take {number(chip.windows_per_s)} windows per second. The host's work "
-            "and the link to it are left out."
-        )
+    others = {name: ms for name, ms in latency.parts.items() if name != latency.dominant}
+    takes = " and ".join(f"the {name} takes {milliseconds(ms)} ms" for name, ms in others.items())
+    note = f"{takes.capitalize()}. " * bool(takes) + "The host's work is left out."
     bars = [
         Bar(f"the {name}", ms, milliseconds(ms), found.role if name == "chip" else "reference")
         for name, ms in latency.parts.items()
@@ -265,8 +262,8 @@ def _latency(models: Sequence[Findings]) -> Card:
         if theirs := each.profile.chip:
             ms = theirs.latency_ms
             bars.append(Bar(f"the chip, for {each.name}", ms, milliseconds(ms), each.role))
-    figure, unit = milliseconds(latency.parts[latency.dominant]), f"ms {latency.dominant}"
-    return Card("Latency", figure, unit, "".join(dominates), "", note, Chart("ms", bars))
+    figure, answer = latency.parts[latency.dominant], f"The {latency.dominant} dominates."
+    return Card("Latency", milliseconds(figure), "ms", answer, "", note, Chart("ms", bars))
 
 
 def milliseconds(ms: float) -> str:
@@ -274,14 +271,14 @@ def milliseconds(ms: float) -> str:
 
 
 def _energy(models: Sequence[Findings]) -> Card:
-    """Like every verdict, it leads with the paper's count and the one that includes memory."""
+    """The energy card. It leads with the paper's count, and the one that includes memory."""
     *others, found = models
     profile, estimates = found.profile, found.profile.estimates
     shown = list(dict.fromkeys([*LEADING_MODELS, profile.prices]))
     pair = [estimates[name] for name in LEADING_MODELS]
     answer = (
-        f"{multiple(pair[0].ratio)} times its ANN baseline by ACs and MACs alone, and "
-        f"{multiple(pair[1].ratio)} times with memory counted."
+        f"{multiple(pair[0].ratio)} times its ANN baseline by ACs and MACs, or "
+        f"{multiple(pair[1].ratio)} with memory."
     )
     ratios = [each.ratio for each in estimates.values()]
     stated, note = [estimates[name].ratio for name in shown], ""
@@ -291,8 +288,7 @@ def _energy(models: Sequence[Findings]) -> Card:
         note = f"That is {' and '.join(map(multiple, against))} times the energy of {each.name}. "
         stated += against
     note += (
-        f"All {len(ratios)} energy models give {multiple(min(ratios))} to {multiple(max(ratios))} "
-        "times the ANN baseline."
+        f"All {len(ratios)} energy models give {multiple(min(ratios))} to {multiple(max(ratios))}."
     )
     if chip := profile.chip:
         static = number(chip.total_mj - chip.dynamic_mj)
@@ -303,5 +299,13 @@ def _energy(models: Sequence[Findings]) -> Card:
         mj, ann = estimates[name].energy_mj.mean, estimates[name].ann_energy_mj
         bars.append(Bar(short_title(name), mj, number(mj), found.role))
         bars.append(Bar("its ANN baseline", ann, number(ann), "reference"))
-    figure = " / ".join(number(each.energy_mj.mean, 2) for each in pair)
-    return Card("Energy", figure, "mJ", answer, status, note, Chart("mJ per window", bars))
+    figure, with_memory = (number(each.energy_mj.mean) for each in pair)
+    return Card(
+        "Energy",
+        figure,
+        f"mJ, or {with_memory}",
+        answer,
+        status,
+        note,
+        Chart("mJ per window", bars),
+    )

@@ -28,7 +28,19 @@ _BOX_HEADER = struct.Struct(">I4sQ")
 def video_writer(
     path: str | PathLike[str], settings: Settings, every_ms: float
 ) -> Iterator[Callable[[Result], None]]:
-    """Give a function that appends a window. The file appears only if the block ends well."""
+    """Open a clip of predictions over events. The file appears only if the block ends well.
+
+    Args:
+        path: An .mp4 or a .gif file.
+        settings: The model's `settings`, which name its classes.
+        every_ms: The milliseconds between windows, which is how long each frame lasts.
+
+    Returns:
+        A context manager that gives a function, to call on each result of `Detector.process`.
+
+    Raises:
+        UserError: The file has another ending, cannot be written, or was given no window.
+    """
     path, formats = Path(path), {".mp4": _mp4, ".gif": _gif}
     if path.suffix.lower() not in formats:
         raise UserError(f"A video is written as .mp4 or .gif, and {path.name} is neither.")
@@ -50,7 +62,7 @@ def video_writer(
 
 @contextmanager
 def _mp4(path: Path, first: Image.Image, frame_ms: float) -> Iterator[Write]:
-    """H.264 in its baseline profile, which every player has. OpenCV's wheels cannot write it."""
+    """Write H.264 in the baseline profile, which every player has and OpenCV's wheels lack."""
 
     def call(function: Callable, *arguments: object) -> None:
         try:
@@ -69,7 +81,10 @@ def _mp4(path: Path, first: Image.Image, frame_ms: float) -> Iterator[Write]:
 
 
 def _check_whole(path: Path) -> None:
-    """faery ignores a failure of its last write. An MP4 of its making ends with the `moov` box."""
+    """Raise an error if an MP4 file was cut short.
+
+    faery ignores a failure of its last write. An MP4 of its making ends with the `moov` box.
+    """
     end, kind = 0, b""
     with path.open("rb") as file:
         while len(header := file.read(_BOX_HEADER.size)) == _BOX_HEADER.size:
@@ -81,7 +96,7 @@ def _check_whole(path: Path) -> None:
 
 @contextmanager
 def _gif(path: Path, first: Image.Image, frame_ms: float) -> Iterator[Write]:
-    """Pillow's `save` would hold every frame in memory."""
+    """Write a GIF frame by frame. Pillow's `save` would hold every frame in memory."""
     with path.open("wb") as file:
         header, _ = GifImagePlugin.getheader(paletted(first), info={"loop": 0, "optimize": False})
         file.writelines(header)

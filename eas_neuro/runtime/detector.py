@@ -200,7 +200,7 @@ class Detector:
         return np.concatenate([none, *(result.predictions for result in self.process(frames))])
 
     def _repeated(self, frames: Iterator[Frame]) -> Iterator[Result]:
-        """Windows without events all give the same result, and an hour has 72,000 of them."""
+        """Run only the first of some empty windows, since all give the same result."""
         (first,) = self._pipelined([next(frames)])
         yield first
         for frame in frames:

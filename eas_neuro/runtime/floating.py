@@ -91,7 +91,10 @@ class FloatModel(Model):
         return FloatModel(self.checkpoint, task)
 
     def costs(self) -> list[Cost]:
-        """Quantization makes zeros that the checkpoint lacks, and NeuroBench counts zeros."""
+        """The work of each layer, with the float weights in place of the quantized ones.
+
+        Quantization makes zeros that the checkpoint lacks, and NeuroBench counts zeros.
+        """
         graph = self.running_graph
 
         def in_float(layer: Cost) -> Cost:

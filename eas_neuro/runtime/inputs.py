@@ -67,7 +67,7 @@ def _require_events(model: Model) -> None:
 
 
 def _array(model: Model, path: Path) -> np.ndarray | None:
-    """A table of events is a .npy file too, with fields or with two axes."""
+    """Load a .npy batch of input. Give None for any other file, such as a table of events."""
     if path.suffix.lower() != ".npy" or not path.is_file():
         return None
     try:

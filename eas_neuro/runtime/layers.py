@@ -10,7 +10,10 @@ from eas_neuro.graph import Graph, Neuron
 def select(
     graph: Graph, patterns: str | Iterable[str], among: Iterable[str] = ()
 ) -> tuple[str, ...]:
-    """A name may leave out its leading modules. A pattern prefers the spikes of neurons."""
+    """Find the values of a graph that match the user's names or shell patterns.
+
+    A name may leave out its leading modules. A pattern prefers the spikes of neurons.
+    """
     currents = {name for node in graph.nodes if isinstance(node, Neuron) for name in node.sources}
     values = [name for name in graph.edges if name not in currents]
     values = list(among) or values

@@ -62,10 +62,14 @@ def test_a_browser_shows_it_with_no_error_and_no_request(browser, report, width)
     assert "fits Kapoho Point, on 1 chip" in page.inner_text("h1")
     assert f"{fit(model.graph).cores} cores" in verdict and "eas-neuro verify" in verdict
     assert f"{number(profile.chip.latency_ms)} ms" in verdict
-    assert f"{profile.energy_mj / profile.ann_energy_mj:.2f} times as much" in verdict
+    paper, memory = (profile.estimates[name].ratio for name in ("paper", "int8-memory"))
+    assert f"{paper:.2f} times its ANN baseline by ACs and MACs, or {memory:.2f} with" in verdict
+    assert "200 ms" in verdict and "The window dominates" in verdict
 
     page.evaluate("document.querySelectorAll('details').forEach(each => each.open = true)")
     assert page.evaluate("document.documentElement.scrollWidth") <= width
+    tables = "[...document.querySelectorAll('.scroll')]"
+    assert page.evaluate(f"{tables}.filter(x => x.scrollWidth > x.clientWidth + 1).length") == 0
     drawn = page.evaluate("[...document.images].map(image => image.naturalWidth)")
     assert len(drawn) == 6 + 5 and all(drawn)
     assert ",".join(CLASS_NAMES) in page.inner_text("#settings")

@@ -103,7 +103,7 @@ def test_an_imported_network_has_no_accuracy_and_no_boxes(cli):
     write_bundle(bundle_of(classifier(3)), "net.eas.h5")
     (facts,) = json.loads(cli("report", "--json").out)["models"]
     assert facts["map"] is None and facts["fits"] and facts["latency_ms"] > 0
-    assert "Not scored It gives arrays, not boxes." in words()
+    assert "Not scored It gives arrays, not boxes or classes." in words()
     assert 'id="detections"' not in Path("report.html").read_text(encoding="utf-8")
 
 
@@ -156,4 +156,4 @@ def test_energy_and_latency_tell_one_story(cli, small):
     shared = set(report.splitlines()) & set(profile.splitlines())
     for start in ("Counting ACs and MACs alone", "With memory", "Each window spans 200 ms"):
         assert any(line.startswith(start) for line in shared), start
-    assert "500 ms period The period dominates" in words()
+    assert "500 ms The period dominates" in words()

@@ -146,7 +146,7 @@ def write_toolbox_folder(result: _Scored, folder: Path) -> None:
 
 
 def _coco_boxes(windows: Iterable[NDArray]) -> Iterator[dict[str, Any]]:
-    """Images and categories count from 1."""
+    """Give boxes as COCO's records, in which images and categories count from 1."""
     for image, boxes in enumerate(windows, 1):
         for _, x, y, w, h, class_id, _, score in boxes.tolist():
             yield {

@@ -17,7 +17,7 @@ _MAX_BOXES_PER_CLASS = 100
 
 
 def match(labels: NDArray, boxes: NDArray) -> NDArray:
-    """A MATCH for each of one window's boxes that counts."""
+    """Match one window's boxes to its labels, and give a `MATCH` for each box that counts."""
     boxes = boxes[np.lexsort((-boxes["class_confidence"], boxes["class_id"]))]
     rank = np.arange(len(boxes)) - np.searchsorted(boxes["class_id"], boxes["class_id"])
     boxes = boxes[rank < _MAX_BOXES_PER_CLASS]
@@ -41,7 +41,10 @@ def average_precision(matches: NDArray, labels: int) -> NDArray:
 
 
 def iou(boxes: NDArray, labels: NDArray, any_class: bool = False) -> NDArray:
-    """[boxes, labels], and 0 where their classes differ unless `any_class` will do."""
+    """The intersection over union of each box with each label.
+
+    [boxes, labels], and 0 where their classes differ unless `any_class` will do.
+    """
     x, y, w, h = (boxes[field].astype(float)[:, None] for field in "xywh")
     left, top, width, height = (labels[field].astype(float) for field in "xywh")
     across = np.minimum(x + w, left + width) - np.maximum(x, left)
@@ -54,7 +57,10 @@ def iou(boxes: NDArray, labels: NDArray, any_class: bool = False) -> NDArray:
 
 @compiled
 def _assign(ious: NDArray, thresholds: NDArray) -> NDArray:
-    """Each box in turn takes the free label that it overlaps most, or the last of equals."""
+    """Match boxes to labels at each IoU threshold, and give each box's hits as bits.
+
+    Each box in turn takes the free label that it overlaps most, or the last of equals.
+    """
     hits = np.zeros(len(ious), np.uint16)
     for bit, threshold in enumerate(thresholds):
         free = np.ones(ious.shape[1], np.bool_)

@@ -54,7 +54,7 @@ COCO = Protocol("coco")
 
 
 def choose_protocol(name: str | None, split: Split) -> Protocol:
-    """The named protocol, or else the paper's for this data set, or else COCO."""
+    """Give the named protocol, or else the paper's for this data set, or else COCO."""
     if name is None:
         name = "prophesee" if split.paper_set in ("Gen1", "1Mpx") else "coco"
     if name.lower() not in PROTOCOLS:
@@ -68,7 +68,7 @@ def choose_protocol(name: str | None, split: Split) -> Protocol:
 
 @dataclass(frozen=True)
 class ClassScore:
-    """The precisions are None for a class that has no labels."""
+    """One class's average precision, which is None if the class has no labels."""
 
     labels: int
     ap: float | None
@@ -123,7 +123,7 @@ class DetectionMetrics(Metrics):
 def score(
     windows: Iterable[Window], class_names: Sequence[str], protocol: Protocol = COCO
 ) -> DetectionMetrics:
-    """Score (labels, boxes) pairs of BOX arrays, one pair a window. No pair is held on to."""
+    """Compute mAP from each window's labels and boxes, without keeping the windows."""
     counts, scored, records = np.zeros(len(class_names), int), 0, bytearray()
     seen = 0
     for window in windows:

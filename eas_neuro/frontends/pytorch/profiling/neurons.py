@@ -10,7 +10,7 @@ from eas_neuro.frontends.pytorch.profiling.libraries import is_library_neuron, i
 from eas_neuro.frontends.pytorch.profiling.values import ValueRange, ValueStream, exact_sum
 
 
-class OutputStream(ValueStream):
+class ModuleOutputs(ValueStream):
     """Follows one output of a module. Its total is the spikes, and `updates` counts its elements.
 
     A whole number counts as so many spikes. Where spikes are scaled, each non-zero value is one.
@@ -54,7 +54,7 @@ class ModuleCall:
         calls: How often it was called in this batch.
     """
 
-    def __init__(self, name: str, module: nn.Module, streams: list[OutputStream]) -> None:
+    def __init__(self, name: str, module: nn.Module, streams: list[ModuleOutputs]) -> None:
         self.name, self.module, self._streams = name, module, streams
         self.children: dict[str, ModuleCall] = {}
         self.library = is_library_neuron(module)
@@ -63,7 +63,7 @@ class ModuleCall:
         self.calls = 0
         self.inputs = ValueStream(ValueRange())
         self._input_size = 0
-        self._outputs: list[OutputStream] = []
+        self._outputs: list[ModuleOutputs] = []
 
     def enter(self, arguments: Any) -> None:
         """Look at a candidate's input, before the module can change it."""
@@ -83,7 +83,7 @@ class ModuleCall:
         elif self.holds_neurons or any(_same_memory(y, last_product) for y in tensors):
             tensors = []
         while len(self._outputs) < len(tensors):
-            self._outputs.append(OutputStream())
+            self._outputs.append(ModuleOutputs())
             self._streams.append(self._outputs[-1])
         for y, stream in zip(tensors, self._outputs, strict=False):
             stream.updates += y.numel()
@@ -91,7 +91,7 @@ class ModuleCall:
         self.candidate = self.library or bool(tensors and self.output)
 
     @property
-    def output(self) -> OutputStream | None:
+    def output(self) -> ModuleOutputs | None:
         """The output that holds spikes, if one does. A library's neuron may only integrate."""
         found = None
         for stream in self._outputs:
@@ -111,7 +111,7 @@ class ModuleCall:
         output = self.output
         return bool(self.candidate and output and output.values.peak and self._coarsens(output))
 
-    def _coarsens(self, output: OutputStream) -> bool:
+    def _coarsens(self, output: ModuleOutputs) -> bool:
         return self.has_layers or self.inputs.values.levels > output.values.levels
 
     def walk(self) -> Iterator["ModuleCall"]:
@@ -139,7 +139,7 @@ class ModuleCall:
         # A neuron often keeps its threshold function as a module of its own.
         return [self] if not inner or self._only_wraps(inner, output) else inner
 
-    def _only_wraps(self, inner: list["ModuleCall"], output: OutputStream) -> bool:
+    def _only_wraps(self, inner: list["ModuleCall"], output: ModuleOutputs) -> bool:
         part, *others = inner
         if others or part.library or self.has_layers or not part.output:
             return False

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from eas_neuro.frontends.pytorch.profiling.layers import LayerCounter
 from eas_neuro.frontends.pytorch.profiling.libraries import is_quantized_layer
-from eas_neuro.frontends.pytorch.profiling.neurons import ModuleCall, OutputStream
+from eas_neuro.frontends.pytorch.profiling.neurons import ModuleCall, ModuleOutputs
 from eas_neuro.frontends.pytorch.profiling.operations import (
     CONVOLUTION,
     DENSE,
@@ -36,7 +36,7 @@ class ModuleObserver:
     def __init__(self, module: nn.Module) -> None:
         self.watcher = OperationWatcher(self._count, self._note_uncounted)
         self.layers: dict[Hashable, LayerCounter] = {}
-        self.outputs: list[OutputStream] = []
+        self.outputs: list[ModuleOutputs] = []
         self.top = self._current = ModuleCall("", nn.Module(), self.outputs)
         self.order: dict[object, int] = {}
         self._module, self._class_name = module, type(module).__name__
