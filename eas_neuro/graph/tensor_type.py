@@ -86,7 +86,7 @@ class TensorType:
     @property
     def has_valid_source_shape(self) -> bool:
         whole = math.prod(self.window_shape) == self.size and self.shape[:3] == (1, 1, 1)
-        one_batch = [side for side in self.source_shape if side < 1] == [-1]
+        one_batch = [side for side in self.source_shape if side < 1] in ([-1], [])
         return not self.source_shape or (whole and one_batch)
 
     def real(self) -> "TensorType":
@@ -107,6 +107,8 @@ class TensorType:
         """Rearrange [N, steps, rows, columns, channels] into the source network's own tensor."""
         if self.source_shape:
             windows = batch.reshape(len(batch), *self.window_shape)
+            if -1 not in self.source_shape:  # A constant, such as a detector's anchors.
+                return windows[0]
             return np.moveaxis(windows, 0, self.source_shape.index(-1))
         absent = [axis for axis in _STORED if axis not in self.source_axes]
         order = [_STORED.index(axis) for axis in (*absent, *self.source_axes)]
