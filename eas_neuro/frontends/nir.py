@@ -1,13 +1,12 @@
-"""A NIR file as a float graph."""
+"""Imports a NIR file as a float network."""
 
-import logging
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import nir
 import numpy as np
@@ -18,20 +17,25 @@ from eas_neuro.compiler import compile_graph
 from eas_neuro.compiler.bundling import FloatNetwork
 from eas_neuro.compiler.fidelity import MeasuredNetwork
 from eas_neuro.errors import UserError
+from eas_neuro.file_kinds import NIR_FILE
 from eas_neuro.frontends.imported import HOST, SPIKING, describe_imported
 from eas_neuro.frontends.network_file import pair, read_network, reading, whole
-from eas_neuro.frontends.nir_neurons import NEURONS, TimeStep, discretized, time_step
+from eas_neuro.frontends.nir_neurons import (
+    FIRING,
+    NEURON_SETTINGS,
+    NEURONS,
+    NeuronRule,
+    neuron_rule,
+)
 from eas_neuro.graph.graph import ancestors, infer
-
-log = logging.getLogger(__name__)
 
 _TYPES = (
     "Input", "Output", "Conv2d", "Affine", "Linear", "Scale", "SumPool2d", "AvgPool2d", "Flatten",
-    "IF", "LIF", "I", "LI",
+    "IF", "LIF", "CubaLIF", "I", "LI", "CubaLI",
 )  # fmt: skip
 _SUPPORTED = (
     f"A NIR graph may have no loops, and these nodes: {', '.join(_TYPES)}. A layer's neurons "
-    "share one time constant, and rest and reset at 0."
+    "share their time constants, and rest and reset at 0."
 )
 # The default is one of these. The last is taken even where it costs the first layer two bits.
 _MAX_COUNTS = (255, 128, 64, 32, 16, 8, 4)
@@ -39,42 +43,46 @@ _MAX_COUNTS = (255, 128, 64, 32, 16, 8, 4)
 Sources = dict[str, list[str]]
 
 
-class _Unsupported(Exception):
+class _UnsupportedNode(Exception):
     """Why a node cannot be converted."""
 
 
-@dataclass(frozen=True)
-class _Neurons:
-    step: TimeStep | None
-    reset: Literal["hard", "soft"]
-
-
 def import_nir(path: Path, settings: Mapping[str, Any] | None = None) -> FloatNetwork:
-    file = read_network(path, settings, "dt", "reset")
-    if not isinstance(root := file.tree.get("node"), dict) or "nodes" not in root:
-        raise UserError(f"{path} is an HDF5 file, but holds no NIR graph.")
+    """Read a NIR file as a float network, whose layers are measured when it is compiled.
+
+    Args:
+        path: The file.
+        settings: Those of any imported network, and the `NEURON_SETTINGS`, which say how its
+            neurons behave. `library` alone is usually enough for that.
+
+    Raises:
+        UserError: The file cannot be read, or leaves out something that no setting gives.
+        GraphError: A node cannot be converted.
+    """
+    file = read_network(path, NIR_FILE, settings, NEURON_SETTINGS)
     with reading(str(path)):
+        if "edges" not in (root := file.tree["node"]):
+            raise UserError(
+                f"{path} is incomplete: it has no edges. nir.write leaves such a file when it "
+                "fails, as it does on a Conv2d with no input_shape. Call the graph's "
+                "infer_types(), and write it again."
+            )
         entries, sources = _flattened(root)
         order = _running_order(entries, sources)
         nodes = {name: _parsed(name, entries[name]) for name in order}
-        stated = {key: np.asarray(value).item() for key, value in _own_metadata(root)}
-        steps, chosen = file.settings(T=stated.get("T"), max_count=stated.get("max_count", 1))
-        step = time_step(file, nodes.values(), stated.get("dt"))
-    if (reset := str(file.given.get("reset", "hard")).lower()) not in ("hard", "soft"):
-        raise UserError(f"reset is hard or soft for a NIR file, not {reset}.")
-    graph = _graph(nodes, sources, steps, chosen.max_count, _Neurons(step, reset))  # type: ignore[arg-type]
+        metadata = root.get("metadata", {})
+        stated = {k: np.asarray(metadata[k]).item() for k in ("T", "max_count") if k in metadata}
+        file = file.stating(**{"max_count": 1} | stated)
+        rule = neuron_rule(file, [x for x in nodes.values() if isinstance(x, NEURONS)], metadata)
+        steps, spec = file.settings()
+    graph = _graph(nodes, sources, steps, spec.max_count, rule)
     if "max_count" not in file.given | stated:
         graph = _with_headroom(graph)
     return MeasuredNetwork(graph, *describe_imported(graph, path.name, file.sha256, file.overrides))
 
 
-def _own_metadata(root: dict) -> Iterator[tuple[str, Any]]:
-    metadata = root.get("metadata", {})
-    return ((key, metadata[key]) for key in ("T", "dt", "max_count") if key in metadata)
-
-
 def _flattened(graph: dict, prefix: str = "") -> tuple[dict[str, dict], Sources]:
-    """Each node's entries and sources. A nested graph's nodes take its name as a prefix."""
+    """Give each node's entries and sources. A nested graph's nodes take its name as a prefix."""
     entries: dict[str, dict] = {}
     sources: Sources = {}
     ports: dict[str, dict[str, list[str]]] = {}
@@ -123,7 +131,7 @@ def _parsed(name: str, entries: dict) -> Any:
 
 
 def _graph(
-    nodes: dict[str, Any], sources: Sources, steps: int, peak: int | None, neurons: _Neurons
+    nodes: dict[str, Any], sources: Sources, steps: int, peak: int | None, rule: NeuronRule
 ) -> op.Graph:
     ops: list[op.Node] = []
     edges: dict[str, op.TensorType] = {}
@@ -143,10 +151,10 @@ def _graph(
                     edge = _input_edge(node, readers, steps)
                     xs = [add(op.Input(name, SPIKING, (), edge.counting(peak) if peak else edge))]
                 x = xs[0] if len(xs) == 1 else add(op.Add(f"{name}/sum", SPIKING, tuple(xs)))
-                for converted in _converted(name, node, x, edges[x], neurons):
+                for converted in _converted(name, node, x, edges[x], rule):
                     x = add(converted)
                 values[name] = x
-        except _Unsupported as why:
+        except _UnsupportedNode as why:
             raise op.GraphError(f"{described} cannot be converted: {why}. {_SUPPORTED}") from None
 
     read = {source for each in sources.values() for source in each}
@@ -162,7 +170,7 @@ def _graph(
 
 
 def _input_edge(node: Any, readers: Sequence[Any], steps: int) -> op.TensorType:
-    """Norse, and snnTorch without `ignore_dims`, leave the example's batch in the shape."""
+    """Read the input's shape, less any batch axis, which Norse and snnTorch may leave in it."""
     shape = whole(node.input_type["input"]).ravel().tolist()
     if len(shape) == 1 or any(isinstance(reader, nir.Affine | nir.Linear) for reader in readers):
         return op.TensorType(steps, 1, 1, shape[-1], axes="TC")
@@ -171,7 +179,7 @@ def _input_edge(node: Any, readers: Sequence[Any], steps: int) -> op.TensorType:
 
 
 def _converted(
-    name: str, node: Any, x: str, edge: op.TensorType, neurons: _Neurons
+    name: str, node: Any, x: str, edge: op.TensorType, rule: NeuronRule
 ) -> Iterator[op.Node]:
     head = name, SPIKING, (x,)
     if isinstance(node, nir.Conv2d):
@@ -190,60 +198,67 @@ def _converted(
         # Libraries count its dimensions differently, and none changes the order of the entries.
         yield op.Flatten(*head)
     elif isinstance(node, NEURONS):
-        yield from _neurons(name, node, x, edge, neurons)
+        yield from _neurons(name, node, x, edge, rule)
 
 
 def _convolution(node: Any) -> op.FloatConv:
-    for key, value in (("groups", node.groups), ("dilation", node.dilation)):
-        if pair(value) != (1, 1):
-            raise _Unsupported(f"its {key} is {value}, and only 1 is supported")
+    if pair(node.dilation) != (1, 1):
+        raise _UnsupportedNode(f"its dilation is {node.dilation}, and only 1 is supported")
     weights, padding = _finite(node.weight).transpose(0, 2, 3, 1), node.padding
     if isinstance(padding, str):
         margins = (np.array(weights.shape[1:3]) - 1) * (padding == "same")
         if (margins % 2).any():
-            raise _Unsupported("its padding differs between the two sides")
+            raise _UnsupportedNode("its padding differs between the two sides")
         padding = margins // 2
-    return op.FloatConv(
-        weights, _finite(node.bias), stride=pair(node.stride), padding=pair(padding)
-    )
+    stride, groups = pair(node.stride), whole(node.groups).item()
+    bias = _finite(node.bias)
+    return op.FloatConv(weights, bias, stride=stride, padding=pair(padding), groups=groups)
 
 
 def _neurons(
-    name: str, node: Any, x: str, edge: op.TensorType, neurons: _Neurons
+    name: str, node: Any, x: str, edge: op.TensorType, rule: NeuronRule
 ) -> Iterator[op.Node]:
-    for key in ("v_leak", "v_reset"):
+    for key in ("v_reset",) if rule.ours else ("v_leak", "v_reset"):
         if np.any(getattr(node, key, 0)):
-            raise _Unsupported(f"its {key} is not 0")
+            raise _UnsupportedNode(f"its {key} is not 0")
     _check_shape(np.shape(node.r), edge)
-    decays, gains = discretized(node, neurons.step)
-    if not ((decays >= 0) & (decays <= 1)).all():
-        raise _Unsupported(f"its tau is under one step, at {neurons.step}. Check --set dt")
-    if np.ptp(decays) > 1e-6:
-        raise _Unsupported("its tau differs between neurons")
-    decay, gains = float(decays.mean()), _each_channel(gains, edge, "r")
-    fires = isinstance(node, nir.IF | nir.LIF)
+    step = rule.dynamics(node)
+    decay, current_decay = _one_decay(step.decay, rule), _one_decay(step.current_decay, rule)
+    fires, gains = isinstance(node, FIRING), _each_channel(step.gain, edge, "r")
     thresholds = _each_channel(node.v_threshold if fires else 1, edge, "v_threshold")
     if thresholds.min() <= 0:
-        raise _Unsupported("its v_threshold is not positive")
-    # The weights stay as they are where they can, so that integers stay integers.
+        raise _UnsupportedNode("its v_threshold is not positive")
+    # The potential is rescaled, so that one threshold serves the layer.
     gains, threshold = gains / thresholds, 1.0
     if fires and gains.min() == gains.max() > 0:
+        # The weights stay as they are, so that integers stay integers.
         threshold = float(1 / gains[0])
     elif (gains != 1).any():
         yield op.Affine(f"{name}/gain", SPIKING, (x,), gains, np.zeros(edge.channels))
         x = f"{name}/gain"
+    rest = _each_channel(getattr(node, "v_leak", 0), edge, "v_leak")
+    bias = rest * (1 - decay) * threshold / thresholds if rest.any() else None
+    current: dict[str, Any] = {"current_decay": current_decay, "membrane_bias": bias}
     if fires:
-        yield op.LIF(name, SPIKING, (x,), decay, 1.0, threshold, neurons.reset, strict=True)
+        yield op.LIF(name, SPIKING, (x,), decay, 1.0, threshold, rule.reset, rule.strict, **current)
     else:
-        yield op.Integrator(name, SPIKING, (x,), decay)
+        yield op.Integrator(name, SPIKING, (x,), decay, **current)
+
+
+def _one_decay(decays: NDArray, rule: NeuronRule) -> float:
+    if not ((decays >= 0) & (decays <= 1)).all():
+        raise _UnsupportedNode(f"its tau is under one step of dt={rule.dt:g}. Check library and dt")
+    if np.ptp(decays) > 1e-6:
+        raise _UnsupportedNode("its tau differs between neurons")
+    return float(decays.mean())
 
 
 def _check_shape(shape: tuple[int, ...], edge: op.TensorType) -> None:
-    """Parameters are for a layer, a channel or a neuron. Any other shape is another network's."""
+    """Refuse parameters that are not one for the layer, for each channel or for each neuron."""
     given = (edge.channels, edge.height, edge.width)
     sizes = {math.prod(shape[-axes:]) for axes in (1, 3, len(shape))}
     if math.prod(shape) not in (1, edge.channels) and edge.size not in sizes:
-        raise _Unsupported(f"it has {list(shape)} neurons, and its input is {list(given)}")
+        raise _UnsupportedNode(f"it has {list(shape)} neurons, and its input is {list(given)}")
 
 
 def _each_channel(values: Any, edge: op.TensorType, key: str) -> NDArray:
@@ -255,18 +270,18 @@ def _each_channel(values: Any, edge: op.TensorType, key: str) -> NDArray:
         values = np.broadcast_to(values, (1, *shape))
     rows = values.reshape(edge.channels, -1)
     if (rows != rows[:, :1]).any():
-        raise _Unsupported(f"its {key} differs between the neurons of a channel")
+        raise _UnsupportedNode(f"its {key} differs between the neurons of a channel")
     return rows[:, 0]
 
 
 def _finite(values: Any) -> NDArray:
     if not np.isfinite(values).all():
-        raise _Unsupported("it has values that are NaN or infinite")
+        raise _UnsupportedNode("it has values that are NaN or infinite")
     return np.asarray(values, np.result_type(np.asarray(values), np.float32))
 
 
 def _with_headroom(graph: op.Graph) -> op.Graph:
-    """Take the greatest counts at which the bounds on sums cost the weights no precision."""
+    """Give the input the greatest `max_count` that costs the first weights no precision."""
     neurons = [node.name for node in graph.nodes if isinstance(node, op.Neuron)]
     first = tuple(x for x in neurons if graph.input in graph.between(neurons, graph[x].sources))
 

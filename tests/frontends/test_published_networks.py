@@ -5,6 +5,7 @@ import pytest
 from tiny_graphs import need_lava
 
 from eas_neuro import Session, UserError, export
+from eas_neuro.frontends.nir import import_nir
 
 
 @pytest.fixture(scope="module")
@@ -15,7 +16,7 @@ def nmnist(shared):
     digit = np.repeat(np.arange(len(store["label"])), store["count"])
     where = np.stack([store["t"] // 5000, digit, store["p"], store["y"], store["x"]])
     np.add.at(counts, tuple(where[:, where[0] < 60]), 1)
-    bundle = export(shared / "networks" / "nmnist_cnn.nir", settings={"T": 60})
+    bundle = export(shared / "networks" / "nmnist_cnn.nir", settings={"T": 60, "library": "nir"})
     return bundle, counts, store["label"]
 
 
@@ -26,7 +27,8 @@ def test_pilotnet_gives_its_recorded_spikes(shared, backend):
     recorded = dict(np.load(shared / "networks" / "pilotnet_spikes.npz"))
     given = recorded.pop("0")
     assert sum(spikes.sum() for spikes in recorded.values()) == 176_124
-    with Session(export(shared / "networks" / "pilotnet.net"), backend, watch=recorded) as session:
+    bundle = export(shared / "networks" / "pilotnet.net", settings={"input": "spikes"})
+    with Session(bundle, backend, watch=recorded) as session:
         steering = session(given[:, None])
     for name, spikes in recorded.items():
         np.testing.assert_array_equal(session.spikes[name][:, 0], spikes, err_msg=name)
@@ -57,3 +59,38 @@ def test_the_nmnist_cnn_fires_alike_on_chip_sim(nmnist):
 def test_the_recurrent_braille_network_is_refused_by_name(shared):
     with pytest.raises(UserError, match=r"lif1\.lif \(CubaLIF\).*recurrent.*Conv2d"):
         export(shared / "networks" / "braille_rnn.nir")
+
+
+def test_the_nir_papers_norse_neuron_fires_at_step_49(shared):
+    path, settings = shared / "faults" / "lif_norse.nir", {"T": 64, "max_count": 1}
+    x, _, expected = np.loadtxt(path.with_suffix(".csv"), delimiter=",")[461:525].T
+    with pytest.raises(UserError, match=r"--set library=norse --set dt=0\.0001"):
+        export(path, settings=settings | {"library": "norse"})
+    with Session(export(path, settings=settings | {"library": "norse", "dt": 1e-4})) as session:
+        spikes = session(x[:, None, None])
+    assert np.flatnonzero(spikes).tolist() == np.flatnonzero(expected).tolist() == [49]
+
+
+def test_a_spikingjelly_file_that_looks_like_snntorchs_resets_to_zero(shared):
+    path = shared / "faults" / "sj2_LIF_nodecay.nir"
+    with pytest.raises(UserError, match="library=spikingjelly"):
+        export(path, settings={"T": 16})
+    layers = import_nir(path, {"T": 16, "library": "spikingjelly"}).graph.spiking_layers
+    found = [(x.decay, x.gain, x.threshold, x.reset, x.strict) for x in layers]
+    assert found == [(0.5, 1, 1, "hard", False)] * 2
+
+
+@pytest.mark.parametrize(("kind", "given"), [("currents", "x"), ("spikes", "input_layer")])
+def test_a_weak_input_layer_gives_slayers_121_spikes(shared, kind, given):
+    path = shared / "faults" / "slayer_input_weak.net"
+    recorded = np.load(path.with_suffix(".npz"))
+    with Session(export(path, settings={"T": 16, "input": kind}), watch="0") as session:
+        spikes = session(recorded[given])
+    assert spikes.sum() == 121
+    np.testing.assert_array_equal(spikes, recorded["spikes"])
+    np.testing.assert_array_equal(session.spikes["0"], recorded["input_layer"])
+
+
+def test_a_file_that_hangs_hdf5_is_refused(shared):
+    with pytest.raises(UserError, match="is damaged"):
+        export(shared / "faults" / "damaged_hangs.nir")
