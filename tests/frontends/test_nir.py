@@ -145,7 +145,7 @@ def test_groups_and_currents_come_back_with_the_same_spikes(tmp_path, ending, cu
 
 
 def test_a_layer_that_8_bits_ruin_is_not_written(write, tmp_path):
-    path = write(loud=nir.Scale(np.array([8, 8, 8, 8, -3e4])), neurons=nir.IF(ONES, ONES))
+    path = write(loud=nir.Scale(np.array([2, 2, 2, 2, -3e4])), neurons=nir.IF(ONES, ONES))
     with pytest.raises(UserError, match="At 8 bits, layer neurons gets"):
         export(path, tmp_path / "out.eas.h5", settings=SPECIFIED)
     assert not (tmp_path / "out.eas.h5").exists()

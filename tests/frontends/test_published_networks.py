@@ -1,10 +1,14 @@
 """Other people's trained networks, against what their authors recorded."""
 
+import json
+from pathlib import Path
+
 import numpy as np
 import pytest
 from tiny_graphs import need_lava
 
 from eas_neuro import Session, UserError, export
+from eas_neuro.events import EVENT, Sensor, write_dat
 from eas_neuro.frontends.nir import import_nir
 
 
@@ -41,6 +45,24 @@ def test_the_nmnist_cnn_classifies_the_test_digits(nmnist):
     assert bundle.settings.max_count >= 2 * counts.max()
     with Session(bundle) as session:
         assert (session(counts).sum(0).argmax(1) == labels).sum() >= 95
+
+
+@pytest.mark.parametrize("zoom", [1, 4])
+def test_evaluate_scores_the_nmnist_cnn_on_class_folders(shared, cli, zoom):
+    """On a sensor four times as large, each event falls anywhere in its pixel's 4x4 cell."""
+    store, rng = dict(np.load(shared / "digits" / "nmnist_test.npz")), np.random.default_rng(0)
+    events = np.empty(len(store["t"]), EVENT)
+    events["t"], events["p"] = store["t"], store["p"]
+    for axis in "xy":
+        events[axis] = zoom * store[axis].astype(int) + rng.integers(zoom, size=len(events))
+    for index, digit in enumerate(np.split(events, store["count"].cumsum()[:-1])):
+        (folder := Path("test", str(store["label"][index]))).mkdir(parents=True, exist_ok=True)
+        write_dat(folder / f"{index}.dat", digit, Sensor(34 * zoom, 34 * zoom))
+
+    settings = "--set", "library=nir", "--set", "T=60", "--set", "window=-300"
+    assert cli("export", shared / "networks" / "nmnist_cnn.nir", *settings).code == 0
+    scores = json.loads(cli("evaluate", "test", "-m", "nmnist_cnn.eas.h5", "--json").out)
+    assert scores["samples"] == 100 and scores["accuracy"] >= 0.95
 
 
 def test_the_nmnist_cnn_fires_alike_on_chip_sim(nmnist):
