@@ -64,6 +64,7 @@ def build_input(values: Values, sources: Mapping[str, str], task: Task) -> Input
         task: The model's task.
     """
     spec = build(InputSpec, values, sources)
+    task.check_input(spec)
     if "data_name" in values:
         stated = {"data_name": spec.data_name, **task.model_dump()}
         sensor, suited = published_sensor(stated), suited_sets(stated)

@@ -52,3 +52,18 @@ def test_what_is_displayed_can_be_typed_back():
 def test_a_bad_setting_is_named(assignment, message):
     with pytest.raises(UserError, match=message):
         with_set(assignment)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"architecture": "chain", "thresh": 2}, "thresh is not a setting of the chain"),
+        ({"channels": "8,8,8"}, "channels is not a setting of the eas-snn"),
+        ({"architecture": "chain", "centred": True}, "boxes would be misplaced"),
+        ({"task": "arrays"}, "serves detection, not arrays"),
+        ({"architecture": "chian"}, "Did you mean 'chain'"),
+    ],
+)
+def test_a_setting_of_another_kind_of_model_is_refused(settings, message):
+    with pytest.raises(UserError, match=message):
+        configure(**settings)

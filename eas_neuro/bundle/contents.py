@@ -61,6 +61,7 @@ class Bundle(Model, Displayed):
         _check_host(self.host, self.graph)
         if self.graph.input.edge.shape[:3] != (self.input.Tm, *self.input.input_size):
             raise GraphError("The graph's input does not match the settings.")
+        self.task.check_input(self.input)
         self.task.check_outputs(self.outputs)
 
     @property

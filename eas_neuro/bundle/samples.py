@@ -28,7 +28,7 @@ class Sample:
     synthetic: bool
 
     def recording(self) -> Recording:
-        return Recording.from_events(self.name, self.events, self.sensor)
+        return Recording.from_events(self.name, self.events, self.sensor, time_unit="us")
 
     def __repr__(self) -> str:
         kind = "synthetic" if self.synthetic else "recorded"
@@ -68,7 +68,7 @@ def recorded_sample(data: Recording | Split, settings: InputSpec) -> Sample:
     frame = data.frame(0, settings)
     if frame.events is None or frame.silent:
         raise UserError(f"{first.name} begins with no events that --keep-sample could store.")
-    return _recorded(Recording.from_events(first.name, frame.events, data.sensor))
+    return _recorded(Recording.from_events(first.name, frame.events, data.sensor, time_unit="us"))
 
 
 def _recorded(recording: Recording) -> Sample:

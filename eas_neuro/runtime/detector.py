@@ -1,8 +1,9 @@
 """Running a model on events, from a file or a live camera."""
 
 import logging
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import groupby
 from operator import attrgetter
 from os import PathLike
@@ -34,13 +35,18 @@ class Result:
         frame: The window.
         predictions: The task's records: a detector's boxes, or a classifier's one class.
         values: The integer graph's outputs and the watched layers, by name.
-        outputs: An imported network's own outputs, without the batch axis.
+        arrays: Gives `outputs`. Few callers read them, so they are arranged only on request.
     """
 
     frame: Frame
     predictions: NDArray
     values: Values
-    outputs: tuple[NDArray, ...] = ()
+    arrays: Callable[[], tuple[NDArray, ...]] = tuple
+
+    @property
+    def outputs(self) -> tuple[NDArray, ...]:
+        """An imported network's own outputs, without the batch axis."""
+        return self.arrays()
 
     @property
     def boxes(self) -> NDArray:
@@ -238,5 +244,5 @@ class Detector:
 
     def _result(self, frame: Frame, values: Values, outputs: list[NDArray]) -> Result:
         model, types = self.model, self.session.outputs
-        own = without_batch(outputs, types) if model.provenance.own_axes else ()
+        own = partial(without_batch, outputs, types) if model.provenance.own_axes else tuple
         return Result(frame, model.task.decode(outputs, types, frame), values, own)

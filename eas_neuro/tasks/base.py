@@ -117,6 +117,9 @@ class Task(SettingGroup):
     def check_outputs(self, outputs: Sequence[TensorType]) -> None:
         """Raise a `UserError` if a network with these outputs cannot serve this task."""
 
+    def check_input(self, spec: InputSpec) -> None:
+        """Raise a `UserError` if this task's predictions would be wrong under the specification."""
+
     def describe(self) -> str:
         """What the network does, as words that follow "It"."""
         return f"gives {self.gives}"

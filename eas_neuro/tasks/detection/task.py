@@ -11,7 +11,7 @@ from pydantic import Field
 from eas_neuro.defaults import CONFIDENT
 from eas_neuro.display import Table, counted
 from eas_neuro.errors import UserError
-from eas_neuro.events import BOX, Frame, Split, letterbox_scale
+from eas_neuro.events import BOX, Frame, InputSpec, Split, letterbox_scale
 from eas_neuro.graph import TensorType
 from eas_neuro.tasks.base import RunSummary, Scored, WriteEvaluation
 from eas_neuro.tasks.classes import TaskWithClasses, renumbered_windows
@@ -64,6 +64,10 @@ class Detection(TaskWithClasses):
                 f"A detector of {self.counted_classes} gives YOLOX's rows, as [N, anchors, "
                 f"{5 + self.num_classes}]. For any other output, give a decode function."
             )
+
+    def check_input(self, spec: InputSpec) -> None:
+        if spec.centred:
+            raise UserError("centred moves the events, so a detector's boxes would be misplaced.")
 
     def describe(self) -> str:
         return f"detects {self.counted_classes}"
