@@ -61,7 +61,7 @@ def test_the_measuring_commands_take_it(cli, here, channels, tmp_path):
     assert json.loads(cli("fit", "--json").out)["fits"]
     assert cli("profile-energy", "--layers").code == cli("report").code == 0
     assert "features.2" in (tmp_path / "report.html").read_text()
-    described = cli("info", "net.eas.h5").out
+    described = cli("info", "net.eas.h5", "-v").out
     assert "max_count" in described and "embedding" not in described
 
 
