@@ -1,4 +1,4 @@
-"""Quantize an EAS-SNN detector, run it in Lava or on Loihi 2, and estimate its energy."""
+"""Quantize a spiking network, run it on a CPU, in Lava or on Loihi 2, and estimate its energy."""
 
 import importlib
 import os
@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from eas_neuro.bundle import Bundle, read_bundle
     from eas_neuro.errors import UserError
     from eas_neuro.evaluation import evaluate
+    from eas_neuro.frontends.pytorch.adapters.stated import LIF
     from eas_neuro.optimization import optimize
     from eas_neuro.report.page import write_report
     from eas_neuro.runtime.detector import Detector
@@ -26,6 +27,7 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 _MODULES = {
     "Bundle": "bundle",
     "Detector": "runtime.detector",
+    "LIF": "frontends.pytorch.adapters.stated",
     "Session": "runtime.session",
     "UserError": "errors",
     "as_windows": "runtime.windows",
@@ -41,6 +43,7 @@ _MODULES = {
     "write_report": "report.page",
 }
 __all__ = [
+    "LIF",
     "Bundle",
     "Detector",
     "Session",

@@ -1,16 +1,16 @@
-"""Exporting, as the Python API offers it."""
+"""The `export` call, which quantizes a network and writes it in the format that was asked for."""
 
 import hashlib
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from eas_neuro.api import outputs
-from eas_neuro.api.networks import open_network
+from eas_neuro.api import outputs as formats
+from eas_neuro.api.networks import ModuleOptions, open_network
 from eas_neuro.bundle import SUFFIX, Bundle, assumptions, is_bundle, read_bundle, write_bundle
 from eas_neuro.bundle.samples import recorded_sample
 from eas_neuro.errors import UserError
@@ -19,7 +19,10 @@ from eas_neuro.files import check_output, real_path, replacing
 from eas_neuro.settings import MODEL_PRESET
 
 if TYPE_CHECKING:
-    from torch import nn
+    from numpy.typing import ArrayLike
+    from torch import Tensor, nn
+
+    from eas_neuro.frontends.pytorch.adapters.stated import Statements
 
 CHECKPOINT_SUFFIXES = (".pth", ".pt", ".ckpt", ".tar")
 
@@ -28,7 +31,10 @@ def export(
     checkpoint: "str | PathLike[str] | nn.Module | Bundle",
     output: str | PathLike[str] | None = None,
     *,
-    example: Any = None,
+    example: "Tensor | ArrayLike | None" = None,
+    neurons: "Statements | None" = None,
+    axes: str | None = None,
+    outputs: Sequence[int] | None = None,
     bits: int | None = None,
     recipe: str = "default",
     settings: Mapping[str, Any] | None = None,
@@ -38,26 +44,51 @@ def export(
     keep_sample: bool = False,
     onnx: str | PathLike[str] | None = None,
 ) -> Bundle:
-    """Quantize a checkpoint, a live module, a NIR file or a netx file, and give its bundle.
+    """Quantize a trained network to a bundle, which every backend runs.
 
-    `output` is where to write the bundle, or the format that it ends in: .net, .nir or .onnx.
-    The first two may be made from a bundle too.
-    `example` is an input that a SpikingJelly module takes, on which its pass is recorded.
-    `bits` is the width of the chip's weights. `recipe` is a preset in export/, or a TOML file.
-    `settings` override what the checkpoint's log says, and `model_preset` names the published
-    recipe that gives the rest. `calibrate` is a recording or a split, used to quantize better,
-    and `reading` holds `open_recording`'s options for it.
-    Only with `keep_sample` does the bundle hold any of its events. `onnx` is where to write the
-    whole float detector too.
+    A live module is copied and run once. Its conversion is always compared with what it computed,
+    layer by layer, and the module itself is left as it is.
+
+    Args:
+        checkpoint: The network. It may be the path of a checkpoint, a NIR file or a netx file, or a
+            live PyTorch module. It may be a bundle too, if `output` ends in .net or .nir.
+        output: Where to write the bundle. A name that ends in .net, .nir or .onnx gets that format
+            instead. By default nothing is written.
+        example: An input of real data that a live module takes, as a tensor or an array. It fixes
+            every size but the batch's, and the input's number format. An EAS-SNN needs none if its
+            settings give the size of its input: synthetic events then stand in.
+        neurons: The equations of a module's hand-written neurons, as an `eas_neuro.LIF` for each
+            class or module name. In place of one, a function may build it from the module.
+        axes: The order of the example's axes, such as "NTCHW". By default it is the order in which
+            the module's neurons get their time steps, and time comes first for a module that takes
+            one step in each call.
+        outputs: Which of the tensors that a module returns to keep, by position. By default, all.
+        bits: The width of the chip's weights. By default it is 8, or what training quantized to.
+        recipe: How to quantize: the name of a packaged recipe, or the path of a TOML file.
+        settings: Settings as for `--set`. They overrule what a checkpoint or its log records.
+        model_preset: The published recipe that gives the settings which a checkpoint leaves out.
+        calibrate: A recording or a split, or its path, whose activity guides the rounding.
+        reading: The options of `open_recording`, for a `calibrate` that is a path.
+        keep_sample: Whether the bundle keeps a few events of `calibrate` as its sample. Otherwise
+            it holds none of the user's data.
+        onnx: Where to write the whole float network as an ONNX model too.
+
+    Returns:
+        The bundle.
+
+    Raises:
+        UserError: The network cannot be read or converted, 8 bits ruin one of its layers, an
+            argument is wrong, or an output would replace an input. For a live module, the message
+            lists every kind of obstacle with its layers. Nothing has then been written.
     """
     path = Path(output) if output else None
-    converts = path is not None and not outputs.writes_bundle(path)
+    converts = path is not None and not formats.writes_bundle(path)
     if isinstance(checkpoint, str | PathLike) and is_bundle(Path(checkpoint)) and not converts:
         raise UserError(f"{checkpoint} is a bundle already. Convert it with -o F.net or -o F.nir.")
     if keep_sample and converts:
         raise UserError(f"--keep-sample stores events in a bundle, which {path} is not.")
     quantizes = (bits, recipe, calibrate) != (None, "default", None)
-    if quantizes and path and path.suffix.lower() == outputs.ONNX_SUFFIX:
+    if quantizes and path and path.suffix.lower() == formats.ONNX_SUFFIX:
         raise UserError(
             f"{path} is the float model, so it takes no --bits, --recipe or --calibrate."
         )
@@ -66,7 +97,7 @@ def export(
     if model_preset:
         settings = {**(settings or {}), MODEL_PRESET: model_preset}
 
-    source = open_network(checkpoint, settings, example)
+    source = open_network(checkpoint, settings, ModuleOptions(example, neurons, axes, outputs))
     data = calibrate
     if isinstance(data, str | PathLike):
         data = open_source(data, **(reading or {}), settings=source.input)
@@ -76,7 +107,7 @@ def export(
         check_output(written, *taken)
         taken.append(written)
     if path and not converts:
-        outputs.check_bundle_path(path)
+        formats.check_bundle_path(path)
     if onnx and Path(onnx).suffix.lower() not in (".onnx", ""):
         raise UserError(f"--onnx writes an ONNX model, so its name ends in .onnx, unlike {onnx}.")
 
@@ -84,7 +115,7 @@ def export(
     if keep_sample and data is not None:
         bundle = replace(bundle, sample=recorded_sample(data, source.input))
     assumptions.warn(bundle)
-    files = outputs.converted(bundle, source.float_graph, path) if path and converts else {}
+    files = formats.converted(bundle, source.float_graph, path) if path and converts else {}
     for head in files.keys() - {path}:
         check_output(head, *taken)
     if onnx:
@@ -100,7 +131,7 @@ def export(
 
 
 def default_output(checkpoint: Path) -> Path:
-    """STEM.eas.h5 in this folder, unless that is another checkpoint's bundle."""
+    """Name the bundle STEM.eas.h5 in this folder, and refuse if that is another checkpoint's."""
     output = Path(checkpoint.stem + SUFFIX)
     if not (output.is_file() and checkpoint.is_file()) or is_bundle(checkpoint):
         return output

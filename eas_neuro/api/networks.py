@@ -1,10 +1,10 @@
 """What `export` can start from, behind one interface. Each imports its front end when used."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from eas_neuro.bundle import Bundle, is_bundle
 from eas_neuro.compiler.bundling import FloatNetwork
@@ -17,6 +17,7 @@ from eas_neuro.runtime.models import open_model
 if TYPE_CHECKING:
     from torch import nn
 
+    from eas_neuro.frontends.pytorch.adapters.stated import Statements
     from eas_neuro.models.checkpoint import Checkpoint
 
 Overrides = Mapping[str, Any] | None
@@ -40,14 +41,31 @@ class OpenedNetwork:
     files: tuple[Path, ...] = ()
 
 
+class ModuleOptions(NamedTuple):
+    """The arguments of `export` that say how to trace a live module."""
+
+    example: Any = None
+    neurons: "Statements | None" = None
+    axes: str | None = None
+    outputs: Sequence[int] | None = None
+
+    def require_none(self, kind: str, reason: str) -> None:
+        """Refuse any that was given, since it is only for a network of another kind."""
+        for name in (name for name, value in self._asdict().items() if value is not None):
+            given = "An example" if name == "example" else f"{name}="
+            raise UserError(f"{given} is for a {kind}, and {reason}.")
+
+
 def open_network(
-    network: "str | PathLike[str] | nn.Module | Bundle", settings: Overrides, example: Any = None
+    network: "str | PathLike[str] | nn.Module | Bundle",
+    settings: Overrides,
+    options: ModuleOptions | None = None,
 ) -> OpenedNetwork:
     """Open a checkpoint, a live module, a NIR file, a netx file or a bundle."""
+    options = options or ModuleOptions()
     if not isinstance(network, str | PathLike | Bundle):
-        return _module(network, settings, example)
-    if example is not None:
-        raise UserError(f"An example is for a live module, and {network} is not one.")
+        return _module(network, settings, options)
+    options.require_none("live module", f"{network} is not one")
     if not isinstance(network, str | PathLike):
         return _quantized(open_model(network, settings).exported)
     if is_bundle(path := Path(network)):
@@ -76,25 +94,18 @@ def _checkpoint(checkpoint: "Checkpoint", *files: Path) -> OpenedNetwork:
     )
 
 
-def _module(module: "nn.Module", settings: Overrides, example: Any) -> OpenedNetwork:
-    from eas_neuro.frontends.pytorch import import_module, needs_example
-    from eas_neuro.models.checkpoint import from_module
-    from eas_neuro.models.network import Network
+def _module(module: "nn.Module", settings: Overrides, options: ModuleOptions) -> OpenedNetwork:
+    from eas_neuro.frontends.pytorch import as_checkpoint, import_module
 
     if not hasattr(module, "named_modules"):
         raise UserError(f"Export takes a path or a torch module, not {type(module).__name__}.")
-    if isinstance(module, Network):  # It holds all its settings.
-        return _checkpoint(from_module(module, settings))
-    if example is None:
-        try:
-            return _checkpoint(from_module(module, settings))
-        except UserError as error:
-            if needs_example(module, settings or {}):
-                raise UserError(
-                    f"{error}\nA changed EAS-SNN, or any other SpikingJelly network, converts with "
-                    "export(module, example=x), where x is an input that it takes."
-                ) from error
-    return _imported(import_module(module, example, settings))
+    example, neurons, axes, outputs = options
+    if checkpoint := as_checkpoint(module, settings or {}, has_example=example is not None):
+        options._replace(example=None).require_none("traced module", "this one's layers are known")
+        return _checkpoint(checkpoint)
+    return _imported(
+        import_module(module, example, settings, neurons=neurons, axes=axes, outputs=outputs)
+    )
 
 
 def _nir(path: Path, settings: Overrides) -> OpenedNetwork:

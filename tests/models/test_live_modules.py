@@ -84,3 +84,47 @@ def test_another_kind_of_layer_is_named(theirs, parent, layer, message):
     theirs.get_submodule(parent).act = layer
     with pytest.raises(UserError, match=message):
         from_module(theirs, PAPER)
+
+
+CHAIN = {
+    "architecture": "chain",
+    "input_size": (32, 32),
+    "channels": (4, 4, 8),
+    "depths": (1, 1, 1),
+}
+
+
+def doubling(_, __, y):
+    return 2 * y
+
+
+@pytest.mark.parametrize(
+    ("name", "place"),
+    [
+        ("backbone.backbone.dark5.0.conv", "currents into backbone.backbone.dark5.0"),
+        ("backbone.backbone.dark4.0.act", "currents into backbone.backbone.dark4.1"),
+        ("head.cls_preds.1", "output rows"),
+        ("", "output rows"),
+    ],
+)
+def test_our_own_network_is_refused_if_a_hook_changes_it(ours, name, place):
+    module = copy.deepcopy(ours)
+    module.get_submodule(name).register_forward_hook(doubling)
+    with pytest.raises(UserError, match=rf"{place}(.|\n)*Remove its hooks"):
+        export(module)
+
+
+@pytest.mark.parametrize(
+    "settings", [SMALL | {"norm": True}, SMALL | {"embedding": "count"}, CHAIN]
+)
+def test_a_hook_that_only_watches_changes_nothing(settings):
+    module = Network(configure(**settings))
+    plain = export(module)
+    for part in module.modules():
+        part.register_forward_hook(lambda *_: None)
+    assert export(module, settings={"test_conf": 0.2}).graph.edges == plain.graph.edges
+
+
+def test_a_module_that_cannot_run_is_not_taken_on_trust(theirs):
+    with pytest.raises(UserError, match="cannot be checked against its weights"):
+        export(theirs, model_preset="gen1", settings={"input_size": (32, 64)})

@@ -1,122 +1,277 @@
 """From a live module and an example of its input to a float graph that is known to match it."""
 
-import copy
 import logging
-from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, fields
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor, nn
-from torch.overrides import TorchFunctionMode
 
 from eas_neuro import graph as op
-from eas_neuro.compiler.bundling import FloatNetwork
-from eas_neuro.compiler.fidelity import check_on_example
+from eas_neuro.bundle import Bundle
+from eas_neuro.compiler.fidelity import MeasuredNetwork
+from eas_neuro.compiler.recipe import QuantizationRecipe
 from eas_neuro.errors import GraphError, UserError
-from eas_neuro.frontends.pytorch.checking import check
-from eas_neuro.frontends.pytorch.interface import Interface
-from eas_neuro.frontends.pytorch.neurons import is_neuron, neuron
-from eas_neuro.frontends.pytorch.recording import BATCH, Refused, Unsupported
-from eas_neuro.frontends.pytorch.tracing import Tracer, tensors_in
-from eas_neuro.frontends.pytorch.yolox import EasSnn, is_eas_snn
-from eas_neuro.graph.graph import ancestors
+from eas_neuro.events import Recording, Split
+from eas_neuro.frontends.pytorch.adapters import find_neurons
+from eas_neuro.frontends.pytorch.adapters.base import NeuronAdapter
+from eas_neuro.frontends.pytorch.adapters.stated import Statements
+from eas_neuro.frontends.pytorch.calling import callings
+from eas_neuro.frontends.pytorch.checking import as_steps, check
+from eas_neuro.frontends.pytorch.compiler_obstacles import compiler_obstacles
+from eas_neuro.frontends.pytorch.copying import copy_at_rest, for_inference
+from eas_neuro.frontends.pytorch.interface import Interface, ModuleInterface
+from eas_neuro.frontends.pytorch.obstacles import Obstacle, Unsupported, describe, refusal
+from eas_neuro.frontends.pytorch.outputs import windows_in
+from eas_neuro.frontends.pytorch.probing import Probe
+from eas_neuro.frontends.pytorch.profiling.isolation import unwrapped
+from eas_neuro.frontends.pytorch.survey import Survey
+from eas_neuro.frontends.pytorch.tape import BATCH
+from eas_neuro.frontends.pytorch.tracing import Tracer
+from eas_neuro.frontends.pytorch.yolox import EasSnnInterface, is_eas_snn
 from eas_neuro.limits import MAX_STEPS
 
 log = logging.getLogger(__name__)
 
+# Gives a new copy of the module at rest, with the adapters of its neurons.
+_Copier = Callable[[], tuple[nn.Module, dict[str, NeuronAdapter]]]
+
+
+@dataclass(frozen=True, eq=False)
+class ModuleNetwork(MeasuredNetwork):
+    """A module's float network, whose refusal lists every obstacle.
+
+    Attributes:
+        formats: The types that its input might have had.
+        profiling: How to profile the module instead.
+    """
+
+    formats: Sequence[op.TensorType] = ()
+    profiling: str = ""
+
+    def compile(
+        self, recipe: QuantizationRecipe | None = None, calibration: Recording | Split | None = None
+    ) -> Bundle:
+        try:
+            return super().compile(recipe, calibration)
+        except GraphError as error:
+            graph = self.graph
+            found = compiler_obstacles(graph.nodes, graph.edges, graph.steps, self.formats)
+            reason = describe(self.provenance.name, found) if found else str(error)
+            raise refusal(reason, self.profiling) from None
+
+
+class _Obstructed(GraphError):
+    """A pass met obstacles. The compiler's are slow to find, so `more` finds them on demand."""
+
+    def __init__(self, found: list[Obstacle], more: Callable[[], list[Obstacle]] = list) -> None:
+        self.found, self.more = found, more
+
 
 def import_module(
-    module: nn.Module, example: ArrayLike | None, overrides: Mapping[str, Any] | None = None
-) -> FloatNetwork:
-    """The module is left as it is. Only an EAS-SNN can do without an example."""
-    with torch.inference_mode(False), torch.no_grad(), torch.random.fork_rng(devices=[]):
-        module = _at_rest(module)
-        kind = EasSnn if is_eas_snn(module) else Interface
-        interface = kind(module, None if example is None else _as_array(example), overrides or {})
-        batch = np.resize(interface.busiest, (BATCH, *interface.windows.shape[1:]))
-        steps, silent = _survey(_at_rest(module), interface, batch)
-        tracer = Tracer(module, steps, interface.label, silent)
-        try:
-            graph = _record(tracer, interface, batch)
-        except (Refused, Unsupported) as error:
-            raise GraphError(str(tracer.refusal(error, ""))) from None
+    module: nn.Module,
+    example: ArrayLike | None,
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    neurons: Statements | None = None,
+    axes: str | None = None,
+    outputs: Sequence[int] | None = None,
+) -> ModuleNetwork:
+    """Record one pass of a copy of the module, and check the graph against what it computed.
+
+    Args:
+        module: The module, which is left as it is.
+        example: An input that it takes. Only an EAS-SNN can do without one.
+        overrides: The user's settings.
+        neurons: The equations of hand-written neurons.
+        axes: The order of the example's axes, where the module does not show it.
+        outputs: Which of the tensors that it returns to keep. By default, all.
+
+    Raises:
+        GraphError: The module cannot be converted. The message lists every obstacle.
+        UserError: An argument is wrong, or the module fails on the example.
+    """
+    with for_inference():
+        module = unwrapped(module)
+        copier, x = (
+            partial(copy_at_rest, module, neurons),
+            None if example is None else _as_array(example),
+        )
+        interfaces: list[Interface]
+        if is_eas_snn(module):
+            if outputs is not None or axes not in (None, "NTCHW"):
+                raise UserError(
+                    "An EAS-SNN takes bins and gives rows, so axes and outputs do not apply."
+                )
+            interfaces = [EasSnnInterface(module, x, overrides or {})]
+        else:
+            assert x is not None
+            readings = callings(x.shape, find_neurons(module, neurons), axes)
+            interfaces = [
+                ModuleInterface(module, x, overrides or {}, y, outputs, axes is not None)
+                for y in readings
+            ]
+        interface, survey, graph = _convert(interfaces, copier)
     layers = {node.name for node in graph.spiking_layers}
-    if quiet := [name for name in silent if interface.label(name)[0] in layers]:
+    if quiet := [name for name in survey.silent if interface.label(name)[0] in layers]:
         log.warning(f"These layers never fire on the example: {', '.join(quiet)}.")
     network = interface.finish(graph)
-    check_on_example(interface.poor_layers(network.graph))
-    return network
+    described = (getattr(network, field.name) for field in fields(network))
+    return ModuleNetwork(
+        *described,
+        example=interface.busiest,
+        formats=interface.formats(graph.input.edge),
+        profiling=interface.profiling,
+    )
 
 
-def _record(tracer: Tracer, interface: Interface, batch: NDArray) -> op.Graph:
-    tape, x = tracer.tape, interface.as_input(batch)
-    start = interface.begin(tracer)
-    frames = torch.arange(start.edge.steps * BATCH).view(-1, BATCH).T
-    addresses = tape.place(tape.insert(start), frames).view(batch.shape)
-    tape.addresses(x).copy_(interface.as_input(addresses.numpy()))
-    with tracer:
-        result = tracer.module(x)
-    results = list(tensors_in(result))
-    if not results:
-        raise Unsupported(f"returns {type(result).__name__}, and must return tensors")
-    outputs = interface.outputs(tracer, results)
-    graph = op.Graph(tuple(ancestors(tape.nodes.values(), outputs)), outputs, tape.steps)
-    tracer.check_finished(graph)
+def _convert(
+    interfaces: Sequence[Interface], copier: _Copier
+) -> tuple[Interface, Survey, op.Graph]:
+    """Take the first reading of the example that converts, or refuse the one that came nearest."""
+    failures: list[tuple[int, Interface, GraphError]] = []
+    for interface, survey in _surveyed(interfaces, copier):
+        try:
+            return interface, survey, _record(interface, survey, copier)
+        except GraphError as error:
+            count = len(set(error.found)) if isinstance(error, _Obstructed) else 1
+            failures.append((count, interface, error.with_traceback(None)))
+    _, interface, nearest = min(failures, key=lambda failure: failure[0])
+    if isinstance(nearest, _Obstructed):
+        raise refusal(describe(interface.name, nearest.found + nearest.more()), interface.profiling)
+    raise refusal(str(nearest), interface.profiling)
 
-    def stacked(steps: Mapping[str, list[Tensor]]) -> dict[str, NDArray]:
-        shapes = {name: np.take(x.shape, [3, 1, 2]) for name, x in graph.edges.items()}
-        found = {name: torch.stack(steps[name]).float() for name in shapes.keys() & steps.keys()}
-        return {name: x.numpy().reshape(-1, *shapes[name]) for name, x in found.items()}
 
-    if not any(node.fires for node in graph.nodes):
-        raise Unsupported("has no spiking neurons on the way to its output")
-    passed_on, spikes = stacked(tracer.passed_on), stacked(tracer.spikes)
+def _surveyed(
+    interfaces: Sequence[Interface], copier: _Copier
+) -> Iterator[tuple[Interface, Survey]]:
+    """Yield the readings of the example in which every neuron runs all the steps.
+
+    If there is none, the first that runs at all is yielded, so that the tracer can say why.
+    """
+    ran, failures, fitted = [], [], False
+    for interface in interfaces:
+        module, neurons = copier()
+        survey, x = Survey(module, neurons), interface.as_input(interface.batch)
+        try:
+            interface.run(module, x)
+        except UserError:
+            raise
+        except Exception as error:
+            failures.append((list(x.shape), error))
+            continue
+        ran.append((interface, survey))
+        if interface.fits(survey.steps.values()):
+            fitted = True
+            yield interface, survey
+    if not ran:
+        (shape, failure), first = failures[0], interfaces[0]
+        raise UserError(
+            f"{first.name} fails on {shape}, which is the example as a batch of {BATCH}, on the "
+            f"CPU. {first.takes}\n{type(failure).__name__}: {failure}"
+        ) from failure
+    if not fitted:
+        yield ran[0]
+
+
+def _record(interface: Interface, survey: Survey, copier: _Copier) -> op.Graph:
+    module, neurons = copier()
+    steps = interface.steps(min(survey.steps.values(), default=1), neurons.values())
+    if steps > MAX_STEPS:
+        raise GraphError(f"A network runs from 1 to {MAX_STEPS} steps, not {steps}.")
+    tracer = Tracer(
+        module, neurons | survey.unstated(module), steps, interface.label, survey.silent
+    )
+    tape, findings, x = tracer.tape, tracer.findings, interface.as_input(interface.batch)
+    try:
+        start = interface.begin(tracer)
+        frames = torch.arange(start.edge.steps * BATCH).view(-1, BATCH).T
+        addresses = tape.place(tape.insert(start), frames).view(interface.batch.shape)
+        tape.addresses(x).copy_(interface.as_input(addresses.numpy()))
+        with tracer:
+            results = interface.run(module, x)
+        if not results:
+            raise Unsupported("returns no tensor")
+        outputs = interface.outputs(tracer, results)
+    except Unsupported as error:
+        findings.always(error, "")
+        raise _Obstructed(findings.obstacles(())) from None
+    nodes = findings.needed([start.name, *outputs])
+    tracer.neurons.check_finished({node.name for node in nodes})
+    _probe(interface, tracer, nodes, neurons, copier)
+    if obstacles := findings.obstacles(outputs):
+        known = nodes, tape.edges, steps, interface.formats(start.edge), findings.neurons
+        raise _Obstructed(obstacles, partial(compiler_obstacles, *known))
+    if not any(node.fires for node in nodes):
+        raise GraphError(f"{interface.name} has no spiking neurons on the way to its output.")
+    graph = op.Graph(tuple(nodes), outputs, steps)
+    _check(graph, interface, tracer, results)
+    _check_constants(interface, tracer, results, copier)
+    return graph
+
+
+def _probe(
+    interface: Interface,
+    tracer: Tracer,
+    nodes: Sequence[op.Node],
+    neurons: Mapping[str, NeuronAdapter],
+    copier: _Copier,
+) -> None:
+    """Test the neurons whose code is not a library's, and note those that compute otherwise."""
+    layers = {tracer.neurons.modules[x.name]: x for x in nodes if isinstance(x, op.LIF)}
+    ran = {
+        name
+        for name, x in layers.items()
+        if len(tracer.neurons.spikes[x.name]) == tracer.tape.steps
+    }
+    if not (custom := [name for name in layers if name in ran and neurons[name].is_custom]):
+        return
+    module, fresh = copier()
+    probes = {name: Probe(fresh[name], layers[name], tracer.tape.steps) for name in custom}
+    interface.run(module, interface.as_input(interface.batch))
+    for name, probe in probes.items():
+        if fault := probe.fault():
+            tracer.findings.always(fault, name)
+
+
+def _check(
+    graph: op.Graph, interface: Interface, tracer: Tracer, results: Sequence[Tensor]
+) -> None:
+    seen = tracer.neurons
+    currents, spikes, passed_on = (
+        {
+            name: as_steps(torch.stack(steps), graph.edges[name])
+            for name, steps in x.items()
+            if steps and name in graph.edges
+        }
+        for x in (seen.currents, seen.spikes, seen.passed_on)
+    )
     # Where only the sampler has neurons, its slices show whether they fired.
     if not any(x.any() for x in (spikes or passed_on).values()):
         raise UserError(
             "No neuron fires on the example, so it cannot show that the converted network matches "
             "the module. Give an example of real input."
         )
-    expected = [
-        y.numpy().take([0], graph.edges[name].source_axes.index("N"))
-        for name, y in zip(outputs, results, strict=True)
-    ]
-    check(graph, {start.name: batch[0], **passed_on}, stacked(tracer.currents), spikes, expected)
-    return graph
+    windows = (windows_in(graph.edges[name]).flatten() for name in graph.outputs)
+    expected = [y.flatten()[x == 0].numpy() for y, x in zip(results, windows, strict=True)]
+    check(graph, {graph.input.name: interface.batch[0], **passed_on}, currents, spikes, expected)
 
 
-def _survey(module: nn.Module, interface: Interface, batch: NDArray) -> tuple[int, list[str]]:
-    """Run the module plainly, for its number of steps and the layers that give no spike."""
-    steps, active = Counter[str](), set[str]()
-
-    def watch(name: str, part: nn.Module) -> None:
-        def count(_: nn.Module, arguments: tuple, keywords: dict, result: Any) -> None:
-            current = next(tensors_in((arguments, keywords)))
-            steps[name] += len(current) if part.step_mode == "m" else 1
-            if any(y.any() for y in tensors_in(result)):
-                active.add(name)
-
-        part.register_forward_hook(count, with_kwargs=True)
-
-    for name, part in module.named_modules():
-        if is_neuron(part):
-            watch(name, part)
-    x = interface.as_input(batch)
-    try:
-        module(x)
-    except Exception as error:
-        raise UserError(
-            f"{type(module).__name__} fails on {list(x.shape)}, which is the example as a batch of "
-            f"{BATCH}, on the CPU. {interface.takes}\n{type(error).__name__}: {error}"
-        ) from error
-    length = interface.steps(min(steps.values(), default=1))
-    if length > MAX_STEPS:
-        raise UserError(f"A network runs from 1 to {MAX_STEPS} steps, not {length}.")
-    return length, [name for name in steps if name not in active]
+def _check_constants(
+    interface: Interface, tracer: Tracer, results: Sequence[Tensor], copier: _Copier
+) -> None:
+    """Refuse an output that looked constant only because the pass could not see it computed."""
+    if constants := [n for n, y in enumerate(results) if not tracer.tape.follows_input(y)]:
+        others = interface.run(copier()[0], interface.as_input(interface.batch * 0))
+        if not all(torch.equal(results[n], others[n]) for n in constants):
+            raise GraphError(
+                f"{interface.name} returns a tensor that no supported op computes from the input."
+            )
 
 
 def _as_array(example: Any) -> NDArray:
@@ -126,37 +281,3 @@ def _as_array(example: Any) -> NDArray:
     if not (x.size and x.dtype.kind in "buif" and np.isfinite(x).all()):
         raise UserError("The example must be one tensor or array of finite numbers.")
     return x.astype(np.float32)
-
-
-class _Detaching(TorchFunctionMode):
-    """A module that was just trained holds tensors with a history, which deepcopy refuses."""
-
-    def __torch_function__(
-        self, func: Callable, types: Any, args: tuple = (), kwargs: dict | None = None
-    ) -> Any:
-        if func is Tensor.__deepcopy__:
-            return args[0].detach().to("cpu", copy=True)
-        return func(*args, **kwargs or {})
-
-
-def _at_rest(module: nn.Module) -> nn.Module:
-    """A copy for inference on the CPU, with no state left from an earlier call."""
-    while isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
-        module = module.module
-    module = getattr(module, "_orig_mod", module)  # What torch.compile wraps.
-    for name, part in module.named_modules():
-        if isinstance(part, torch.jit.ScriptModule):
-            raise GraphError(f"{name or 'The module'} is TorchScript. Give the Python module.")
-    try:
-        with _Detaching():
-            module = copy.deepcopy(module)
-    except (TypeError, RuntimeError, copy.Error) as error:
-        raise UserError(
-            f"Export works on a copy of the module, and copying fails: {error}"
-        ) from error
-    for part in module.modules():
-        if isinstance(part, neuron.base.MemoryModule):
-            part.reset()
-        if isinstance(part, neuron.BaseNode):
-            part.backend = "torch"
-    return module.to("cpu", torch.float32).eval()

@@ -1,7 +1,7 @@
 """How a module's input and outputs become those of its graph."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -17,15 +17,17 @@ from eas_neuro.compiler.bundling import FloatNetwork
 from eas_neuro.compiler.fidelity import PoorLayer, poor_layers
 from eas_neuro.errors import GraphError, UserError
 from eas_neuro.frontends.imported import HOST, SETTING_NAMES, SPIKING, describe_imported, read_input
-from eas_neuro.frontends.pytorch.neurons import is_neuron
-from eas_neuro.frontends.pytorch.recording import BATCH, Recording, Unsupported, digest
+from eas_neuro.frontends.pytorch.adapters.base import NeuronAdapter
+from eas_neuro.frontends.pytorch.calling import TAKES, Calling
+from eas_neuro.frontends.pytorch.obstacles import Unsupported, Untraceable
+from eas_neuro.frontends.pytorch.outputs import output_value
+from eas_neuro.frontends.pytorch.tape import digest
 from eas_neuro.frontends.pytorch.tracing import Tracer
-from eas_neuro.graph.tensor_type import SPIKE_SUM_MAX, Axes
+from eas_neuro.graph.tensor_type import SPIKE_SUM_MAX
 from eas_neuro.settings import canonical
 
 log = logging.getLogger(__name__)
 
-_AXES: dict[int, Axes] = {5: "TCHW", 4: "CHW", 3: "TC", 2: "C"}
 _LEAST_MAX_COUNT = 15
 _TRIED_WINDOWS = 4
 # The relative error past which Q8.8 no longer holds the example.
@@ -33,29 +35,19 @@ _COARSE = 0.05
 
 
 class Interface:
-    """That of any SpikingJelly network. `windows` is the example, as [N, steps, C, H, W]."""
+    """What differs between kinds of module: how one is called, and what its graph ends in.
 
-    takes = (
-        "It must take [T, N, C, H, W] or [T, N, C], or a static [N, C, H, W] or [N, C], for any N. "
-        "If it takes one step at a time, call functional.set_step_mode(module, 'm') first, or "
-        "wrap it in layer.MultiStepContainer."
-    )
+    Attributes:
+        name: The module's class, for messages.
+        windows: The example, as [N, steps, C, H, W].
+        takes: What the module must take, for messages.
+        profiling: How to profile it instead, for messages.
+    """
 
-    def __init__(
-        self, module: nn.Module, example: NDArray | None, overrides: Mapping[str, Any]
-    ) -> None:
-        assert example is not None
-        if example.ndim not in _AXES:
-            raise UserError(f"The example has the shape {list(example.shape)}. {self.takes}")
-        self.module, self.overrides, axes = (
-            module,
-            canonical(overrides, SETTING_NAMES),
-            _AXES[example.ndim],
-        )
-        windows = example.swapaxes(0, 1) if "T" in axes else example[:, None]
-        self.windows = windows if "H" in axes else windows[..., None, None]
-        _, steps, channels, height, width = self.windows.shape
-        self.edge = op.TensorType(steps, height, width, channels, axes=axes)
+    name: str
+    windows: NDArray
+    takes: str
+    profiling: str
 
     @cached_property
     def busiest(self) -> NDArray:
@@ -63,52 +55,153 @@ class Interface:
         sums = np.abs(self.windows).reshape(len(self.windows), -1).sum(1)
         return self.windows[np.argsort(-sums, kind="stable")[:_TRIED_WINDOWS]]
 
-    def poor_layers(self, graph: op.Graph) -> list[PoorLayer]:
-        """Of the module's graph, measured once for each format of its input."""
-        if (edge := graph.input.edge) not in self._measured:
-            self._measured[edge] = poor_layers(graph, self.busiest)
-        return self._measured[edge]
-
     @cached_property
-    def _measured(self) -> dict[op.TensorType, list[PoorLayer]]:
-        return {}
+    def batch(self) -> NDArray:
+        """The windows of the pass. They differ, so that nothing computed passes for a constant."""
+        first, *others = self.busiest
+        shuffled = np.random.default_rng(0).permutation(first.ravel()).reshape(first.shape)
+        return np.stack([first, next((x for x in others if (x != first).any()), shuffled)])
 
     def label(self, module: str) -> tuple[str, str]:
+        """Give the name and the stage of a module's op."""
         return module, SPIKING
+
+    def as_input(self, windows: NDArray) -> Tensor:
+        """Arrange windows as the module takes them."""
+        raise NotImplementedError
+
+    def run(self, module: nn.Module, x: Tensor) -> list[Tensor]:
+        """Call a copy of the module, and give the tensors that are to be its outputs."""
+        raise NotImplementedError
+
+    def fits(self, counted: Collection[int]) -> bool:
+        """Whether neurons that ran these numbers of steps fit this reading of the example."""
+        return True
+
+    def steps(self, counted: int, neurons: Collection[NeuronAdapter]) -> int:
+        """Give the network's steps, from the fewest that a layer of neurons ran."""
+        raise NotImplementedError
+
+    def begin(self, tracer: Tracer) -> op.Input:
+        """Get ready for the traced pass, and give the graph's input."""
+        raise NotImplementedError
+
+    def outputs(self, tracer: Tracer, results: Sequence[Tensor]) -> tuple[str, ...]:
+        """Name the values that the pass returned."""
+        raise NotImplementedError
+
+    def formats(self, edge: op.TensorType) -> list[op.TensorType]:
+        """List the number formats that the input may be given."""
+        return [edge]
+
+    def finish(self, graph: op.Graph) -> FloatNetwork:
+        """Describe the checked graph."""
+        raise NotImplementedError
+
+
+class ModuleInterface(Interface):
+    """The interface of any module, for one reading of its example.
+
+    Args:
+        module: The module.
+        example: Its input.
+        overrides: The user's settings.
+        calling: How the module takes the example.
+        kept: Which of the tensors that it returns are outputs, or None for all.
+        stated_axes: Whether the user has named the example's axes.
+    """
+
+    takes = TAKES
+
+    def __init__(
+        self,
+        module: nn.Module,
+        example: NDArray,
+        overrides: Mapping[str, Any],
+        calling: Calling,
+        kept: Sequence[int] | None,
+        stated_axes: bool,
+    ) -> None:
+        self.name, self.edge = type(module).__name__, calling.edge
+        self.overrides = canonical(overrides, SETTING_NAMES)
+        self._calling, self._kept, self._stated_axes = calling, kept, stated_axes
+        batch_first = "T" in self.edge.axes and self.edge.layout == "batch first"
+        self.profiling = f"call eas_neuro.profile(module, batches{', batch_axis=0' * batch_first})"
+        if calling.stepwise:
+            self.profiling = f"wrap it in a module that loops over time, and {self.profiling}"
+        if self.edge.merges_time:
+            example = example.reshape(-1, self.edge.steps, *example.shape[1:])
+        axes = self.edge.source_axes
+        self.windows = example.reshape(*example.shape, *[1] * (0 if "H" in axes else 2))
+        self.windows = (
+            self.windows[:, None] if "T" not in axes else self.windows.swapaxes(0, axes.index("N"))
+        )
 
     def as_input(self, windows: NDArray) -> Tensor:
         return torch.from_numpy(self.edge.to_source(np.moveaxis(windows, 2, -1)).copy())
 
-    def steps(self, counted: int) -> int:
-        """The network's steps, given the fewest that a layer of neurons ran."""
-        if "T" in self.edge.axes:
-            return self.edge.steps
-        modes = {part.step_mode for part in self.module.modules() if is_neuron(part)}
-        if counted == 1 and modes == {"s"}:
-            raise UserError(f"{type(self.module).__name__} runs one step in a call. {self.takes}")
-        return counted
+    def run(self, module: nn.Module, x: Tensor) -> list[Tensor]:
+        results = self._calling(module, x)
+        try:
+            return results if self._kept is None else [results[index] for index in self._kept]
+        except (IndexError, TypeError):
+            raise UserError(
+                f"outputs must be a list of numbers below {len(results)}, which is how many "
+                f"tensors {self.name} returns, not {self._kept!r}."
+            ) from None
+
+    def fits(self, counted: Collection[int]) -> bool:
+        return "T" not in self.edge.axes or set(counted) <= {self.edge.steps}
+
+    def steps(self, counted: int, neurons: Collection[NeuronAdapter]) -> int:
+        timed = "T" in self.edge.axes
+        steps = self.edge.steps if timed else counted
+        if steps == 1 and neurons and all(x.one_step for x in neurons) and not self._stated_axes:
+            if not timed:
+                raise UserError(
+                    f"{self.name} runs one step in a call, so the example must hold all the steps, "
+                    "as [T, N, ...]. For a static input x, give x.expand(T, *x.shape)."
+                )
+            if len(self.windows) > 1:
+                axes = self.edge.source_axes
+                raise UserError(
+                    f"{self.name} runs one step in a call, and the example's first axis has one "
+                    f'entry. Give axes="NT{axes[2:]}" if that is the batch, or axes="{axes}" if '
+                    "it is time."
+                )
+        return steps
 
     def begin(self, tracer: Tracer) -> op.Input:
-        """Called before the pass."""
-        taken = dict(self.module.named_modules())
+        taken = dict(tracer.module.named_modules())
         return op.Input("input" if "input" not in taken else "/input", SPIKING, (), self.edge)
 
     def outputs(self, tracer: Tracer, results: Sequence[Tensor]) -> tuple[str, ...]:
-        return tuple(_output(tracer.tape, y) for y in results)
+        names = []
+        for y in results:
+            try:
+                names.append(output_value(tracer.tape, y))
+            except (Unsupported, Untraceable) as error:
+                names.append(tracer.findings.stand_in(y.clone(), [y], error))
+        return tuple(names)
+
+    def formats(self, edge: op.TensorType) -> list[op.TensorType]:
+        x = self.windows
+        whole = x.min() >= 0 and x.max() <= SPIKE_SUM_MAX and (x == np.rint(x)).all()
+        return [self.edge.counting(max(int(x.max()), 1)), self.edge] if whole else [self.edge]
 
     def finish(self, graph: op.Graph) -> FloatNetwork:
-        """Give the graph its stages and its input's format."""
         neurons = [node.name for node in graph.nodes if isinstance(node, op.Neuron)]
         early = set(graph.between((), neurons))
         nodes = (node if node in early else replace(node, stage=HOST) for node in graph.nodes)
         graph = self._formatted(replace(graph, nodes=tuple(nodes)))
         rate = float(f"{np.count_nonzero(self.windows) / self.windows.size:.1g}")
-        origin = type(self.module).__name__, digest(graph.nodes), self.overrides
+        origin = self.name, digest(graph.nodes), self.overrides
         return FloatNetwork(graph, *describe_imported(graph, *origin, sample_rate=rate))
 
     def _formatted(self, graph: op.Graph) -> op.Graph:
+        """Give the input the format that the example and the settings call for."""
         x, largest = self.windows, float(np.abs(self.windows).max())
-        whole = x.min() >= 0 and largest <= SPIKE_SUM_MAX and (x == np.rint(x)).all()
+        whole = self.formats(self.edge)[0].spikes
         in_range = largest <= REAL_MAX / ONE
         if "max_count" in self.overrides:
             stated = {"max_count": self.overrides["max_count"]}
@@ -123,7 +216,7 @@ class Interface:
             roomy = max((2 << int(largest).bit_length()) - 1, _LEAST_MAX_COUNT)
             counting = _counting(graph, 1 if largest == 1 else min(roomy, SPIKE_SUM_MAX))
             try:
-                poor = self.poor_layers(counting)
+                poor = poor_layers(counting, self.busiest)
             except GraphError:
                 pass  # Such as a ReLU before the first neurons, which spikes cannot pass.
             else:
@@ -139,7 +232,7 @@ class Interface:
     def _better_on_host(self, graph: op.Graph, poor: list[PoorLayer]) -> bool:
         """Whether fixed-point input saves a layer that the chip's 16-bit sum leaves few levels."""
         try:
-            left = {layer.name for layer in self.poor_layers(graph)}
+            left = {layer.name for layer in poor_layers(graph, self.busiest)}
         except GraphError:
             return False
         if better := left < {layer.name for layer in poor}:
@@ -155,22 +248,3 @@ def _counting(graph: op.Graph, peak: int) -> op.Graph:
     start = graph.input
     counts = replace(start, edge=start.edge.counting(peak))
     return replace(graph, nodes=tuple(counts if node is start else node for node in graph.nodes))
-
-
-def _output(tape: Recording, y: Tensor) -> str:
-    if not tape.follows_input(y):
-        raise Unsupported("returns a tensor that no supported op computes from the input")
-    x = tape.read(y)
-    tape.check_whole(x.name)
-    name, steps = x.name, x.edge.steps
-    if x.frames.ndim == 1 and "T" in x.edge.axes and (x.steps == steps - 1).all():
-        name, steps = tape.add(op.LastStep, [name]), 1
-    elif not torch.equal(x.frames.flatten(), torch.arange(steps * BATCH)):
-        steps = 0
-    edge = tape.edges[name]
-    if y.shape != edge.to_source(np.empty((BATCH, *edge.shape), bool)).shape or not steps:
-        raise Unsupported(
-            f"returns {name} as {list(y.shape)}, for N={BATCH}. It may be returned as "
-            f"[{', '.join(edge.source_axes)}], flattened, summed over time, or at its last step"
-        )
-    return name

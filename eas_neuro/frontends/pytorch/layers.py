@@ -3,7 +3,7 @@
 Each function takes the arguments of PyTorch's own, and gives the addresses of its result.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,14 +12,15 @@ from torch import Tensor
 
 from eas_neuro import graph as op
 from eas_neuro.compiler.linear import composed, identity, linear_conv, padded
-from eas_neuro.frontends.pytorch.recording import Operand, Recording, Unsupported
+from eas_neuro.frontends.pytorch.obstacles import Unsupported
+from eas_neuro.frontends.pytorch.tape import Operand, Tape, feature_axes
 from eas_neuro.graph.geometry import Pair
 
 Sides = int | Sequence[int]
 
 
 def conv2d(
-    tape: Recording,
+    tape: Tape,
     input: Tensor,
     weight: Tensor,
     bias: Tensor | None = None,
@@ -28,9 +29,9 @@ def conv2d(
     dilation: Sides = 1,
     groups: int = 1,
 ) -> Tensor:
-    expect(groups=(groups, 1), dilation=(_pair(dilation), (1, 1)))
+    expect(dilation=(_pair(dilation), (1, 1)))
     weights = constant(tape, weight).transpose(0, 2, 3, 1)
-    conv = op.FloatConv(weights, _bias(tape, bias, weight), stride=_pair(stride))
+    conv = op.FloatConv(weights, _bias(tape, bias, weight), stride=_pair(stride), groups=groups)
     if padding == "same":
         conv = padded(conv, *(((side - 1) // 2, side // 2) for side in conv.geometry.kernel))
     elif not isinstance(padding, str):
@@ -46,11 +47,34 @@ def conv2d(
     return tape.place(tape.add(op.Conv, [source], conv), x.frames)
 
 
-def linear(tape: Recording, input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+def conv3d(
+    tape: Tape,
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Sides = 1,
+    padding: Sides | str = 0,
+    dilation: Sides = 1,
+    groups: int = 1,
+) -> Tensor:
+    """A convolution of [N, C, T, H, W] is a 2-D one at each step, if its kernel spans one step."""
+    _in_one_step(weight.shape[2], 1)
+    padding = padding if isinstance(padding, str) else _in_one_step(padding, 0)
+    geometry = _in_one_step(stride, 1), padding, _in_one_step(dilation, 1)
+    return (
+        conv2d(tape, input.transpose(1, 2), weight[:, :, 0], bias, *geometry, groups)
+        .unflatten(-1, (len(weight), -1))
+        .transpose(1, 2)
+    )
+
+
+def linear(tape: Tape, input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     return dense(tape, tape.read(input, 1), constant(tape, weight), _bias(tape, bias, weight))
 
 
-def matmul(tape: Recording, input: Tensor, other: Tensor) -> Tensor:
+def matmul(tape: Tape, input: Tensor, other: Tensor) -> Tensor:
+    if tape.follows_input(input) and tape.follows_input(other):
+        raise Unsupported("takes a matrix product of two activations, as attention does")
     if not tape.follows_input(input):
         raise Unsupported("has its weights on the left of a matrix product. Write x @ weights")
     if other.ndim != 2:
@@ -58,13 +82,13 @@ def matmul(tape: Recording, input: Tensor, other: Tensor) -> Tensor:
     return linear(tape, input, other.T)
 
 
-def dense(tape: Recording, x: Operand, matrix: NDArray, bias: NDArray) -> Tensor:
+def dense(tape: Tape, x: Operand, matrix: NDArray, bias: NDArray) -> Tensor:
     conv = op.FloatConv(matrix[:, None, None], bias, dense=True)
     return tape.place(tape.add(op.Conv, [x.name], conv), x.frames)
 
 
 def batch_norm(
-    tape: Recording,
+    tape: Tape,
     input: Tensor,
     running_mean: Tensor | None,
     running_var: Tensor | None,
@@ -76,8 +100,30 @@ def batch_norm(
 ) -> Tensor:
     if training or running_mean is None or running_var is None:
         raise Unsupported("normalizes by each batch. Batch norm needs running statistics")
-    x = tape.read(input, input.ndim - 1)
-    if x.edge.channels != input.shape[1]:
+    # Tensors of [N, C, T, H, W] and [N, C, T] have their steps after the channels.
+    timed = input.ndim in (3, 5) and feature_axes(tape.addresses(input)) < input.ndim - 2
+    if timed or input.ndim == 5:
+        moved = input.transpose(1, 2)
+        return (
+            _normalize(tape, moved, 2, running_mean, running_var, weight, bias, eps)
+            .view(moved.shape)
+            .transpose(1, 2)
+        )
+    return _normalize(tape, input, 1, running_mean, running_var, weight, bias, eps)
+
+
+def _normalize(
+    tape: Tape,
+    input: Tensor,
+    axis: int,
+    running_mean: Tensor,
+    running_var: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    eps: float,
+) -> Tensor:
+    x = tape.read(input, input.ndim - axis)
+    if x.edge.channels != input.shape[axis]:
         raise Unsupported("normalizes along another axis than the channels")
     gamma = np.ones(x.edge.channels) if weight is None else constant(tape, weight)
     moments = constant(tape, running_mean), constant(tape, running_var)
@@ -86,7 +132,7 @@ def batch_norm(
 
 
 def pad(
-    tape: Recording,
+    tape: Tape,
     input: Tensor,
     pad: Sequence[int],
     mode: str = "constant",
@@ -101,7 +147,7 @@ def pad(
 
 
 def max_pool2d(
-    tape: Recording,
+    tape: Tape,
     input: Tensor,
     kernel_size: Sides,
     stride: Sides | None = None,
@@ -116,7 +162,7 @@ def max_pool2d(
 
 
 def avg_pool2d(
-    tape: Recording,
+    tape: Tape,
     input: Tensor,
     kernel_size: Sides,
     stride: Sides | None = None,
@@ -134,8 +180,41 @@ def avg_pool2d(
     return tape.place(affine(tape, total, 1 / divisor_override), x.frames)
 
 
+def lp_pool2d(
+    tape: Tape,
+    input: Tensor,
+    norm_type: float,
+    kernel_size: Sides,
+    stride: Sides | None = None,
+    ceil_mode: bool = False,
+) -> Tensor:
+    """sinabs' SumPool2d is this, with a norm of 1."""
+    expect(norm_type=(norm_type, 1))
+    x = tape.read(input, 3)
+    return pool(tape, x, "sum", _geometry(x, kernel_size, stride, 0, ceil_mode))
+
+
+def pool3d(
+    rule: Callable[..., Tensor],
+    tape: Tape,
+    input: Tensor,
+    kernel_size: Sides,
+    stride: Sides | None = None,
+    padding: Sides = 0,
+    *others: Any,
+    **options: Any,
+) -> Tensor:
+    """Pooling over three axes is the 2-D `rule`, if its kernel spans one entry of the first."""
+    sides = _in_one_step(kernel_size, 1), _in_one_step(stride or kernel_size, 1)
+    geometry = *sides, _in_one_step(padding, 0)
+    if feature_axes(tape.addresses(input)) >= 3:
+        return rule(tape, input, *geometry, *others, **options)
+    pooled = rule(tape, input.transpose(1, 2), *geometry, *others, **options)
+    return pooled.unflatten(-1, (input.shape[1], -1)).transpose(1, 2)
+
+
 def avg_pool1d(
-    tape: Recording,
+    tape: Tape,
     input: Tensor,
     kernel_size: Sides,
     stride: Sides | None = None,
@@ -151,7 +230,7 @@ def avg_pool1d(
 
 
 def adaptive_pool(
-    mode: str, tape: Recording, input: Tensor, output_size: Any, return_indices: bool = False
+    mode: str, tape: Tape, input: Tensor, output_size: Any, return_indices: bool = False
 ) -> Tensor:
     x, kernel, stride = tape.read(input, 3), [], []
     sides = x.edge.shape[1:3]
@@ -169,7 +248,7 @@ def adaptive_pool(
 
 
 def interpolate(
-    tape: Recording,
+    tape: Tape,
     input: Tensor,
     size: Sides | None = None,
     scale_factor: Any = None,
@@ -186,16 +265,18 @@ def interpolate(
     return tape.place(name, x.frames)
 
 
-def pool(tape: Recording, x: Operand, mode: str, geometry: op.Geometry) -> Tensor:
+def pool(tape: Tape, x: Operand, mode: str, geometry: op.Geometry) -> Tensor:
     return tape.place(tape.add(op.Pool, [x.name], mode, geometry), x.frames)
 
 
-def affine(tape: Recording, name: str, gain: Any = 1, bias: Any = 0) -> str:
+def affine(tape: Tape, name: str, gain: Any = 1, bias: Any = 0) -> str:
+    """Add the op that scales and shifts a value, unless it would change nothing."""
     gain, bias = (np.full(tape.edges[name].channels, x, np.float64) for x in (gain, bias))
     return tape.add(op.Affine, [name], gain, bias) if (gain != 1).any() or bias.any() else name
 
 
-def constant(tape: Recording, x: Tensor) -> NDArray:
+def constant(tape: Tape, x: Tensor) -> NDArray:
+    """Copy a tensor of weights, which must not depend on the input."""
     if tape.follows_input(x):
         raise Unsupported("has weights that depend on the input")
     if not x.isfinite().all():
@@ -204,7 +285,7 @@ def constant(tape: Recording, x: Tensor) -> NDArray:
 
 
 def expect(**arguments: tuple[Any, Any]) -> None:
-    """Each argument has its value, and the only one that is supported."""
+    """Refuse any argument, given as its value and the supported one, in which the two differ."""
     for name, (value, supported) in arguments.items():
         if value != supported:
             raise Unsupported(f"has {name}={value!r}, and only {supported!r} is supported")
@@ -219,12 +300,20 @@ def _geometry(
     return geometry
 
 
+def _in_one_step(sides: Sides, usual: int) -> Pair:
+    """Take the rows and columns of a 3-D op's setting, whose first entry must be the usual one."""
+    first, *others = np.resize(sides, 3).tolist()
+    if first != usual:
+        raise Unsupported("slides along three axes. Its kernel must span one step, as (1, k, k)")
+    return _pair(others)
+
+
 def _copies(conv: op.FloatConv) -> bool:
     rows = conv.weights.reshape(len(conv.weights), -1)
     return not conv.bias.any() and np.count_nonzero(rows) == (rows == 1).any(1).sum() == len(rows)
 
 
-def _bias(tape: Recording, bias: Tensor | None, like: Tensor) -> NDArray:
+def _bias(tape: Tape, bias: Tensor | None, like: Tensor) -> NDArray:
     return np.zeros(len(like), np.float32) if bias is None else constant(tape, bias)
 
 

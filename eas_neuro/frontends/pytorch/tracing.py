@@ -1,11 +1,14 @@
-"""Following a module's forward pass, call by call, with its neuron modules as leaves."""
+"""Follows a module's forward pass call by call, with its neuron modules as leaves.
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import replace
+A call that cannot be converted does not stop the pass. Its result becomes a stand-in, so that one
+pass finds every obstacle, and one that no output depends on does no harm.
+"""
+
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from functools import partial
 from inspect import signature
+from itertools import islice
 from typing import Any
 
 import torch
@@ -14,24 +17,23 @@ from torch.overrides import TorchFunctionMode
 
 from eas_neuro import graph as op
 from eas_neuro.frontends.pytorch import arithmetic, layers
-from eas_neuro.frontends.pytorch.neurons import is_neuron, neuron_op, own_equations
-from eas_neuro.frontends.pytorch.recording import (
-    BATCH,
-    Label,
-    Operand,
-    Recording,
-    Refused,
-    Unsupported,
-    digest,
-)
+from eas_neuro.frontends.pytorch.adapters.base import NeuronAdapter, tensors_in
+from eas_neuro.frontends.pytorch.findings import INLINE_NEURON, Findings
+from eas_neuro.frontends.pytorch.host_rules import HOST_RULES
+from eas_neuro.frontends.pytorch.neuron_layers import NeuronRecorder
+from eas_neuro.frontends.pytorch.obstacles import UNKNOWN_OP, Unsupported, Untraceable
+from eas_neuro.frontends.pytorch.tape import Label, Tape
+
+# The addresses of a call's result, or why it has none.
+_Outcome = Tensor | Unsupported | Untraceable
 
 
-def _same(tape: Recording, input: Tensor, *_: Any, **__: Any) -> Tensor:
+def _same(tape: Tape, input: Tensor, *_: Any, **__: Any) -> Tensor:
     return tape.addresses(input)
 
 
 def _dropout(
-    tape: Recording, input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
+    tape: Tape, input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
 ) -> Tensor:
     layers.expect(training=(bool(training and p), False))
     return tape.addresses(input)
@@ -43,10 +45,14 @@ _RULES: dict[str, Callable[..., Tensor]] = {
         rule.__name__: rule
         for rule in (
             *(layers.conv2d, layers.linear, layers.batch_norm, layers.pad, layers.interpolate),
-            *(layers.max_pool2d, layers.avg_pool2d, layers.avg_pool1d, layers.matmul),
+            *(layers.max_pool2d, layers.avg_pool2d, layers.avg_pool1d, layers.lp_pool2d),
+            *(layers.conv3d, layers.matmul),
             *(arithmetic.leaky_relu, arithmetic.softmax),
         )
     },
+    "bmm": layers.matmul,
+    "max_pool3d": partial(layers.pool3d, layers.max_pool2d),
+    "avg_pool3d": partial(layers.pool3d, layers.avg_pool2d),
     "adaptive_avg_pool2d": partial(layers.adaptive_pool, "avg"),
     "adaptive_max_pool2d": partial(layers.adaptive_pool, "max"),
     **dict.fromkeys(("add", "radd", "iadd"), arithmetic.add),
@@ -67,6 +73,7 @@ _RULES: dict[str, Callable[..., Tensor]] = {
 _COPIES = {
     *("cat", "concat", "concatenate", "stack", "reshape", "reshape_as", "flatten", "getitem"),
     *("repeat", "repeat_interleave", "tile", "index_select", "channel_shuffle", "pixel_unshuffle"),
+    *("flip", "roll", "gather", "hstack"),
 }
 _CONSTANTS = {
     *("zeros_like", "ones_like", "empty_like", "full_like", "zero", "fill"),
@@ -78,40 +85,46 @@ _ESCAPES = {
     *("bool", "int", "float", "index", "array", "contains"),
     *("item", "tolist", "numpy", "equal", "allclose", "is_nonzero"),
 }
-_SUPPORTED = (
-    "The supported ops are conv2d, linear, batch norm, 2-D pooling, nearest upsampling, zero "
-    "padding, flattening, concatenation, addition, scaling by constants, sums and means over "
-    "time, ReLU, leaky ReLU, SiLU, sigmoid, tanh and softmax"
-)
-# The share of a silent layer's neurons that are made to fire, so that later layers are tested.
-_STAND_IN_RATE = 0.2
+_THRESHOLDS = {"gt", "ge", "greater", "greater_equal", "heaviside", "sign"}
 
 
 class Tracer(TorchFunctionMode):
     """Records what a module computes while it is active. It takes the module over: give it a copy.
 
-    For the first window, `currents` and `spikes` hold each step of what each layer of neurons read
-    and gave. The layers that are named `silent` pass random spikes on, as `passed_on` holds.
+    Args:
+        module: The module.
+        neurons: The adapter of each neuron module, by its name.
+        steps: The network's time steps.
+        label: Names the ops.
+        silent: The neuron modules that pass on random spikes, since they fire none of their own.
+
+    Attributes:
+        tape: The ops so far.
+        findings: The obstacles so far.
+        neurons: What each layer of neurons read and gave.
     """
 
-    def __init__(self, module: nn.Module, steps: int, label: Label, silent: Collection[str]):
+    def __init__(
+        self,
+        module: nn.Module,
+        neurons: Mapping[str, NeuronAdapter],
+        steps: int,
+        label: Label,
+        silent: Collection[str],
+    ) -> None:
         super().__init__()
-        self.module, self._silent = module, silent
-        self._parts = dict(module.named_modules())
-        neurons = {name: part for name, part in self._parts.items() if is_neuron(part)}
-        self.tape = Recording(steps, label, neurons)
-        self.currents: dict[str, list[Tensor]] = defaultdict(list)
-        self.spikes: dict[str, list[Tensor]] = defaultdict(list)
-        self.passed_on: dict[str, list[Tensor]] = defaultdict(list)
-        self._following, self._random = True, torch.Generator().manual_seed(0)
-        self._calls = Counter[str]()
+        self.module, self._parts = module, dict(module.named_modules())
+        self.tape = Tape(steps, label, neurons)
+        self.findings = Findings(self.tape, self._parts)
+        self.neurons = NeuronRecorder(self.tape, self.findings, silent)
+        self._adapters, self._following = neurons, True
         for name, part in self._parts.items():
             _track(part, name, self.tape.scope)
         for name in neurons:
             self.leaf(name, self._neurons)
 
     def leaf(self, name: str, rule: Callable[..., Any]) -> None:
-        """Call `rule(name, module, *arguments)` as a module's forward, and do not look inside."""
+        """Call `rule(name, module, *arguments, **keywords)` in place of a module's forward."""
         part, own = self._parts[name], vars(self._parts[name]).get("forward")
 
         def forward(*arguments: Any, **keywords: Any) -> Any:
@@ -121,33 +134,20 @@ class Tracer(TorchFunctionMode):
                 if not self._following:
                     return part.forward(*arguments, **keywords)
                 with self.paused():
-                    return rule(name, part, *arguments, *keywords.values())
+                    return rule(name, part, *arguments, **keywords)
             finally:
                 part.forward = forward
 
         part.forward = forward
 
     @contextmanager
-    def paused(self) -> Iterator[None]:
-        self._following = False
+    def paused(self, paused: bool = True) -> Iterator[None]:
+        """Inside this, calls are not followed."""
+        before, self._following = self._following, not paused
         try:
             yield
         finally:
-            self._following = True
-
-    def refusal(self, error: Unsupported | Refused, name: str | None = None) -> Refused:
-        """The whole message, which names the layer: the running one, unless another is given."""
-        if isinstance(error, Refused):
-            return error
-        name = self.tape.scope[-1] if name is None else name
-        kind = type(self._parts[name]).__name__
-        return Refused(f"{f'{name} ({kind})' if name else kind} cannot be converted: it {error}.")
-
-    def check_finished(self, graph: op.Graph) -> None:
-        for name, count in self._calls.items():
-            if count < graph.steps and self.tape.label(name)[0] in graph.edges:
-                fault = f"runs {count} steps, and the network runs {graph.steps}"
-                raise self.refusal(Unsupported(fault), name)
+            self._following = before
 
     def __torch_function__(
         self, func: Callable, types: Any, args: tuple = (), kwargs: dict | None = None
@@ -165,12 +165,12 @@ class Tracer(TorchFunctionMode):
         escapes = name in _ESCAPES and (special or name not in ("bool", "int", "float"))
         if escapes and any(map(tape.follows_input, known)):
             fault = f"reads a tensor's values with {full}. A pass may not depend on its data"
-            raise self.refusal(Unsupported(fault))
+            self.findings.always(Unsupported(fault))
 
-        outcome: Tensor | Refused | None = None
-        if name in _RULES and any(map(tape.follows_input, known)):
+        outcome: _Outcome | None = None
+        if (name in _RULES or name in HOST_RULES) and any(map(tape.follows_input, known)):
             # Before the call, which may overwrite a constant.
-            outcome = self._apply(name, args, kwargs)
+            outcome = self._apply(name, known, args, kwargs)
         result = func(*args, **kwargs)
         writes = name[0] == "i" if special else full.endswith("_")
         writes = writes or kwargs.get("inplace") or "out" in kwargs
@@ -184,9 +184,9 @@ class Tracer(TorchFunctionMode):
         self,
         y: Tensor,
         name: str,
-        outcome: Tensor | Refused | None,
+        outcome: _Outcome | None,
         known: list[Tensor],
-        copied: Callable[[], Tensor | Refused],
+        copied: Callable[[], _Outcome],
     ) -> None:
         """Give a call's result its addresses. `outcome` is its rule's, if it has one."""
         tape = self.tape
@@ -196,129 +196,85 @@ class Tracer(TorchFunctionMode):
         if outcome is None and name in _COPIES:
             outcome = copied()
         if isinstance(outcome, Tensor) and y.dtype not in (torch.float32, torch.float64):
-            outcome = self._blame(known, f"converts a tensor to {y.dtype}, and it must stay float")
+            outcome = Unsupported(f"gives a tensor of {y.dtype}, and it must stay float")
         if outcome is None:
-            outcome = self._blame(known, f"calls {name}, which is not supported. {_SUPPORTED}")
-        if isinstance(outcome, Refused):
-            tape.refuse(y, outcome)
-        else:
+            inline = name in _THRESHOLDS
+            outcome = Unsupported(INLINE_NEURON if inline else f"calls {name}, {UNKNOWN_OP}")
+        if isinstance(outcome, Tensor):
             tape.addresses(y).copy_(outcome.reshape(y.shape))
+        else:
+            self.findings.stand_in(y, known, outcome)
 
-    def _apply(self, name: str, args: tuple, kwargs: Mapping[str, Any]) -> Tensor | Refused:
-        rule = _RULES[name]
+    def _apply(
+        self, name: str, inputs: Sequence[Tensor], args: tuple, kwargs: Mapping[str, Any]
+    ) -> _Outcome:
+        """Follow the function's rule, or else the one that holds only after the last spike."""
+        tape, fault = self.tape, Unsupported(f"calls {name}, which may only follow the last spike")
         try:
-            try:
-                signature(rule).bind(self.tape, *args, **kwargs)
-            except TypeError as error:
-                raise Unsupported(
-                    f"calls {name} in a form that is not supported ({error})"
-                ) from None
-            return rule(self.tape, *args, **kwargs)
-        except (Unsupported, Refused) as error:
-            return self.refusal(error)
+            if name in _RULES:
+                return self._follow(_RULES[name], name, args, kwargs)
+        except Untraceable as lost:
+            return lost
+        except Unsupported as error:
+            fault = error
+        if name not in HOST_RULES:
+            return fault
+        before = len(tape.nodes)
+        try:
+            addresses = self._follow(HOST_RULES[name], name, args, kwargs)
+        except (Unsupported, Untraceable) as error:
+            return fault if name in _RULES else error
+        for node in islice(reversed(tape.nodes.values()), len(tape.nodes) - before):
+            if isinstance(node, op.Gather | op.Elementwise):
+                self.findings.host_only(node.name, inputs, fault)
+        return addresses
 
-    def _copied(self, func: Callable, args: tuple, kwargs: Mapping[str, Any]) -> Tensor | Refused:
+    def _follow(
+        self, rule: Callable[..., Tensor], name: str, args: tuple, kwargs: Mapping[str, Any]
+    ) -> Tensor:
+        try:
+            signature(rule).bind(self.tape, *args, **kwargs)
+        except TypeError as error:
+            raise Unsupported(f"calls {name} in a form that is not supported ({error})") from None
+        return rule(self.tape, *args, **kwargs)
+
+    def _copied(self, func: Callable, args: tuple, kwargs: Mapping[str, Any]) -> _Outcome:
         def moved(x: Any) -> Any:
             if type(x) in (list, tuple):
                 return type(x)(map(moved, x))
             if isinstance(x, Tensor) and x.is_floating_point():
                 return self.tape.addresses(x)
             if self.tape.follows_input(x):
-                self.tape.check(self.tape.addresses(x))  # Only a refused op gives integers.
+                raise Untraceable  # Only an obstacle gives integers or booleans.
             return x
 
-        try:
+        with suppress(Untraceable):
             return func(*moved(args), **{key: moved(value) for key, value in kwargs.items()})
-        except Refused as refusal:
-            return refusal
+        return Untraceable()
 
     def _set(self, func: Callable, target: Tensor, index: Any, value: Any) -> None:
         func(target, index, value)
         if masks := [x for x in tensors_in(index) if self.tape.follows_input(x)]:
-            self.tape.refuse(target, self._blame(masks, "indexes by values of its input"))
+            self.findings.stand_in(target, [target, *masks, *tensors_in(value)], Untraceable())
         else:
-            moved = self.tape.addresses(value) if isinstance(value, Tensor) else 0
+            moved = self.tape.addresses(value).clone() if isinstance(value, Tensor) else 0
             self.tape.addresses(target)[index] = moved
 
-    def _blame(self, inputs: list[Tensor], fault: str) -> Refused:
-        """The first op that failed: one before this, or else this one."""
-        try:
-            for x in inputs:
-                self.tape.check(self.tape.addresses(x))
-        except Refused as earlier:
-            return earlier
-        return self.refusal(Unsupported(fault))
-
-    def _neurons(self, name: str, part: nn.Module, current: Tensor, *others: Any) -> Any:
-        tape = self.tape
-        result = part.forward(current, *others)
-        potentials = list(tensors_in([getattr(part, key, None) for key in ("v", "v_seq")]))
-        try:
-            x, node = self._read_current(name, part, current)
-        except (Unsupported, Refused) as error:
-            for y in (*tensors_in(result), *potentials):
-                tape.refuse(y, self.refusal(error, name))
-            return result
-        first = self._calls[name] - (steps := len(current) if part.step_mode == "m" else 1)
-        frames = x.windows.view(steps, -1) + BATCH * torch.arange(first, first + steps)[:, None]
-        addresses = tape.place(node.name, frames)
-
-        def first_window(y: Tensor) -> Tensor:
-            return y.reshape(addresses.shape)[:, int(x.windows.flatten().argmin())].clone()
-
-        self.currents[node.name] += first_window(current)
-        if not node.fires:
-            # What an infinite threshold gives is no spikes, a constant.
-            for y in (*potentials, *tensors_in(result if own_equations(part) else None)):
-                if y.numel() in (addresses.numel(), addresses[-1].numel()):
-                    tape.addresses(y).copy_(addresses.flatten()[-y.numel() :].view(y.shape))
-            return result
-        self.spikes[node.name] += first_window(result).bool()
-        if name in self._silent:
-            result = (torch.rand(result.shape, generator=self._random) < _STAND_IN_RATE).float()
-        self.passed_on[node.name] += first_window(result).bool()
-        tape.addresses(result).copy_(addresses.view(result.shape))
-        fault = "fires, and its potential is read. For that, give it v_threshold=float('inf')"
-        for y in potentials:
-            tape.refuse(y, self.refusal(Unsupported(fault), name))
-        return result
-
-    def _read_current(self, name: str, part: nn.Module, x: Tensor) -> tuple[Operand, op.Neuron]:
-        tape, (label, stage) = self.tape, self.tape.label(name)
-        node = neuron_op(part, label or "neurons", stage, "")
-        if not tape.follows_input(x):
-            raise Unsupported("reads a tensor that no supported op computes from the input")
-        current, first = tape.read(x), self._calls[name]
-        node = replace(node, sources=(current.name,))
-        self._calls[name] += (count := len(x) if part.step_mode == "m" else 1)
-        again = node.name in tape.nodes and digest(tape.nodes[node.name]) != digest(node)
-        if again or self._calls[name] > tape.steps:
-            raise Unsupported("is called twice in a step. Each place needs a module of its own")
-        wanted = torch.arange(first, first + count)[:, None] % current.edge.steps
-        if (
-            current.frames.numel() != count * BATCH
-            or (current.steps.view(count, -1) != wanted).any()
-        ):
-            raise Unsupported(
-                f"has step_mode='{part.step_mode}', and does not get the time steps in order. "
-                "With 'm' it takes [T, N, ...], and with 's' one [N, ...] at a time. The example "
-                "must have time first too"
-            )
-        if not first:
-            tape.insert(node)
-        return current, node
-
-
-def tensors_in(value: Any) -> Iterator[Tensor]:
-    """Those of a tensor, or of nested tuples, lists and dicts, in order."""
-    if isinstance(value, Tensor):
-        yield value
-    elif isinstance(value, Mapping | list | tuple):
-        for item in value.values() if isinstance(value, Mapping) else value:
-            yield from tensors_in(item)
+    def _neurons(self, name: str, part: nn.Module, *arguments: Any, **keywords: Any) -> Any:
+        x, *state = tensors_in((arguments, keywords))
+        adapter = self._adapters[name]
+        with self.paused(False):
+            current = adapter.current(x)
+        call = partial(part.forward, *arguments, **keywords)
+        self.tape.scope.append(name)  # A direct call of `forward` passes no hook.
+        returned = self.neurons.record(name, adapter, current, state, call)
+        self.tape.scope.pop()
+        return returned
 
 
 def _track(module: nn.Module, name: str, scope: list[str]) -> None:
+    """Keep the module's name at the end of `scope` while it runs."""
+
     def leave(*_: Any) -> None:
         scope.pop()
 

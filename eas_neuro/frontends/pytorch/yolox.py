@@ -1,10 +1,10 @@
-"""A changed EAS-SNN, in the authors' classes: their sampler, any layers, and YOLOX's boxes.
+"""Imports a changed EAS-SNN in the authors' classes: their sampler, any layers, and YOLOX's boxes.
 
 The sampler indexes by its own spikes and the head's decoding mixes pixels, so a pass cannot show
 either. They are built from their settings, and then checked like the rest.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
@@ -16,8 +16,11 @@ from eas_neuro import graph as op
 from eas_neuro.bundle.samples import synthetic_sample
 from eas_neuro.compiler.bundling import FloatNetwork
 from eas_neuro.errors import UserError
+from eas_neuro.events import InputSpec
+from eas_neuro.frontends.pytorch.adapters.base import NeuronAdapter, tensors_in
 from eas_neuro.frontends.pytorch.interface import Interface
-from eas_neuro.frontends.pytorch.recording import BATCH, Unsupported, digest
+from eas_neuro.frontends.pytorch.obstacles import Unsupported, Untraceable
+from eas_neuro.frontends.pytorch.tape import BATCH, digest
 from eas_neuro.frontends.pytorch.tracing import Tracer
 from eas_neuro.models import SETTING_NAMES, ChangedEasSnnConfig, ModelConfig
 from eas_neuro.models.eas_snn import live
@@ -32,13 +35,13 @@ _STAGES = {SLICES: SAMPLER, "backbone.backbone": "backbone", "backbone": "fpn"}
 
 
 def is_eas_snn(module: nn.Module) -> bool:
+    """Whether it has the sampler and the predictors of the authors' classes."""
     parts = dict(module.named_modules()).keys()
     return parts >= {SLICES, *(f"head.{kind}_preds.0" for kind in PREDICTIONS)}
 
 
 def needs_example(module: nn.Module, overrides: Mapping[str, Any]) -> bool:
-    """An EAS-SNN does not, if its settings give the size of its input."""
-    module = live.unwrapped(module)
+    """Whether a module cannot be traced without one. An EAS-SNN can, if its size is set."""
     if not is_eas_snn(module) or type(module).forward is nn.Module.forward:
         return True
     return (
@@ -48,16 +51,36 @@ def needs_example(module: nn.Module, overrides: Mapping[str, Any]) -> bool:
     )
 
 
-class EasSnn(Interface):
+def synthetic_bins(spec: InputSpec) -> NDArray:
+    """Give one window of made-up events, as [1, Tm, C, H, W]."""
+    *_, frame = islice(synthetic_sample(spec).recording().frames(spec), 4)
+    return frame.bins()[None]
+
+
+def sampler_name(module: nn.Module) -> str:
+    """Name the sampler, which is the first of two modules if batch norm follows it."""
+    listed = isinstance(module.get_submodule(SLICES), nn.ModuleList | nn.Sequential)
+    return f"{SLICES}.0" if listed else SLICES
+
+
+def decode_in_inference(copy: nn.Module) -> None:
+    """Make a copy of the authors' module give boxes, even if it is set up for ONNX export."""
+    head = dict(copy.named_children()).get("head")
+    if hasattr(head, "decode_in_inference"):
+        vars(head)["decode_in_inference"] = True
+
+
+class EasSnnInterface(Interface):
+    """The interface of the authors' classes, from bins to YOLOX's rows."""
+
     takes = "The authors' classes take [N, Tm, C, H, W]."
+    profiling = "call eas_neuro.profile(module, batches, batch_axis=0, T=module.nb_steps)"
 
     def __init__(
         self, module: nn.Module, example: NDArray | None, overrides: Mapping[str, Any]
     ) -> None:
         head: Any = module.get_submodule("head")
-        head.decode_in_inference = True
-        self.module, self.head, self.overrides = module, head, dict(overrides)
-        self.weights = {key: value.numpy() for key, value in module.state_dict().items()}
+        self.name, self.overrides = type(module).__name__, dict(overrides)
         *_, last = head.cls_preds[0].parameters()
         if example is not None and example.ndim not in (5, 6):
             raise UserError(f"The example has the shape {list(example.shape)}. {self.takes}")
@@ -66,9 +89,7 @@ class EasSnn(Interface):
         self.shown |= {"architecture": "custom", "num_classes": len(last)}
         self.recorded = {k: v for k, v in live.settings_of(module).items() if k != "act"}
         if example is None:
-            settings = self._settled()[0].input
-            *_, frame = islice(synthetic_sample(settings).recording().frames(settings), 4)
-            example = frame.bins()[None]
+            example = synthetic_bins(self._settled()[0].input)
         # The authors' loaders give an axis for slices of a stream, between the batch and the bins.
         self.windows = example.reshape(-1, *example.shape[-4:])
         bins = example.shape[-4]
@@ -85,20 +106,29 @@ class EasSnn(Interface):
     def as_input(self, windows: NDArray) -> Tensor:
         return torch.tensor(windows)
 
-    def steps(self, counted: int) -> int:
+    def run(self, module: nn.Module, x: Tensor) -> list[Tensor]:
+        decode_in_inference(module)
+        return list(tensors_in(module(x)))
+
+    def steps(self, counted: int, neurons: Collection[NeuronAdapter]) -> int:
         self.shown["T"] = counted
         return counted
 
     def begin(self, tracer: Tracer) -> op.Input:
         self.config, self.sources = self._settled()
+        self.head: Any = tracer.module.get_submodule("head")
+        weights = {key: value.numpy() for key, value in tracer.module.state_dict().items()}
         try:
-            start, sampler, *_ = self.config.input_ops(Weights(self.weights))
+            start, sampler, *_ = self.config.input_ops(Weights(weights))
         except KeyError as error:
             raise Unsupported(f"has a sampler without the authors' weight {error}") from None
 
         def sample(name: str, part: nn.Module, bins: Tensor) -> Tensor:
             tape, result = tracer.tape, part.forward(bins)
-            if tape.read(bins, 3).name != start.name:
+            windows = tape.place(
+                start.name, torch.arange(BATCH * len(self.batch[0])).view(-1, BATCH).T
+            )
+            if not torch.equal(tape.addresses(bins).flatten(), windows.flatten()):
                 raise Unsupported("changes its input before the sampler")
             edge = tape.edges[tape.insert(sampler)]
             slices = result.view(-1, BATCH, *result.shape[-3:])[: edge.steps]
@@ -107,15 +137,14 @@ class EasSnn(Interface):
                 raise Unsupported(f"has a sampler that gives {list(result.shape)}")
             tape.addresses(slices).copy_(addresses.view(slices.shape))
             if sampler.fires:
-                tracer.passed_on[sampler.name] += slices[:, 0].clone()
+                tracer.neurons.passed_on[sampler.name] += slices[:, 0].clone()
             return result
 
         def keep(part: nn.Module, _: Any, result: Tensor) -> None:
             with tracer.paused():  # The head may go on in place.
                 self._maps[part] = tracer.tape.addresses(result).clone()
 
-        listed = isinstance(self.module.get_submodule(SLICES), nn.ModuleList)
-        tracer.leaf(f"{SLICES}.0" if listed else SLICES, sample)
+        tracer.leaf(sampler_name(tracer.module), sample)
         for level in self._levels():
             for predictor in level:
                 predictor.register_forward_hook(keep)
@@ -123,6 +152,12 @@ class EasSnn(Interface):
         return start
 
     def outputs(self, tracer: Tracer, results: Sequence[Tensor]) -> tuple[str, ...]:
+        try:
+            return (self._rows(tracer, results),)
+        except Untraceable as error:
+            return tuple(tracer.findings.stand_in(y.clone(), [y], error) for y in results)
+
+    def _rows(self, tracer: Tracer, results: Sequence[Tensor]) -> str:
         tape, levels = tracer.tape, list[str]()
         # The head runs as many levels as it has strides and inputs.
         for level in (level for level in self._levels() if level[0] in self._maps):
@@ -137,11 +172,11 @@ class EasSnn(Interface):
         rows = tape.edges[tape.insert(op.DecodeBoxes(ROWS, "head", tuple(levels), strides))]
         if [y.shape for y in results] != [(BATCH, rows.width, rows.channels)]:
             raise Unsupported("does not return YOLOX's rows of [N, anchors, 5 + classes]")
-        return (ROWS,)
+        return ROWS
 
     def finish(self, graph: op.Graph) -> FloatNetwork:
-        config, name = self.config, type(self.module).__name__
-        origin = provenance_of(config, name, digest(graph.nodes), self.sources)
+        config = self.config
+        origin = provenance_of(config, self.name, digest(graph.nodes), self.sources)
         return FloatNetwork(
             graph, config.input, config.task, origin, synthetic_sample(config.input)
         )

@@ -1,5 +1,7 @@
 """A changed EAS-SNN, in the authors' classes, keeps its sampler and gives boxes."""
 
+from types import MethodType
+
 import numpy as np
 import pytest
 import torch
@@ -7,6 +9,7 @@ from jelly_networks import SpikingYOLOX, livened, neuron, plif, run
 from small_networks import SENSOR, random_events
 
 from eas_neuro import Detector, Session, UserError, export, read_bundle
+from eas_neuro.api.networks import open_network
 from eas_neuro.bundle import assumptions
 from eas_neuro.events import write_dat
 from eas_neuro.frontends.pytorch import import_module
@@ -55,10 +58,9 @@ def test_it_runs_to_boxes(change, tmp_path):
 
 def test_the_papers_network_gives_the_same_layers_with_an_example_as_from_its_weights():
     module = yolox()
-    traced, read = (
-        export(module, **how, model_preset="gen1", settings=SIZE).graph
-        for how in ({"example": BINS}, {})
-    )
+    bundles = [export(module, example=x, model_preset="gen1", settings=SIZE) for x in (BINS, None)]
+    assert [x.settings.architecture == "custom" for x in bundles] == [True, False]
+    traced, read = (bundle.graph for bundle in bundles)
     assert {x.geometry.kernel for x in traced.nodes if isinstance(x, Pool)} == {(5, 5)}
     assert {x.name for x in traced.spiking_layers} == {x.name for x in read.spiking_layers}
     for layer in (read["backbone.backbone.stem.0.conv"], *read.spiking_layers):
@@ -74,6 +76,37 @@ def test_settings_that_give_the_inputs_size_stand_in_for_an_example():
         export(module)
     bundle = export(module, model_preset="gen1", settings=SIZE)
     assert bundle.host["rows"].strides == (8, 16) and not assumptions.assumed(bundle)
+
+
+def without_shortcut(module):
+    module.backbone.backbone.dark2[1].m[0].steps = lambda m, x: m.conv2(m.conv1(x))
+
+
+def hooked(module):
+    module.backbone.backbone.dark4[0].conv.register_forward_hook(lambda _, __, y: 2 * y)
+
+
+def restrided(module):
+    module.head.strides = [4, 16, 32]
+
+
+@pytest.mark.parametrize("change", [without_shortcut, hooked, restrided])
+def test_without_an_example_a_change_that_the_weights_do_not_show_is_converted(change):
+    module = yolox(use_spike=True)
+    unchanged = run(module, BINS[:1])[0]
+    change(module)
+    rows = run(module, BINS)[0]
+    assert not np.allclose(rows[:1], unchanged, 1e-3, 1e-3)
+    graph = open_network(module, SIZE | {"model_preset": "gen1"}).float_graph()
+    found = [Interpreter(graph)({"bins": bins.numpy()})["rows"][0, 0] for bins in BINS]
+    assert sum(np.allclose(*pair, 1e-3, 1e-3) for pair in zip(found, rows, strict=True)) >= 2
+
+
+def test_without_an_example_a_forward_that_cannot_be_converted_is_refused():
+    module = yolox(use_spike=True)
+    module.forward = MethodType(lambda m, x: SpikingYOLOX.forward(m, x.flip(1)), module)
+    with pytest.raises(UserError, match="changes its input before the sampler"):
+        export(module, model_preset="gen1", settings=SIZE)
 
 
 def test_a_changed_sampler_or_decoding_is_refused():

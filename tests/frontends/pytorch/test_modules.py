@@ -50,6 +50,21 @@ def between_spikes(*modules):
     return after_spikes(lambda m, x: m.n(m.ops(x)), ops=multi_step(*modules), n=lif())
 
 
+def before_neurons(forward, **modules):
+    return after_spikes(forward, **modules).append(lif())
+
+
+def over_time(module):
+    """It is given [N, C, T, H, W], as PyTorch's 3-D layers take."""
+    return Net(lambda m, x: m.inner(x.permute(1, 2, 0, 3, 4)).permute(2, 0, 1, 3, 4), inner=module)
+
+
+def trained(norm):
+    for x in (norm.weight, norm.bias, norm.running_mean, norm.running_var):
+        x.data.uniform_(0.5, 1.5)
+    return norm
+
+
 def looped(forward):
     torch.manual_seed(0)
     body = nn.Sequential(nn.Conv2d(2, 4, 3), lif(step_mode="s"), nn.Flatten(), nn.Linear(144, 6))
@@ -95,9 +110,8 @@ def shuffled(x):
 
 class NonSpiking(neuron.LIFNode):
     def multi_step_forward(self, x_seq):
-        self.v_float_to_tensor(x_seq[0])
         for x in x_seq:
-            self.neuronal_charge(x)
+            self.v = self.v + (x - self.v) / self.tau
         return self.v
 
 
@@ -186,6 +200,24 @@ CONVERTED = {
     "stacked": lambda: looped(lambda m, x: torch.stack([m.body(y) for y in x], 1).sum(1)),
     "MultiStepContainer": lambda: layer.MultiStepContainer(looped(None).body),
     "DataParallel": lambda: nn.DataParallel(after_spikes(lambda m, x: x)),
+    "one step in a call": lambda: looped(None).body,
+    "grouped": lambda: between_spikes(conv(4, 6, groups=2)),
+    "depthwise": lambda: between_spikes(conv(4, 4, groups=4), conv(4, 5, 1, padding=0)),
+    "batch norm over time": lambda: between_spikes(conv(4), over_time(trained(nn.BatchNorm3d(4)))),
+    "batch norm over time, flat": lambda: before_neurons(
+        lambda m, x: m.bn(x.flatten(2).permute(1, 2, 0)).permute(2, 0, 1),
+        bn=trained(nn.BatchNorm1d(256)),
+    ),
+    "3-D layers": lambda: between_spikes(
+        nn.MaxPool3d((1, 2, 2)),
+        over_time(nn.Sequential(nn.AvgPool3d((1, 2, 1)), nn.Conv3d(4, 3, (1, 3, 3), 1, (0, 1, 1)))),
+    ),
+    "batch first outside": lambda: after_spikes(lambda m, x: x.transpose(0, 1)),
+    "potentials of neurons that fire": lambda: after_spikes(
+        lambda m, x: (m.n(m.conv(x)), m.n.v, m.n.v_seq),
+        conv=conv(4),
+        n=lif(store_v_seq=True, v_reset=None),
+    ),
     "pooled input": lambda: multi_step(layer.MaxPool2d(3, 2, 1), conv(), lif()),
 }
 REAL = {
@@ -225,14 +257,16 @@ def leaves(y):
     return [y] if isinstance(y, torch.Tensor) else [x for item in items for x in leaves(item)]
 
 
-def assert_converts(module, x):
+def assert_converts(module, x, stepwise=False):
     """On windows other than the example, in float before and after the passes, and in integers."""
     imported = import_module(module, x[:, :1] if x.ndim in (3, 5) else x[:1])
-    expected, graph = leaves(run(module.eval(), x)[0]), imported.graph
+    whole = layer.MultiStepContainer(module) if stepwise else module
+    expected, graph = leaves(run(whole.eval(), x)[0]), imported.graph
     windows = batch_first(np.asarray(x), graph.input.edge.source_axes)
     assert all(y.std() > 0 for y in expected)
     for each in (graph, prepare(graph)):
-        values = [Interpreter(each)({graph.input.name: window}) for window in windows]
+        interpreter = Interpreter(each)
+        values = [interpreter({graph.input.name: window}) for window in windows]
         for name, y in zip(graph.outputs, expected, strict=True):
             found = each.edges[name].to_source(np.stack([value[name] for value in values]))
             torch.testing.assert_close(torch.tensor(found), y, rtol=1e-4, atol=1e-5)
@@ -246,7 +280,8 @@ def seeded():
 
 @pytest.mark.parametrize("name", CONVERTED)
 def test_what_users_write(name):
-    assert assert_converts(CONVERTED[name](), X).graph.input.edge.peak == 1
+    compiled = assert_converts(CONVERTED[name](), X, stepwise=name == "one step in a call")
+    assert compiled.graph.input.edge.peak == 1
 
 
 @pytest.mark.parametrize("name", REAL)
@@ -360,6 +395,11 @@ def steered(m, x):
     return x if x.sum() > 0 else -x
 
 
+def unseen_mean(x):
+    with torch._C.DisableTorchFunction():
+        return x.mean()
+
+
 def recurrent(m, x):
     y = [0]
     for frame in x:
@@ -368,7 +408,6 @@ def recurrent(m, x):
 
 
 REFUSED = [
-    (r"2\.ops \(Conv2d\).* groups=2, and only 1", lambda: between_spikes(conv(4, groups=2))),
     (r"2\.ops .* dilation=\(2, 2\)", lambda: between_spikes(conv(4, dilation=2))),
     (r"2\.ops .*'reflect'.*'zeros'", lambda: between_spikes(conv(4, padding_mode="reflect"))),
     (r"2\.ops \(LIFNode\).* v_reset=0\.1, and only 0\.0", lambda: between_spikes(lif(v_reset=0.1))),
@@ -381,18 +420,25 @@ REFUSED = [
     (r"2\.ops .* conv_transpose2d", lambda: between_spikes(layer.ConvTranspose2d(4, 4, 2))),
     (r"2 \(Net\).* __bool__.* may not depend on its data", lambda: after_spikes(steered)),
     (r"2 .* item", lambda: after_spikes(lambda m, x: x / x.max().item())),
-    (r"2 .* multiplies two tensors", lambda: after_spikes(lambda m, x: x * (1 - x))),
-    (r"2\.fc .* only some", lambda: after_spikes(lambda m, x: m.fc(x), fc=nn.Linear(8, 3))),
-    (r"2 .* clamp", lambda: after_spikes(lambda m, x: (x + x).clamp_(0, 1))),
+    (r"2 .* multiplies two tensors", lambda: before_neurons(lambda m, x: x * (1 - x))),
+    (r"2\.fc .* only some", lambda: before_neurons(lambda m, x: m.fc(x), fc=nn.Linear(8, 3))),
+    (r"2 .* clamp", lambda: before_neurons(lambda m, x: (x + x).clamp_(0, 1))),
     (r"2 .* calls rand_like", lambda: after_spikes(lambda m, x: x + torch.rand_like(x))),
-    (r"2 .* varies by pixel", lambda: after_spikes(lambda m, x: x * torch.arange(8.0))),
+    (r"2 .* varies by pixel", lambda: before_neurons(lambda m, x: x * torch.arange(8.0))),
     (r"2 .* torch\.int64", lambda: after_spikes(lambda m, x: x.to(torch.int64).float())),
     (r"2 .* windows of a batch", lambda: after_spikes(lambda m, x: x - x.mean(1, True))),
-    (r"2 .* only some time steps", lambda: after_spikes(lambda m, x: x[1:].sum(0))),
+    (r"2 .* only some time steps", lambda: before_neurons(lambda m, x: x + x[1:].sum(0))),
     (r"Sequential .* only some time steps", lambda: after_spikes(lambda m, x: x[0] + x[1])),
-    (r"returns 1 as \[2, 4, 4, 8, 8\]", lambda: after_spikes(lambda m, x: x.transpose(0, 1))),
+    (r"no axis is the batch", lambda: after_spikes(lambda m, x: x.flatten())),
+    (r"2 .* torch\.int64", lambda: after_spikes(lambda m, x: x.max(0).indices)),
+    (r"2 .* as attention does", lambda: after_spikes(lambda m, x: x @ x)),
+    (r"2 .* three axes", lambda: after_spikes(lambda m, x: F.max_pool3d(x, 2))),
+    (r"no supported op computes", lambda: after_spikes(lambda m, x: (x, unseen_mean(x)))),
     (r"2\.n .* cropped", lambda: after_spikes(lambda m, x: m.n(x[..., 1:, 1:]), n=lif())),
-    (r"2\.n .* potential", lambda: after_spikes(lambda m, x: (m.n(x), m.n.v), n=lif())),
+    (
+        r"potential.* between",
+        lambda: before_neurons(lambda m, x: m.n(x) + m.n.v_seq, n=lif(store_v_seq=True)),
+    ),
     (r"2\.n .* step_mode='s'", lambda: after_spikes(lambda m, x: m.n(x), n=neuron.IFNode())),
     (r"2 .* mode='bilinear'", lambda: each_step(lambda x: F.interpolate(x, 16, mode="bilinear"))),
     (r"2 .* ceil_mode=True", lambda: each_step(lambda x: F.max_pool2d(x, 3, 2, ceil_mode=True))),
@@ -402,12 +448,12 @@ REFUSED = [
         r"2\.ops .* running statistics",
         lambda: between_spikes(layer.BatchNorm2d(4, track_running_stats=False)),
     ),
-    (r"2\.n .* 2\.ops\.1 \(max pooling\)", lambda: between_spikes(conv(4), layer.MaxPool2d(2))),
+    (r"2\.ops\.1 .* max pooling of currents", lambda: between_spikes(conv(4), layer.MaxPool2d(2))),
     (r"2 .* x @ weights", lambda: after_spikes(lambda m, x: torch.eye(8) @ x[0, 0, 0])),
     (r"Recurrence", lambda: looped(recurrent)),
     (r"no spiking neurons", conv),
     (r"No neuron fires", lambda: multi_step(conv(), lif(v_threshold=99.0))),
-    (r"fails on \[4, 2, 2, 8, 8\].*set_step_mode", lambda: looped(None).body),
+    (r"fails on \[4, 2, 2, 8, 8\].* any N", lambda: multi_step(conv(3), lif())),
     (r"copying fails", lambda: after_spikes(None, lock=threading.Lock())),
 ]
 

@@ -7,7 +7,8 @@ the addresses back, which is where a concatenation or a flattening first becomes
 """
 
 import hashlib
-from collections.abc import Callable, Collection
+from collections import Counter
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, fields, is_dataclass, replace
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -17,28 +18,40 @@ import torch
 from torch import Tensor
 
 from eas_neuro import graph as op
+from eas_neuro.frontends.pytorch.obstacles import Misarranged, Unsupported, Untraceable
 from eas_neuro.graph.graph import infer
 
 # A pass runs on two windows, so that the batch's axis shows in the addresses.
 BATCH = 2
 _OFFSET_BITS, _FRAME_BITS = 32, 10
 _VALUE_SHIFT = _OFFSET_BITS + _FRAME_BITS
+_OFFSET_MASK = (1 << _OFFSET_BITS) - 1
+# Unless a layer reads it, a selection of entries becomes a dense layer only up to this size.
+_MAX_SELECTION = 1 << 20
+_REARRANGED = (
+    "reads a tensor that is cropped, flipped or reshaped. Up to the last spike, tensors may be "
+    "flattened, joined along channels, and sliced by channel or with a stride"
+)
 
 Label = Callable[[str], tuple[str, str]]
-"""From a module's qualified name to the name and the stage of its op."""
+"""Gives the name and the stage of a module's op, from the module's qualified name."""
 
 
-class Unsupported(Exception):
-    """What an op does that cannot be converted. The text follows the layer's name."""
+@dataclass(frozen=True, eq=False)
+class StandIn(op.Node):
+    """Takes the place of an op that cannot be converted, so that the pass can go on past it."""
 
+    edge: op.TensorType
+    fault: str
+    arity = None
 
-class Refused(Exception):
-    """An op reads a tensor that could not be converted. It matters once that reaches an output."""
+    def infer(self, inputs: Sequence[op.TensorType], steps: int) -> op.TensorType:
+        return self.edge
 
 
 @dataclass(frozen=True)
 class Operand:
-    """A tensor as a value of the graph. `frames` has its axes of time and batch."""
+    """A tensor that holds frames of one value. `frames` has the tensor's axes of time and batch."""
 
     name: str
     edge: op.TensorType
@@ -53,24 +66,37 @@ class Operand:
         return self.frames % BATCH
 
 
-class Recording:
-    """`reserved` names are those of neuron modules, which no other op may take."""
+class Tape:
+    """The ops that a pass has recorded so far, and the address of each entry of its tensors.
+
+    Args:
+        steps: The network's time steps.
+        label: Names the ops.
+        reserved: The neuron modules, whose names no other op may take.
+
+    Attributes:
+        scope: The modules that are running, outermost first.
+        partial_sums: The value and the steps that each running total of a time loop holds.
+        tainted: The values that follow a stand-in or a host op, with no neurons between.
+    """
 
     def __init__(self, steps: int, label: Label, reserved: Collection[str]) -> None:
         self.steps, self.label = steps, label
         self.nodes: dict[str, op.Node] = {}
         self.edges: dict[str, op.TensorType] = {}
         self.scope = [""]
-        """The modules that are running, outermost first."""
         self.partial_sums: dict[str, tuple[str, frozenset[int]]] = {}
-        """The value and the steps that each running total of a time loop holds."""
-        self._reserved = {label(name)[0] for name in reserved}
-        self._values: list[str | Refused | None] = [None]  # Constants have the address 0.
+        self.tainted: set[str] = set()
+        self._reserved = {"", *(label(name)[0] for name in reserved)}
+        self._values = [""]  # Constants have the address 0.
+        self._indices: dict[str, int] = {}
+        self._untraceable: set[str] = set()
         self._alike: dict[str, str] = {}
+        self._numbered = Counter[str]()
         self._addresses: WeakKeyDictionary[Any, Tensor] = WeakKeyDictionary()
 
     def addresses(self, x: Tensor) -> Tensor:
-        """A view, so writing to it moves every alias of x too."""
+        """The addresses of x's entries. They are a view, so a write moves every alias of x too."""
         storage = x.untyped_storage()
         if storage not in self._addresses:
             size = storage.nbytes() // x.element_size()
@@ -85,27 +111,48 @@ class Recording:
 
     def place(self, name: str, frames: Tensor) -> Tensor:
         """The addresses of these frames of a value, with a last axis for [C, H, W]."""
-        starts = self._values.index(name) << _VALUE_SHIFT | frames << _OFFSET_BITS
+        starts = self._indices[name] << _VALUE_SHIFT | frames << _OFFSET_BITS
         return starts[..., None] + torch.arange(self.edges[name].size)
 
-    def refuse(self, x: Tensor, refusal: Refused) -> None:
-        self._values.append(refusal)
-        self.addresses(x).fill_(len(self._values) - 1 << _VALUE_SHIFT)
+    def values_at(self, addresses: Tensor) -> list[str]:
+        """The names of the values that these entries belong to."""
+        indices = (addresses >> _VALUE_SHIFT).unique_consecutive().unique().tolist()
+        return [self._values[index] for index in indices if index]
 
     def check(self, addresses: Tensor) -> None:
-        """Raise the refusal of any op that gave these entries."""
-        for index in (addresses >> _VALUE_SHIFT).unique_consecutive().tolist():
-            if isinstance(value := self._values[index], Refused):
-                raise value
+        """Raise `Untraceable` if an obstacle has left nothing known of one of these entries."""
+        if self._untraceable and not self._untraceable.isdisjoint(self.values_at(addresses)):
+            raise Untraceable
+
+    def belongs_to(self, addresses: Tensor, name: str) -> Tensor:
+        """Which of these entries are of the named value."""
+        return addresses >> _VALUE_SHIFT == self._indices[name]
+
+    def moved(self, addresses: Tensor, name: str) -> Tensor:
+        """The same frames and offsets, in another value."""
+        return addresses & (1 << _VALUE_SHIFT) - 1 | self._indices[name] << _VALUE_SHIFT
+
+    def positions(self, addresses: Tensor, names: Sequence[str]) -> Tensor:
+        """Where each entry lies among these values' [steps, C, H, W], laid end to end."""
+        positions, start = torch.zeros_like(addresses), 0
+        for name in names:
+            own, edge = self.belongs_to(addresses, name), self.edges[name]
+            steps, offsets = frames_of(addresses[own]) // BATCH, addresses[own] & _OFFSET_MASK
+            positions[own] = start + steps * edge.size + offsets
+            start += edge.steps * edge.size
+        return positions
 
     def insert(self, node: op.Node) -> str:
-        """Add an op under its own name."""
+        """Add an op under its own name, and return that."""
         self.check_whole(*node.sources)
         try:
             self._define(infer(node, self.edges, self.steps))
         except op.GraphError as error:
-            raise Unsupported(str(error).removeprefix(f"{node.name} ").rstrip(".")) from None
+            raise Misarranged(str(error).removeprefix(f"{node.name} ").rstrip(".")) from None
         self.nodes[node.name] = node
+        inherits = not (node.fires or self.tainted.isdisjoint(node.sources))
+        if inherits or isinstance(node, StandIn | op.Gather):
+            self.tainted.add(node.name)
         return node.name
 
     def add(self, kind: Callable[..., op.Node], sources: list[str], *values: Any) -> str:
@@ -114,12 +161,36 @@ class Recording:
         node = kind("", stage, tuple(sources), *values)
         if (key := digest(node)) not in self._alike:
             stem = f"{name}.{type(node).__name__.lower()}".lstrip(".")
-            names = [name, stem, *(f"{stem}{n}" for n in range(2, len(self.edges) + 3))]
-            taken = {"", *self._reserved, *self.edges}
-            self._alike[key] = self.insert(
-                replace(node, name=next(name for name in names if name not in taken))
-            )
+            self._alike[key] = self.insert(replace(node, name=self.free_name(name, stem)))
         return self._alike[key]
+
+    def free_name(self, name: str, stem: str) -> str:
+        """The name if no op has it, or else the stem, with a number if need be."""
+        while name in self._reserved or name in self.edges:
+            self._numbered[stem] += 1
+            name = f"{stem}{self._numbered[stem]}" if self._numbered[stem] > 1 else stem
+        return name
+
+    def stand_in(self, y: Tensor, inputs: Sequence[Tensor], fault: str) -> str:
+        """Give y the addresses of a `StandIn` that reads the inputs, and return its name."""
+        read = [self.addresses(x) for x in inputs if self.follows_input(x)]
+        names = list(dict.fromkeys(name for x in read for name in self.values_at(x)))
+        names = names or [next(iter(self.edges))]
+        sources = [self.partial_sums.get(name, (name,))[0] for name in names]
+        found = (_leading_frames(x, y.shape) for x in read if self._untraceable.isdisjoint(names))
+        if (frames := next((x for x in found if x is not None), None)) is None:
+            name = self.add(StandIn, sources, op.TensorType(1, 1, 1, 1, axes="WC"), fault)
+            self._untraceable.add(name)
+            self.addresses(y).fill_(self._indices[name] << _VALUE_SHIFT)
+            return name
+        shape, steps = y.shape[frames.ndim :], max(self.edges[name].steps for name in names)
+        channels, height, width = shape if len(shape) == 3 else (shape.numel(), 1, 1)
+        axes: Any = "T" * (steps > 1) + ("CHW" if len(shape) == 3 else "C")
+        name = self.add(
+            StandIn, sources, op.TensorType(steps, height, width, channels, axes=axes), fault
+        )
+        self.addresses(y).copy_(self.place(name, frames).view(y.shape))
+        return name
 
     def partial_sum(self, source: str, steps: frozenset[int]) -> str:
         if len(steps) == self.edges[source].steps:
@@ -134,35 +205,41 @@ class Recording:
             raise Unsupported("adds only some time steps. A sum must take them all")
 
     def read(self, x: Tensor, axes: int | None = None) -> Operand:
-        """The value that x holds, whose entries lie along its last `axes` axes."""
+        """Find the value that x holds, whose entries lie along its last `axes` axes."""
         return self.resolve(self.addresses(x), axes)
 
     def resolve(self, addresses: Tensor, axes: int | None = None) -> Operand:
+        """Find the value at these addresses, adding the ops that assemble it from others.
+
+        Raises:
+            Unsupported: The entries are not whole frames of a value that ops can assemble.
+        """
+        self.check(addresses)
         lead = addresses.ndim - (feature_axes(addresses) if axes is None else axes)
         shape, rows = addresses.shape[lead:], addresses.reshape(addresses.shape[:lead].numel(), -1)
-        self.check(rows[0])
         frames = frames_of(rows[:, 0])
         pattern = rows[0] - (frames[0] << _OFFSET_BITS)
         if not rows.all():
-            raise Unsupported("joins constants to values that depend on the input")
+            raise Unsupported(
+                "reads a tensor that was padded, joined or overwritten with constants"
+            )
         regular = torch.equal(rows, pattern + (frames[:, None] << _OFFSET_BITS))
         if not regular or frames_of(pattern).any():
-            self.check(rows)
             if (frames_of(rows) == frames[:, None]).all():
-                raise Unsupported("works along only some of [C, H, W]. Flatten them all first")
-            raise Unsupported(
-                "mixes time steps or windows of the batch. Time must come first, then the batch"
-            )
-        name = self._assemble(pattern.view(shape if len(shape) == 3 else (-1, 1, 1)), len(shape))
+                raise Misarranged("works along only some of [C, H, W]. Flatten them all first")
+            raise Misarranged("mixes time steps, or windows of the batch")
+        frame = pattern.view(shape if len(shape) == 3 else (-1, 1, 1))
+        name = self._assemble(frame, len(shape), for_layer=axes is not None)
         return Operand(name, self.edges[name], frames.view(addresses.shape[:lead]))
 
-    def _assemble(self, pattern: Tensor, axes: int) -> str:
-        """The op that gives one frame of [C, H, W] with these addresses."""
+    def _assemble(self, pattern: Tensor, axes: int, for_layer: bool) -> str:
+        """Add the op that gives one frame of [C, H, W] with these addresses."""
         indices, counts = (pattern[:, 0, 0] >> _VALUE_SHIFT).unique_consecutive(return_counts=True)
         parts = []
+        if (pattern >> _VALUE_SHIFT != pattern[:, :1, :1] >> _VALUE_SHIFT).any():
+            raise Misarranged(_REARRANGED)
         for index, run in zip(indices.tolist(), pattern.split(counts.tolist()), strict=True):
             name = self._values[index]
-            assert isinstance(name, str)
             edge, offsets = self.edges[name], run - (index << _VALUE_SHIFT)
             order = torch.arange(edge.size)
             whole = (
@@ -174,12 +251,14 @@ class Recording:
                 flat = "H" in edge.axes and (axes < 3 or offsets.shape[1:] != edge.shape[1:3])
                 part = self.add(op.Flatten, [name]) if flat else name
                 parts += [part] * (offsets.numel() // edge.size)
-            else:
+            elif axes == 3 or (axes == 1 and (for_layer or len(run) * edge.size <= _MAX_SELECTION)):
                 parts.append(self._select(name, offsets))
+            else:
+                raise Misarranged(_REARRANGED)
         return self.add(op.Concat, parts) if parts[1:] else parts[0]
 
     def _select(self, name: str, offsets: Tensor) -> str:
-        """Some of a value's channels, each at every n-th pixel or with its pixels repeated."""
+        """Add the op that takes some channels, at every n-th pixel or with pixels repeated."""
         edge, (channels, height, width) = self.edges[name], offsets.shape
         if 0 <= offsets.min() <= offsets.max() < edge.size:
             source = torch.arange(edge.size).view(edge.channels, edge.height, edge.width)
@@ -199,18 +278,34 @@ class Recording:
                 weights[np.arange(channels), row, column, channel] = 1
                 selection = op.FloatConv(weights, np.zeros(channels), stride=stride)
                 return self.add(op.Conv, [name], selection)
-        raise Unsupported(
-            f"reads {name} cropped, flipped or reshaped. Tensors may be flattened, joined along "
-            "channels, and sliced by channel or with a stride"
-        )
+        raise Misarranged(_REARRANGED)
 
     def _define(self, edges: dict[str, op.TensorType]) -> None:
-        self._values += [name for name in edges if name not in self.edges]
+        for name in (name for name in edges if name not in self.edges):
+            self._indices[name] = len(self._values)
+            self._values.append(name)
         self.edges |= edges
 
 
 def frames_of(addresses: Tensor) -> Tensor:
+    """Each entry's frame, which is its step times `BATCH`, plus its window."""
     return addresses >> _OFFSET_BITS & (1 << _FRAME_BITS) - 1
+
+
+def without_steps(addresses: Tensor) -> Tensor:
+    """The addresses of the same entries at the first step."""
+    return addresses - (frames_of(addresses) // BATCH * BATCH << _OFFSET_BITS)
+
+
+def _leading_frames(addresses: Tensor, shape: torch.Size) -> Tensor | None:
+    """The frames along the first axes, if each holds one frame and `shape` starts the same."""
+    for lead in range(1, min(addresses.ndim, len(shape), 2) + 1):
+        rows = addresses.reshape(addresses.shape[:lead].numel(), -1)
+        frames = frames_of(rows).amax(1, keepdim=True)
+        alike = shape[:lead] == addresses.shape[:lead] and shape.numel()
+        if alike and ((frames_of(rows) == frames) | (rows == 0)).all():
+            return frames.view(shape[:lead])
+    return None
 
 
 def feature_axes(addresses: Tensor) -> int:
@@ -223,7 +318,7 @@ def feature_axes(addresses: Tensor) -> int:
 
 
 def digest(*values: Any) -> str:
-    """A hash of ops, with their weights."""
+    """Hash ops, with their weights."""
     sha = hashlib.sha256()
     for value in values:
         if isinstance(value, np.ndarray):
