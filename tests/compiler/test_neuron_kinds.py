@@ -6,7 +6,7 @@ import pytest
 from eas_neuro import graph as op
 from eas_neuro.backends.cpu import Program
 from eas_neuro.compiler import compile_graph, prepare
-from eas_neuro.compiler.recipe import Recipe
+from eas_neuro.compiler.recipe import QuantizationRecipe
 from eas_neuro.graph.interpreter import Interpreter
 from eas_neuro.targets import loihi2
 
@@ -93,7 +93,7 @@ def test_merged_convolutions_keep_the_groups_that_they_can(between, groups):
 @pytest.mark.parametrize("bits", [8, 4])
 def test_a_convolution_fills_the_field_with_even_weights(reset, bits):
     graph = network(conv("c", "x"), op.LIF("y", "", ("c",), 0.6, reset=reset))
-    integer = compile_graph(graph, Recipe(bits=bits)).graph
+    integer = compile_graph(graph, QuantizationRecipe(bits=bits)).graph
     (synapses,) = integer["y"].synapses
     assert synapses.exponent == 1 and len(np.unique(synapses.weights)) > 2 ** (bits - 1)
     links = loihi2.lower(integer).into("y")

@@ -92,6 +92,17 @@ def test_a_layer_of_integers_keeps_them():
     assert layer.neurons.bias.tolist() == [0, 1, 2, 3]
 
 
+def test_a_current_based_layer_of_integers_keeps_them():
+    weights, bias = np.random.default_rng(0).integers(-99, 99, (4, 3, 3, 2)), np.arange(4.0)
+    neuron = {"decay": 0.75, "threshold": 900.0, "reset": "hard", "strict": True}
+    graph = one_layer(weights * 2.0, bias, 2, current_decay=0.5, membrane_bias=-bias, **neuron)
+    layer = compile_graph(graph).graph["layer"]
+    np.testing.assert_array_equal(layer.synapses[0].weights, weights)
+    neurons = layer.neurons
+    assert (neurons.current_decay, neurons.threshold) == (2048, 900)
+    assert neurons.current_bias.tolist() == (-neurons.bias).tolist() == [0, 1, 2, 3]
+
+
 @pytest.mark.parametrize(("size", "bits"), [(0.009, 8), (0.1, 4)])
 def test_tiny_weights_are_not_taken_for_integers(size, bits):
     weights = np.random.default_rng(0).uniform(-size, size, (4, 3, 3, 2))
