@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from small_networks import compiled, lively_network, poisson_bins
+from small_networks import compiled, lively, lively_network, poisson_bins
 
 from eas_neuro import export
 from eas_neuro.api.verification import float_disagreement
@@ -48,7 +48,7 @@ def test_under_one_percent_of_reference_spikes_are_wrong(reference_run, digits):
         load_checkpoint(reference_run / "best_ckpt.pth"),
         open_split(digits / "test"),
     )
-    graph = compiled(checkpoint.config.settings, checkpoint.weights).graph
+    graph = compiled(checkpoint.config, checkpoint.weights).graph
     windows = [split.frame(index, checkpoint.config.settings).bins() for index in range(0, 300, 40)]
     assert 0 < wrong_share(graph, checkpoint.network, windows) < 0.01
 
@@ -91,18 +91,14 @@ def test_unseen_networks_keep_their_meaning(changes):
 
     # Spike counts reach the host head exactly, and slices in 1/256ths.
     limit = 1e-4 if graph.spiking_layers else 0.01
-    assert (
-        score_error(compiled(network.config.settings, checkpoint.weights, ann_bits=32).host) < limit
-    )
+    assert score_error(compiled(network.config, checkpoint.weights, ann_bits=32).host) < limit
     # Deep untrained layers magnify any error, so 8 bits are held to what 2% of noise does in float.
     rng = np.random.default_rng(0)
     noisy = {
         key: value * rng.normal(1, 0.02, value.shape) if value.ndim == 4 else value
         for key, value in checkpoint.weights.items()
     }
-    assert score_error(bundle.host) < score_error(
-        compiled(network.config.settings, noisy, ann_bits=32).host
-    )
+    assert score_error(bundle.host) < score_error(compiled(network.config, noisy, ann_bits=32).host)
 
 
 @pytest.mark.parametrize("case", range(14))
@@ -112,7 +108,7 @@ def test_integer_samplers_follow_the_authors(shared, case):
     settings = configure(**values, width=1 / 64, input_size=(32, 32))
     prefix = f"{case}/weights/"
     weights = {key.removeprefix(prefix): store[key] for key in store if key.startswith(prefix)}
-    ours = from_module(lively_network(**settings.model_dump())).weights
+    ours = from_module(lively(settings)).weights
     graph = compiled(settings, ours | weights).graph
     # The reference has 24 rows. Those near the zeros that pad it to 32 cannot be compared.
     bins = np.pad(store["bins"], ((0, 0), (0, 0), (0, 8), (0, 0)))
@@ -139,5 +135,5 @@ def test_a_flash_saturates():
 
 def test_a_graph_without_weights_has_the_shapes_of_a_real_one():
     checkpoint = from_module(lively_network(norm=True))
-    real = compiled(checkpoint.config.settings, checkpoint.weights).graph
-    assert compiled(checkpoint.config.settings).graph.edges == real.edges
+    real = compiled(checkpoint.config, checkpoint.weights).graph
+    assert compiled(checkpoint.config).graph.edges == real.edges

@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from small_networks import lively_network, poisson_bins
+from small_networks import lively, lively_network, poisson_bins
 
 from eas_neuro.exporters.onnx import onnx_model
 from eas_neuro.graph import Graph, Input, TensorType
@@ -39,7 +39,7 @@ def test_samplers_give_the_authors_slices(shared, case):
             **json.loads(str(file[f"{case}/settings"])), width=1 / 64, input_size=(32, 32)
         )
         weights = {k.split("/")[2]: file[k] for k in file if k.startswith(f"{case}/weights/")}
-    ours = from_module(lively_network(**settings.model_dump())).weights
+    ours = from_module(lively(settings)).weights
     edge = TensorType(len(bins), *bins.shape[2:], bins.shape[1])
     nodes = Input("bins", "sampler", (), edge), float_graph(settings, ours | weights)["sampler"]
     slices = Interpreter(Graph(nodes, ("sampler",), settings.T))({"bins": bins})["sampler"]

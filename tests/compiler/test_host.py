@@ -10,7 +10,7 @@ from eas_neuro.runtime.floating import as_graph_values
 
 def parts(checkpoint, bins, bits):
     """The host graph, the float network's inputs to it, and the float network's rows."""
-    graph, host = compiled(checkpoint.config.settings, checkpoint.weights, ann_bits=bits)
+    graph, host = compiled(checkpoint.config, checkpoint.weights, ann_bits=bits)
     trace = checkpoint.network.trace(bins)
     values = as_graph_values(graph, bins, trace, graph.outputs)
     assert all(value.any() for value in values.values())

@@ -10,7 +10,7 @@ from eas_neuro.backends.lava.host import HostProcess
 from eas_neuro.backends.lava.pipeline import SLOTS, PipelineBackend
 from eas_neuro.backends.lava.stepper import Stepper
 from eas_neuro.backends.lava.supervisor import Supervisor
-from eas_neuro.backends.lava.wiring import FAST_MODELS, LAVA_MODELS, Wiring
+from eas_neuro.backends.lava.wiring import FAST_MODELS, LAVA_MODELS, LavaWiring
 from eas_neuro.errors import BackendError
 from eas_neuro.targets.loihi2 import ChipGraph, formats
 
@@ -31,7 +31,7 @@ class ChipSimBackend(PipelineBackend):
                 f"and this machine has {there / 1e9:.1f}. Use --backend sim."
             )
 
-    def _start(self, wiring: Wiring, outlet: HostProcess) -> Stepper:
+    def _start(self, wiring: LavaWiring, outlet: HostProcess) -> Stepper:
         checks = {p.a_in: partial(_check_input, name) for name, p in wiring.neurons.items()}
         for population in self.chip.on_chip:
             if population.role == "integrator":
@@ -42,7 +42,7 @@ class ChipSimBackend(PipelineBackend):
 class BaselineBackend(PipelineBackend):
     """The same graph under Lava's own compiler, runtime and models, for tests and benchmarks."""
 
-    def _start(self, wiring: Wiring, outlet: HostProcess) -> Supervisor:
+    def _start(self, wiring: LavaWiring, outlet: HostProcess) -> Supervisor:
         models = wiring.simulated(LAVA_MODELS) | {outlet: outlet.own_model}
         return Supervisor(wiring.encoder, Loihi2SimCfg(exception_proc_model_map=models), SLOTS)
 

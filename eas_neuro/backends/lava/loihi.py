@@ -25,7 +25,7 @@ from eas_neuro.backends import Values
 from eas_neuro.backends.lava.host import HostProcess
 from eas_neuro.backends.lava.pipeline import SLOTS, PipelineBackend
 from eas_neuro.backends.lava.supervisor import Supervisor
-from eas_neuro.backends.lava.wiring import LAVA_MODELS, Wiring
+from eas_neuro.backends.lava.wiring import LAVA_MODELS, LavaWiring
 from eas_neuro.defaults import REPLAYED_WINDOWS
 from eas_neuro.errors import BackendError
 from eas_neuro.graph import Graph
@@ -60,7 +60,7 @@ class Measurement:
         )
 
 
-class _BoardWiring(Wiring):
+class _BoardWiring(LavaWiring):
     def enter(self, spikes: AbstractPort, reader: AbstractProcess) -> AbstractPort:
         adapters = _extension(_ADAPTERS)
         kind = adapters.PyToN3ConvAdapter if isinstance(reader, Conv) else adapters.PyToNxAdapter
@@ -148,7 +148,7 @@ class LoihiBackend(PipelineBackend):
                 f"chips, where the model takes {alone}. --backend cpu gives the same spikes."
             )
 
-    def _start(self, wiring: Wiring, outlet: HostProcess) -> Supervisor:
+    def _start(self, wiring: LavaWiring, outlet: HostProcess) -> Supervisor:
         _choose_board()
         models = {process: process.own_model for process in (wiring.encoder, outlet)}
         config = _NeuroCoreConfig(exception_proc_model_map=models, callback_fxs=self._probes)

@@ -12,7 +12,7 @@ from lava.magma.core.sync.protocols.loihi_protocol import LoihiProtocol
 from lava.proc.io.source import PySendModelFloat, RingBuffer
 
 from eas_neuro.backends.lava.host import bins_message
-from eas_neuro.backends.lava.wiring import FAST_MODELS, Wiring, shaped
+from eas_neuro.backends.lava.wiring import FAST_MODELS, LavaWiring, shaped
 from eas_neuro.errors import unknown
 from eas_neuro.graph import Graph
 from eas_neuro.targets import loihi2 as chip
@@ -36,7 +36,7 @@ class SpikingNetwork(AbstractProcess):
     def __init__(self, graph: Graph, layers: Sequence[str]) -> None:
         super().__init__(name="spiking network")
         lowered = chip.lower(graph)
-        self.wiring = Wiring(graph, lowered)
+        self.wiring = LavaWiring(graph, lowered)
         self.period, self.steps = lowered.period, lowered.steps
         self.bins_in = InPort(bins_message(graph).shape)
         self.spikes_out: dict[str, OutPort] = {}

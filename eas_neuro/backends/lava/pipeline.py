@@ -15,7 +15,7 @@ from eas_neuro.backends.lava.readout import OutletModel, OutputStream
 from eas_neuro.backends.lava.shared import SharedBackend
 from eas_neuro.backends.lava.stepper import Stepper
 from eas_neuro.backends.lava.supervisor import Supervisor, unregistered
-from eas_neuro.backends.lava.wiring import Wiring
+from eas_neuro.backends.lava.wiring import LavaWiring
 from eas_neuro.graph import Graph
 from eas_neuro.targets import loihi2 as chip
 from eas_neuro.workers import Workers
@@ -29,7 +29,7 @@ class PipelineBackend(SharedBackend):
     At the end of a run, empty windows push the last real ones out.
     """
 
-    wiring_class = Wiring
+    wiring_class = LavaWiring
     # A simulation sees every population's spikes. A board needs a readout for each.
     sees_spikes = True
 
@@ -38,7 +38,7 @@ class PipelineBackend(SharedBackend):
         self._open(self.wanted)
 
     @abstractmethod
-    def _start(self, wiring: Wiring, outlet: HostProcess) -> Supervisor | Stepper:
+    def _start(self, wiring: LavaWiring, outlet: HostProcess) -> Supervisor | Stepper:
         """Make the graph ready for its first step."""
 
     def _accept(self, lowered: chip.ChipGraph) -> None:

@@ -78,7 +78,7 @@ class EncoderModel(PyLoihiProcessModel):
                 port.send(self.values[key])
 
 
-class Wiring:
+class LavaWiring:
     """The connected Lava processes of a chip graph, and the host's `encoder` that feeds them.
 
     The encoder also gives the host's own `values`. `spikes` has the output port of each population.
