@@ -109,14 +109,6 @@ def poor_layers(graph: op.Graph, windows: Iterable[NDArray]) -> list[PoorLayer]:
     return comparison.poor
 
 
-def check_on_example(poor: Iterable[PoorLayer]) -> None:
-    """Refuse a network that is no longer the user's, and warn of a smaller loss."""
-    for layer in poor:
-        if layer.ruined:
-            raise op.GraphError(layer.description)
-        log.warning(layer.description)
-
-
 @dataclass
 class _Tally:
     """A layer's error on one kind of input, and the size of its float output there."""

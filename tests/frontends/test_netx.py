@@ -83,7 +83,7 @@ def test_an_input_layer_takes_currents_or_spikes_and_a_last_layer_needs_no_neuro
         blocks.Dense(neuron, 30, 20, weight_scale=4, delay_shift=False),
         blocks.Affine(neuron, 20, 3, dynamics=False),
     )
-    x = torch.randint(3, (4, 30, 8)).float()
+    x = torch.randint(4, (4, 30, 8)).float()
     inputs = {"currents": time_first(x), "spikes": time_first(network[0](x))}
     hidden, sums = time_first(network[:2](x)), time_first(network(x)).cumsum(0)
     assert 0.05 < inputs["spikes"].mean() < 0.95 and 0.05 < hidden.mean() < 0.95

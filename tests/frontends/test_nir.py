@@ -216,3 +216,10 @@ def test_what_cannot_be_converted_is_refused_by_name(write, node, message):
 def test_a_file_given_as_a_model_is_sent_to_export(write, cli):
     result = cli("fit", "-m", write(neurons=nir.IF(ONES, ONES)))
     assert result.code == 2 and "eas-neuro export" in " ".join(result.err.split())
+
+
+def test_what_a_failed_write_leaves_is_called_incomplete(write, tmp_path):
+    with pytest.raises(TypeError):
+        write(conv=nir.Conv2d(None, np.ones((5, 5, 1, 1)), 1, 0, 1, 1, ONES))
+    with pytest.raises(UserError, match=r"is incomplete.*infer_types"):
+        export(tmp_path / "my net.nir", settings=SPECIFIED)
