@@ -69,7 +69,7 @@ def test_a_slayer_network_keeps_its_spikes(blocks, tmp_path, current_decay, back
     ("scaling", "current_decay", "backend"),
     [
         ({"weight": 0.6}, 1, "cpu"),
-        ({"weight": -0.4, "bias": 0.5}, 0.5, "cpu"),
+        ({"weight": -0.4, "bias": 0.8}, 0.5, "cpu"),
         ({}, 0.5, "cpu"),
         ({"weight": 0.6, "bias": -0.1}, 1, "chip-sim"),
     ],
