@@ -54,7 +54,7 @@ def add_synapses(
     calls, copies = [pick(plan, xs[0], parts[0].geometry, span, len(xs) == 1)], []
     # By Horner's rule: the greatest exponent comes first, and the sums are shifted in between.
     order = sorted(range(len(xs)), key=lambda index: -synapses[index].exponent)
-    exponents = [*(synapses[index].exponent for index in order), 0]
+    exponents = [synapses[index].exponent for index in (*order, order[-1])]
     for place, index in enumerate(order):
         x = xs[index]
         if not by_events[index] and not simd.DOTS_BYTES:
@@ -64,7 +64,7 @@ def add_synapses(
         if shift := exponents[place] - exponents[place + 1]:
             gain, bias = np.full(pitch, 1 << shift, np.int32), np.zeros(pitch, np.int32)
             calls.append((_scale, _Scaling(gain, bias, 0, _INT32.min, _INT32.max, steps)))
-    calls += [fire(neurons, written, steps, pitch), repeat(plan, y, group)]
+    calls += [fire(neurons, written, steps, pitch, exponents[-1]), repeat(plan, y, group)]
     plan.add(len(written.pixels), span, *calls)
     for copy in copies:
         plan.free(copy)

@@ -28,6 +28,7 @@ class _Constants(NamedTuple):
     threshold: NDArray[np.int32]
     steps: int  # of the sums
     pitch: int
+    shift: int  # from a sum to a current
 
 
 class _Currents(NamedTuple):
@@ -38,8 +39,11 @@ class _Currents(NamedTuple):
     bias: NDArray[np.int32]
 
 
-def fire(neurons: Neurons, y: Target, steps: int, pitch: int) -> Call:
-    """From `sums` of so many steps to spikes. A target of int32 takes the potential instead."""
+def fire(neurons: Neurons, y: Target, steps: int, pitch: int, exponent: int = 0) -> Call:
+    """Make the call that turns `sums` of so many steps, each worth 2 ** exponent, into spikes.
+
+    A target of int32 is given the potentials instead.
+    """
     if isinstance(neurons, SoftLIF):
         rest = neurons.reset << INPUT_SHIFT, neurons.threshold
     else:
@@ -47,11 +51,13 @@ def fire(neurons: Neurons, y: Target, steps: int, pitch: int) -> Call:
         rest = np.zeros_like(neurons.bias), np.full_like(neurons.bias, top)
     width, soft = round_up(y.channels, WIDTH), isinstance(neurons, SoftLIF)
     bias, reset, threshold = (packed(np.resize(x, width)) for x in (neurons.bias, *rest))
-    constants = _Constants(y, soft, neurons.decay, bias, reset, threshold, steps, pitch)
+    bias <<= INPUT_SHIFT
+    shift = INPUT_SHIFT + exponent
+    constants = _Constants(y, soft, neurons.decay, bias, reset, threshold, steps, pitch, shift)
     if isinstance(neurons, SoftLIF) or not neurons.current_decay:
         return _fire, constants
     bias = np.zeros(1, np.int32) if neurons.current_bias is None else neurons.current_bias
-    currents = _Currents(constants, neurons.current_decay, packed(np.resize(bias, width)))
+    currents = _Currents(constants, neurons.current_decay, packed(np.resize(bias << INPUT_SHIFT, width)))
     return _fire_current_based, currents
 
 
@@ -74,7 +80,7 @@ def _integrate(neurons: _Constants, scratch: Scratch, soft: bool) -> None:
             first = slot * neurons.steps * neurons.pitch + channel
             u = v = simd.zeros(np.int32, WIDTH)
             for step in range(y.steps):
-                u += (bias + load(scratch.sums, first + step * step_apart, WIDTH)) << INPUT_SHIFT
+                u += bias + (load(scratch.sums, first + step * step_apart, WIDTH) << neurons.shift)
                 if not soft:
                     u = max(min(u, POTENTIAL_MAX), -POTENTIAL_MAX)
                 v = u + v - threshold
@@ -98,14 +104,14 @@ def _fire_current_based(work: Boxed, memory: Boxed, _: int) -> None:
     for slot in range(scratch.counts[0]):
         pixel = get(y.pixels, get(scratch.picked, slot))
         for channel in range(0, y.channels, WIDTH):
-            bias = load(neurons.bias, channel, WIDTH) << INPUT_SHIFT
+            bias = load(neurons.bias, channel, WIDTH)
             current_bias = load(currents.bias, channel, WIDTH)
             threshold = load(neurons.threshold, channel, WIDTH)
             first = slot * neurons.steps * neurons.pitch + channel
             u = v = simd.zeros(np.int32, WIDTH)
             for step in range(y.steps):
-                x = current_bias + load(scratch.sums, first + step * step_apart, WIDTH)
-                u = _decay(u, currents.decay) + (x << INPUT_SHIFT)
+                x = load(scratch.sums, first + step * step_apart, WIDTH) << neurons.shift
+                u = _decay(u, currents.decay) + x + current_bias
                 u = ((u + POTENTIAL_MAX) & _CURRENT_MASK) - POTENTIAL_MAX
                 v = max(min(_decay(v, neurons.decay) + u + bias, POTENTIAL_MAX), -POTENTIAL_MAX)
                 spike, at = v > threshold, pixel + step * y.step_apart + channel

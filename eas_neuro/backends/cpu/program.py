@@ -144,6 +144,5 @@ def _paddings(node: op.Node) -> list[tuple[str, Pair]]:
         case op.Pool():
             return [(node.sources[0], node.geometry.padding)]
         case op.Sampler():
-            feedback = [(node.spikes_name, first.padding) for first in node.spike_stack[:1]]
-            return [(node.sources[0], node.input_stack[0].padding), *feedback]
+            return [(node.sources[0], node.input_stack[0].padding)]
     return []

@@ -1,4 +1,7 @@
-"""`graph.QuantizedSampler`: its convolutions, then its neurons, one bin at a time."""
+"""The kernels of `graph.QuantizedSampler`: its convolutions, then its neurons, one bin at a time.
+
+Inside it, every value is stored as the planes of two channels that `planar` describes.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -7,16 +10,15 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from eas_neuro.arithmetic import DECAY_BITS, DECAY_ONE, REAL_MAX, REAL_MIN, gate_table
-from eas_neuro.backends.cpu import simd
-from eas_neuro.backends.cpu.layers import add_convolution
+from eas_neuro.arithmetic import DECAY_BITS, DECAY_ONE, ONE, REAL_MAX, REAL_MIN, gate_table
+from eas_neuro.backends.cpu import planar, simd, structure
 from eas_neuro.backends.cpu.patches import Target
 from eas_neuro.backends.cpu.plan import Buffer, Layout, Plan
 from eas_neuro.backends.cpu.simd import LANES, Vector, convert, inlined, load, store, store_first
-from eas_neuro.backends.cpu.tasks import Boxed, aligned
+from eas_neuro.backends.cpu.tasks import Boxed, Call, aligned
 from eas_neuro.graph import QuantizedConv, QuantizedSampler
 
-_PAIRS = 2 * LANES
+Stack = Sequence[planar.Filter]
 
 
 class _Rule(NamedTuple):
@@ -34,14 +36,22 @@ class _Rule(NamedTuple):
     floor: int
 
 
+class _Drive(NamedTuple):
+    """One plane of the currents that a stack gives, and of its gates if there are any."""
+
+    gate: NDArray[np.int16]
+    current: NDArray[np.int16]
+
+
 class _Bin(NamedTuple):
-    """One step of the neurons. The targets' pixels are whole rows."""
+    """One step of one plane of the neurons. The targets' pixels are whole rows."""
 
     rule: _Rule
-    drive: NDArray[np.int16]
-    feedback: NDArray[np.int16]
+    drive: _Drive
+    feedback: _Drive
     state: NDArray[np.int16]  # for each vector of neurons: potential, total, age, slices written
     spikes: Target
+    echo: Target  # the spikes again, as the next bin's feedback reads them
     slices: Target
     first: bool
     all_write: bool
@@ -51,6 +61,7 @@ class _Bin(NamedTuple):
 def add_sampler(
     plan: Plan, node: QuantizedSampler, bins: Buffer, slices: Buffer, spikes: Buffer
 ) -> None:
+    """Add the stages that fill `slices` and `spikes` from `bins`."""
     rule = _Rule(
         gates=gate_table(),
         gated=node.leak is None,
@@ -64,56 +75,96 @@ def add_sampler(
         floor=0 if node.rectify else REAL_MIN,
     )
     steps, height, width, channels = spikes.layout.shape
+    planes, span = -(-channels // 2), plan.span(height, 32 * width)
     inputs, feedbacks = (
-        plan.constant(_paired, s, rule.gated) for s in (node.input_stack, node.spike_stack)
+        plan.constant(_filters, stack, rule.gated) for stack in (node.input_stack, node.spike_stack)
     )
-    state = aligned(4 * height * simd.round_up(width * channels), np.int16)
-    span = plan.span(height, 16 * width * channels)
+    slice_planes, spike_planes = (_output_planes(plan, y) for y in (slices, spikes))
+    states = [aligned(4 * height * simd.round_up(2 * width), np.int16) for _ in range(planes)]
+    margin = feedbacks[0].padding if feedbacks else (0, 0)
+    echo = plan.constant(_silence, Layout((planes, height, width, 2), np.int16, margin))
     for step in range(steps):
-        drive = _add_stack(plan, inputs, bins.step(steps - 1 - step))
-        if step and feedbacks:
-            feedback = _add_stack(plan, feedbacks, spikes.step(step - 1))
-        else:
-            feedback = plan.constant(
-                _first_feedback, feedbacks, spikes.step(0).layout, drive.layout
-            )
+        x = _input_planes(plan, bins.step(steps - 1 - step))
+        used = [echo] if step else []
+        drive, calls = _add_stack(plan, inputs, x, span, used)
+        feedback = plan.constant(_silence, drive.layout)
+        if feedbacks:
+            feedback, more = _add_stack(plan, feedbacks, echo, span, used)
+            calls += more
+        echo = plan.buffer(echo.layout)
         all_write = step == steps - 1 and (node.flush or not node.adaptive)
-        written = _rows(spikes.step(step)), _rows(slices)
-        work = _Bin(rule, drive.data, feedback.data, state, *written, step == 0, all_write, span)
-        plan.add(height, span, (_integrate, work))
-        plan.free(drive)
-        if step and feedbacks:
-            plan.free(feedback)
+        for plane, state in enumerate(states):
+            drives = (_drive(y, plane, planes * rule.gated) for y in (drive, feedback))
+            written = spike_planes[plane].step(step), echo.step(plane), slice_planes[plane]
+            work = _Bin(rule, *drives, state, *map(_rows, written), step == 0, all_write, span)
+            calls.append((_integrate, work))
+        plan.add(height, span, *calls)
+        for buffer in used if bins.layout.shape[3] == 2 else [*used, x]:
+            plan.free(buffer)
+    if channels != 2:
+        structure.add_concat(plan, slice_planes, slices)
+        structure.add_concat(plan, spike_planes, spikes)
 
 
-def _paired(stack: tuple[QuantizedConv, ...], gated: bool) -> tuple[QuantizedConv, ...]:
-    """The stack, with each neuron's gate beside its current."""
-    if not (stack and gated):
-        return stack
-    *hidden, last = stack
-    order = np.arange(len(last.weights)).reshape(2, -1).T.ravel()
-    arrays = {name: getattr(last, name)[order] for name in ("weights", "gain", "bias")}
-    return *hidden, replace(last, **arrays)
-
-
-def _add_stack(plan: Plan, stack: Sequence[QuantizedConv], x: Buffer) -> Buffer:
+def _filters(stack: tuple[QuantizedConv, ...], gated: bool) -> Stack:
+    filters: list[planar.Filter] = []
     for index, conv in enumerate(stack):
         last = index == len(stack) - 1
-        margin = (0, 0) if last else stack[index + 1].padding
-        y = plan.buffer(Layout((*x.layout.shape[:3], len(conv.weights)), np.int16, margin))
-        add_convolution(plan, conv, x, "none" if last else "relu", y)
-        if index:
-            plan.free(x)
-        x = y
-    return x
+        before = filters[-1] if filters else None
+        filters.append(planar.Filter.of(_parted(conv) if last and gated else conv, before, not last))
+    return filters
 
 
-def _first_feedback(stack: Sequence[QuantizedConv], spikes: Layout, drive: Layout) -> Buffer:
-    """No spike comes before the first bin, so its feedback is the same in every window."""
-    plan = Plan(1, {})
-    feedback = _add_stack(plan, stack, plan.buffer(spikes)) if stack else plan.buffer(drive)
-    plan.schedule().run()
-    return feedback
+def _parted(conv: QuantizedConv) -> QuantizedConv:
+    """Repeat channels of a stack's last convolution, so that no plane has a gate and a current."""
+    halves = np.arange(len(conv.weights)).reshape(2, -1)
+    order = np.pad(halves, ((0, 0), (0, halves.shape[1] % 2)), "edge").ravel()
+    weights, gain, bias = (x[order] for x in (conv.ungrouped_weights, conv.gain, conv.bias))
+    return replace(conv, weights=weights, gain=gain, bias=bias, groups=1)
+
+
+def _add_stack(
+    plan: Plan, stack: Stack, x: Buffer, span: int, used: list[Buffer]
+) -> tuple[Buffer, list[Call]]:
+    """Add a stage for each convolution but the last, and give that one's output and its call.
+
+    The last shares the neurons' stage, so that its rows are read while they are in the cache. The
+    buffers that are taken are added to `used`.
+    """
+    (_, height, width, _), calls = x.layout.shape, list[Call]()
+    margins = [*(conv.padding for conv in stack[1:]), (0, 0)]
+    for conv, margin in zip(stack, margins, strict=True):
+        if calls:
+            plan.add(height, span, *calls)
+        used.append(y := plan.buffer(Layout((conv.planes, height, width, 2), np.int16, margin)))
+        calls, x = [planar.convolve(plan, conv, x, y, span)], y
+    return x, calls
+
+
+def _input_planes(plan: Plan, x: Buffer) -> Buffer:
+    """One bin as planes. With the usual two polarities, it is a plane already."""
+    _, height, width, channels = x.layout.shape
+    if channels == 2:
+        return x
+    planes = plan.buffer(replace(x.layout, shape=(-(-channels // 2), height, width, 2)))
+    structure.add_split(plan, x, [planes.step(index) for index in range(planes.layout.shape[0])])
+    return planes
+
+
+def _output_planes(plan: Plan, y: Buffer) -> list[Buffer]:
+    """A buffer with all the steps of each plane of y."""
+    *sides, channels = y.layout.shape
+    layout = Layout((*sides, 2), y.layout.dtype)
+    return [y] if channels == 2 else [plan.buffer(layout) for _ in range(0, channels, 2)]
+
+
+def _silence(layout: Layout) -> Buffer:
+    """Zeros that nothing writes to."""
+    return Plan(1, {}).buffer(layout)
+
+
+def _drive(y: Buffer, plane: int, gate_planes: int) -> _Drive:
+    return _Drive(y.step(plane).data, y.step(gate_planes + plane).data)
 
 
 def _rows(y: Buffer) -> Target:
@@ -128,7 +179,7 @@ def _integrate(box: Boxed, _: Boxed, task: int) -> None:
     zero, pitch = simd.zeros(np.int32, LANES), width + -width % LANES
     for row in range(task * work.span, min((task + 1) * work.span, len(work.spikes.pixels))):
         for column in range(0, width, LANES):
-            gate, current = _drive(work, row * width + column)
+            gate, current = _gate_and_current(work, row * width + column)
             at = 4 * (row * pitch + column)
             potential = total = age = written = zero
             if not work.first:
@@ -139,6 +190,8 @@ def _integrate(box: Boxed, _: Boxed, task: int) -> None:
             after = potential - rule.threshold if rule.subtracts else zero + rule.reset
             potential = simd.where(spike, after, potential)
             store_first(work.spikes.y, work.spikes.pixels[row] + column, spike, width - column)
+            echo = simd.where(spike, zero + ONE, 0)
+            store_first(work.echo.y, work.echo.pixels[row] + column, echo, width - column)
 
             reading = total if rule.reads_total else potential
             if rule.averages:
@@ -152,15 +205,11 @@ def _integrate(box: Boxed, _: Boxed, task: int) -> None:
 
 
 @inlined
-def _drive(work: _Bin, at: int) -> tuple[Vector, Vector]:
-    """The gate and the current."""
-    if not work.rule.gated:
-        current = _saturate(_read(work.drive, at) + load(work.feedback, at, LANES))
+def _gate_and_current(work: _Bin, at: int) -> tuple[Vector, Vector]:
+    current = _saturate(_read(work.drive.current, at) + _read(work.feedback.current, at))
+    if work.first or not work.rule.gated:  # At first there is no potential to gate.
         return simd.zeros(np.int32, LANES) + work.rule.leak, current
-    both = convert(load(work.drive, 2 * at, _PAIRS), np.int32) + load(work.feedback, 2 * at, _PAIRS)
-    gate, current = simd.unzip(_saturate(both))
-    if work.first:  # There is no potential to gate yet, and the table is slow.
-        return gate, current
+    gate = _saturate(_read(work.drive.gate, at) + _read(work.feedback.gate, at))
     return convert(simd.look_up(work.rule.gates, gate - REAL_MIN), np.int32), current
 
 

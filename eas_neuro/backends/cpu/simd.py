@@ -293,18 +293,6 @@ def interleave(_: Any, even: Any, odd: Any) -> Any:
 
 
 @intrinsic
-def unzip(_: Any, x: Any) -> Any:
-    """The even lanes and the odd lanes."""
-    result = types.UniTuple(_VectorType(x.dtype, x.lanes // 2), 2)
-
-    def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-        halves = [_pick(builder, arguments[0], range(first, x.lanes, 2)) for first in (0, 1)]
-        return context.make_tuple(builder, result, halves)
-
-    return result(x), emit
-
-
-@intrinsic
 def look_up(_: Any, table: Any, indices: Any) -> Any:
     result = _VectorType(table.dtype, indices.lanes)
 
@@ -339,6 +327,19 @@ def dot(_: Any, array: Any, index: Any, tap: Any, weights: Any, row: Any, sums: 
         return multiply[weights.dtype](builder, arguments[5], *factors)
 
     return sums(array, index, types.intp, weights, types.intp, sums), emit
+
+
+@intrinsic
+def dot_pairs(_: Any, words: Any, word: Any, sums: Any) -> Any:
+    """Add to each lane of `sums` the dot product of its own word and `word`, as pairs of int16."""
+    halves = _VectorType(types.int16, 2 * sums.lanes).llvm
+
+    def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        repeated = _convert(context, builder, arguments[1], word, sums)
+        factors = (builder.bitcast(x, halves) for x in (arguments[0], repeated))
+        return _dot_pairs(builder, arguments[2], *factors)
+
+    return sums(words, word, sums), emit
 
 
 def _dot_bytes(builder: Any, sums: Any, x: Any, w: Any) -> Any:

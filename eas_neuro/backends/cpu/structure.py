@@ -1,6 +1,6 @@
 """The ops without weights. All but one are the same kernel, with different tables of places."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -39,12 +39,13 @@ class _Gather(NamedTuple):
 
 
 def add_concat(plan: Plan, xs: Sequence[Buffer], y: Buffer) -> None:
-    firsts = np.cumsum([0, *(x.layout.shape[3] for x in xs)])
-    parts = [
-        _copy(_pixels(x), _pixels(y, first), x.layout.shape[3])
-        for x, first in zip(xs, firsts, strict=False)
-    ]
-    _add(plan, *parts)
+    """Copy the channels of each of xs into y, until it is full."""
+    _add(plan, *(_copy(_pixels(x), _pixels(y, first), run) for x, first, run in _shares(y, xs)))
+
+
+def add_split(plan: Plan, x: Buffer, ys: Sequence[Buffer]) -> None:
+    """Copy the channels of x into each of ys in turn, until there are no more."""
+    _add(plan, *(_copy(_pixels(x, first), _pixels(y), run) for y, first, run in _shares(x, ys)))
 
 
 def add_sum(plan: Plan, xs: Sequence[Buffer], y: Buffer) -> None:
@@ -85,6 +86,14 @@ def add_time_sum(plan: Plan, x: Buffer, y: Buffer) -> None:
         _add(plan, work)
     else:
         plan.add(len(work.y.rows), 1, (_sum_saturating, work))
+
+
+def _shares(whole: Buffer, parts: Sequence[Buffer]) -> Iterator[tuple[Buffer, int, int]]:
+    """Each part, with its first channel in the whole and its number of channels there."""
+    first = 0
+    for part in parts:
+        yield part, first, min(part.layout.shape[3], whole.layout.shape[3] - first)
+        first += part.layout.shape[3]
 
 
 def _pixels(x: Buffer, channel: int = 0) -> _Places:
