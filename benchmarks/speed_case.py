@@ -1,9 +1,9 @@
 """The models and recordings that speed.py times, made from the reference material."""
 
-import json
 import re
 import subprocess
 import sys
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -38,8 +38,14 @@ class Exported(NamedTuple):
 class Case:
     """Each part is made in `folder` when it is first used."""
 
-    def __init__(self, shared: Path, folder: Path, student: Path | None = None) -> None:
-        self.shared, self.folder, self._student = shared, folder, student
+    def __init__(
+        self,
+        shared: Path,
+        folder: Path,
+        cars: Path | None = None,
+        models: Sequence[tuple[Path, Path]] = (),
+    ) -> None:
+        self.shared, self.folder, self.cars, self.models = shared, folder, cars, models
         self.small_run = shared / "reference" / "spiking_fpn"
 
     @cached_property
@@ -48,11 +54,11 @@ class Case:
 
     @cached_property
     def s(self) -> Exported:
-        return self._export("S", self.checkpoint.path)
+        return self.export("S", self.checkpoint.path)
 
     @cached_property
     def s_640(self) -> Exported:
-        return self._export("S640", self.checkpoint.path, input_size=640)
+        return self.export("S640", self.checkpoint.path, input_size=640)
 
     @cached_property
     def m(self) -> Exported:
@@ -67,24 +73,15 @@ class Case:
 
         keys = [key for key in deep.state_dict() if not key.endswith("num_batches_tracked")]
         deep.load_state_dict({key: trained(key) for key in keys}, strict=False)
-        return self._export("M", deep.eval(), input_size=SIZE)
+        return self.export("M", deep.eval(), input_size=SIZE)
 
     @cached_property
-    def student(self) -> Exported:
-        """The given checkpoint, or else what `optimize` makes of `converged` in a minute."""
-        if self._student:
-            return self._export("student", self._student)
-        data, teacher = self.folder / "lessons", self.shared / "reference" / "converged"
-        python(
-            self.shared / "digits" / "make_scenes.py", data, "--train", 20, "--val", 1, "--test", 1
-        )
-        arguments = teacher / "best_ckpt.pth", data, "-o", self.folder / "run", "--minutes", 1
-        printed = python("-m", "eas_neuro", "optimize", *arguments, "--json")
-        return self._export("student", json.loads(printed)["checkpoint"])
+    def s_cars(self) -> Exported:
+        return self.export("Scars", self.checkpoint.path, window=-100)
 
     @cached_property
     def nmnist(self) -> Exported:
-        return self._export("nmnist", self.shared / "networks" / "nmnist_cnn.nir", T=NMNIST_STEPS)
+        return self.export("nmnist", self.shared / "networks" / "nmnist_cnn.nir", T=NMNIST_STEPS)
 
     @cached_property
     def nmnist_counts(self) -> NDArray:
@@ -117,7 +114,7 @@ class Case:
             python(script, folder, "--scale", scale, "--train", 0, "--test", 1)
         return folder / "test" / "test_000_td.dat"
 
-    def _export(self, name: str, source: Any, **settings: Any) -> Exported:
+    def export(self, name: str, source: Any, **settings: Any) -> Exported:
         path, onnx = self.folder / f"{name}.eas.h5", self.folder / f"{name}.onnx"
         return Exported(export(source, path, settings=settings, onnx=onnx), path, onnx)
 

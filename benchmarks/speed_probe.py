@@ -9,7 +9,7 @@ from eas_neuro import Detector
 from eas_neuro.events import open_recording
 
 with Detector(sys.argv[1]) as detector:
-    frames = open_recording(sys.argv[2]).frames(detector.model.settings, detector.every_ms)
+    frames = open_recording(sys.argv[2]).frames(detector.model.input, detector.every_ms)
     first, *_ = [time.time() for result in detector.process(frames) if len(result.boxes)]
 
 # Linux's getrusage would report the peak of the parent, if that was greater.

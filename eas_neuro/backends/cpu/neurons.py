@@ -57,7 +57,9 @@ def fire(neurons: Neurons, y: Target, steps: int, pitch: int, exponent: int = 0)
     if isinstance(neurons, SoftLIF) or not neurons.current_decay:
         return _fire, constants
     bias = np.zeros(1, np.int32) if neurons.current_bias is None else neurons.current_bias
-    currents = _Currents(constants, neurons.current_decay, packed(np.resize(bias << INPUT_SHIFT, width)))
+    currents = _Currents(
+        constants, neurons.current_decay, packed(np.resize(bias << INPUT_SHIFT, width))
+    )
     return _fire_current_based, currents
 
 

@@ -111,7 +111,9 @@ def _filters(stack: tuple[QuantizedConv, ...], gated: bool) -> Stack:
     for index, conv in enumerate(stack):
         last = index == len(stack) - 1
         before = filters[-1] if filters else None
-        filters.append(planar.Filter.of(_parted(conv) if last and gated else conv, before, not last))
+        filters.append(
+            planar.Filter.of(_parted(conv) if last and gated else conv, before, not last)
+        )
     return filters
 
 
