@@ -38,6 +38,11 @@ class Grouped:
         kernel = rows, columns + (self.group - 1) * across
         return replace(single, kernel=kernel, stride=(down, self.group * across))
 
+    @property
+    def reads(self) -> int:
+        """The channels of each pixel that it reads."""
+        return self.connection.weights.shape[3] * self.connection.groups
+
     def weights(self, unit: int) -> NDArray:
         """[out, rows, a row's entries], with zeros up to a multiple of `unit`."""
         single, across = self.connection.ungrouped_weights, self.connection.stride[1]

@@ -140,6 +140,28 @@ def put(_: Any, array: Any, index: Any, x: Any) -> Any:
 
 
 @intrinsic
+def offset(_: Any, array: Any, index: Any) -> Any:
+    """The array as if it began at this entry, which may lie outside it. Its shape stays."""
+
+    def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        moved = context.make_array(array)(context, builder, arguments[0])
+        moved.data = builder.gep(moved.data, [arguments[1]])
+        return moved._getvalue()
+
+    return array(array, types.intp), emit
+
+
+@intrinsic
+def load_word(_: Any, array: Any, index: Any) -> Any:
+    """The eight bytes from this entry on, as one integer."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.load(address(context, builder, signature, arguments, _INT64), align=1)
+
+    return types.int64(array, index), emit
+
+
+@intrinsic
 def zeros(_: Any, dtype: Any, lanes: Any) -> Any:
     result = _VectorType(dtype.instance_type, lanes.literal_value)
     return result(dtype, lanes), lambda *_: result.llvm(None)
@@ -234,6 +256,13 @@ def rint(_: Any, x: Any) -> Any:
     """The nearest whole numbers, with ties to even."""
     name = f"llvm.rint.v{x.lanes}f32"
     return x(x), lambda _, builder, __, xs: _call(builder, name, x.llvm, xs[0])
+
+
+@intrinsic
+def add_saturating(_: Any, x: Any, y: Any) -> Any:
+    """x + y, held within their signed type. Unlike plain additions, LLVM never regroups it."""
+    name = f"llvm.sadd.sat.v{x.lanes}i{x.dtype.bitwidth}"
+    return x(x, x), lambda _, builder, __, xs: _call(builder, name, x.llvm, *xs)
 
 
 @intrinsic

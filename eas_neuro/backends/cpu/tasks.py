@@ -46,11 +46,16 @@ class Scratch(NamedTuple):
     sums: NDArray[np.int32]  # [picked, steps, channels]
     words: NDArray[np.int64]  # The rest are for use within a call.
     changes: NDArray[np.uint8]
+    strips: NDArray[np.int64]  # pairs: where a strip lies, and the number of its first row
+    starts: NDArray[np.uint32]  # for each picked pixel, its first strip
     events: NDArray[np.uint16]
     ends: NDArray[np.uint32]
 
 
-_SCRATCH_TYPES = np.int64, np.uint32, np.uint32, np.int32, np.int64, np.uint8, np.uint16, np.uint32
+_SCRATCH_TYPES = (
+    *(np.int64, np.uint32, np.uint32, np.int32, np.int64, np.uint8),
+    *(np.int64, np.uint32, np.uint16, np.uint32),
+)
 
 
 def aligned(size: int, dtype: DTypeLike) -> NDArray:
