@@ -81,7 +81,9 @@ class Case:
 
     @cached_property
     def nmnist(self) -> Exported:
-        return self.export("nmnist", self.shared / "networks" / "nmnist_cnn.nir", T=NMNIST_STEPS)
+        return self.export(
+            "nmnist", self.shared / "networks" / "nmnist_cnn.nir", T=NMNIST_STEPS, library="nir"
+        )
 
     @cached_property
     def nmnist_counts(self) -> NDArray:

@@ -80,24 +80,36 @@ def _integrate(neurons: _Constants, scratch: Scratch, soft: bool) -> None:
             bias, reset = load(neurons.bias, channel, WIDTH), load(neurons.reset, channel, WIDTH)
             threshold = load(neurons.threshold, channel, WIDTH)
             first = slot * neurons.steps * neurons.pitch + channel
-            u = v = simd.zeros(np.int32, WIDTH)
-            for step in range(y.steps):
-                u += bias + (load(scratch.sums, first + step * step_apart, WIDTH) << neurons.shift)
-                if not soft:
-                    u = max(min(u, POTENTIAL_MAX), -POTENTIAL_MAX)
-                v = u + v - threshold
-                spike = v > 0 if soft else u > threshold
-                at = pixel + step * y.step_apart + channel
-                if y.y.itemsize > 1:
-                    simd.store_first(y.y, at, u, y.channels - channel)
-                else:
-                    simd.store_first(y.y, at, spike, y.channels - channel)
-                if step == y.steps - 1:
-                    break
+            at, room = pixel + channel, y.channels - channel
+            u = bias + (load(scratch.sums, first, WIDTH) << neurons.shift)
+            u, v, spike = _compare(u, simd.zeros(np.int32, WIDTH), threshold, soft)
+            _write(y, at, room, u, spike)
+            for _ in range(1, y.steps):
+                first, at = first + step_apart, at + y.step_apart
                 if soft or neurons.decay < DECAY_ONE:
                     u = _decay(u, neurons.decay)
                 u = simd.where(spike, u - reset, u) if soft else simd.where(spike, 0, u)
-                v = (min(v, 0) + _FRACTION) >> DECAY_BITS
+                u += bias + (load(scratch.sums, first, WIDTH) << neurons.shift)
+                u, v, spike = _compare(u, (min(v, 0) + _FRACTION) >> DECAY_BITS, threshold, soft)
+                _write(y, at, room, u, spike)
+
+
+@inlined
+def _compare(u: Vector, v: Vector, threshold: Vector, soft: bool) -> tuple[Vector, Vector, Vector]:
+    """Give a step's potential, the state of a soft reset's comparator, and the spikes."""
+    if soft:
+        v = u + v - threshold
+        return u, v, v > 0
+    u = max(min(u, POTENTIAL_MAX), -POTENTIAL_MAX)
+    return u, v, u > threshold
+
+
+@inlined
+def _write(y: Target, at: int, room: int, potential: Vector, spike: Vector) -> None:
+    if y.y.itemsize > 1:
+        simd.store_first(y.y, at, potential, room)
+    else:
+        simd.store_first(y.y, at, spike, room)
 
 
 def _fire_current_based(work: Boxed, memory: Boxed, _: int) -> None:
@@ -117,10 +129,7 @@ def _fire_current_based(work: Boxed, memory: Boxed, _: int) -> None:
                 u = ((u + POTENTIAL_MAX) & _CURRENT_MASK) - POTENTIAL_MAX
                 v = max(min(_decay(v, neurons.decay) + u + bias, POTENTIAL_MAX), -POTENTIAL_MAX)
                 spike, at = v > threshold, pixel + step * y.step_apart + channel
-                if y.y.itemsize > 1:
-                    simd.store_first(y.y, at, v, y.channels - channel)
-                else:
-                    simd.store_first(y.y, at, spike, y.channels - channel)
+                _write(y, at, y.channels - channel, v, spike)
                 v = simd.where(spike, 0, v)
 
 

@@ -22,6 +22,8 @@ CHUNK = 64
 _SEARCHED = 4 * BYTES
 # A smaller map lies so deep that each of its pixels sees some event, or an edge of the input.
 _FEWEST_SEARCHED = 400
+# A search pays if it finds this share of repeats. If not, its task skips it for some windows.
+_FEWEST_REPEATS, _PAUSE_WINDOWS = 1 / 8, 7
 
 
 @dataclass(frozen=True)
@@ -80,6 +82,7 @@ class _Search(NamedTuple):
     columns: int
     advance: int  # from one patch to the next in a row
     span: int
+    pauses: NDArray[np.uint8]  # for each task, the windows until it searches again
 
 
 def group_for(y: Layout, lanes: int) -> int:
@@ -118,7 +121,9 @@ def pick(plan: Plan, x: Buffer, geometry: Geometry, span: int, skips: bool) -> C
     advance, run = geometry.stride[1] * channels, geometry.kernel[1] * channels
     plan.reserve(changes=span * advance + run + 2 * _SEARCHED)
     masks, columns = read.masks[: len(read.masks) // rows], geometry.length(1, width)
-    return _pick, _Search(raw.data, read.corners, lines.ravel(), masks, columns, advance, span)
+    pauses = np.zeros(math.ceil(pixels / span), np.uint8)
+    places = raw.data, read.corners, lines.ravel()
+    return _pick, _Search(*places, masks, columns, advance, span, pauses)
 
 
 def repeat(plan: Plan, y: Buffer, group: int) -> Call:
@@ -140,7 +145,11 @@ def _corners(layout: Layout, geometry: Geometry) -> NDArray[np.uint32]:
 
 
 def _pick_all(box: Boxed, memory: Boxed, task: int) -> None:
-    (pixels, span), scratch = box[0], memory[0]
+    _list_all(box[0][0], box[0][1], memory[0], task)
+
+
+@simd.inlined
+def _list_all(pixels: int, span: int, scratch: Scratch, task: int) -> None:
     scratch.counts[0], scratch.counts[1] = min(span, pixels - task * span), 0
     for slot in range(scratch.counts[0]):
         put(scratch.picked, slot, task * span + slot)
@@ -148,6 +157,10 @@ def _pick_all(box: Boxed, memory: Boxed, task: int) -> None:
 
 def _pick(box: Boxed, memory: Boxed, task: int) -> None:
     work, scratch = box[0], memory[0]
+    if work.pauses[task]:
+        work.pauses[task] -= 1
+        _list_all(len(work.corners), work.span, scratch, task)
+        return
     first, stop = task * work.span, min((task + 1) * work.span, len(work.corners))
     picked = repeats = 0
     while first < stop:
@@ -170,6 +183,8 @@ def _pick(box: Boxed, memory: Boxed, task: int) -> None:
             at += work.advance
         first = end
     scratch.counts[0], scratch.counts[1] = picked, repeats
+    if repeats < _FEWEST_REPEATS * (picked + repeats):
+        work.pauses[task] = _PAUSE_WINDOWS
 
 
 @simd.inlined
