@@ -82,17 +82,30 @@ def _count(
     events: NDArray, first: int, length: int, fixed: bool, in_halves: bool, bins: NDArray
 ) -> None:
     """Count each event in the bin whose edges it lies between."""
-    at, end = 0, first
-    while at < len(events) and events[at].t < first:
-        at += 1
+    end = first
     for index in range(len(bins)):
-        counts, start, end = bins[index], end, _edge(first, length, fixed, index + 1, len(bins))
+        start, end = end, _edge(first, length, fixed, index + 1, len(bins))
         middle = (start + end + 1) // 2 if in_halves else end
-        while at < len(events) and events[at].t < end:
-            event = events[at]
-            # A voxel cube's channel is the authors' (p + 1) * (half + 1) - 1.
-            counts[2 * event.p + 1 if event.t >= middle else event.p, event.y, event.x] += 1
-            at += 1
+        # A voxel cube's channel is the authors' (p + 1) * (half + 1) - 1.
+        _add_ones(events[_search(events, start) : _search(events, middle)], 0, 1, bins[index])
+        _add_ones(events[_search(events, middle) : _search(events, end)], 1, 2, bins[index])
+
+
+@compiled
+def _search(events: NDArray, time: int) -> int:
+    """How many of the sorted events come before this time."""
+    low, high = 0, len(events)
+    while low < high:
+        middle = (low + high) // 2
+        low, high = (middle + 1, high) if events[middle].t < time else (low, middle)
+    return low
+
+
+@compiled
+def _add_ones(events: NDArray, off_channel: int, channels_apart: int, counts: NDArray) -> None:
+    for index in range(len(events)):
+        event = events[index]
+        counts[np.uint32(off_channel + channels_apart * event.p), event.y, event.x] += np.float32(1)
 
 
 @compiled

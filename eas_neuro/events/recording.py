@@ -185,7 +185,10 @@ class Recording:
         with reading(self.name):
             if scan:
                 numbers = [n for n, p in enumerate(scan.parts) if p.first < end and start <= p.last]
-                near = joined(scan.load(numbers, again=True))
+                chunks = scan.load(numbers, again=True)
+                if not scan.statistics.lateness and scan.statistics.within(sensor):
+                    return joined(between(chunk, start, end) for chunk in chunks)
+                near = joined(chunks)
             else:
                 near = self._chunks.around(start - USUAL_LATENESS_US, end + USUAL_LATENESS_US)
             events = on_sensor(near, sensor)

@@ -1,7 +1,8 @@
 """Counting events, and undoing their clock's wrapping."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
 from numpy.typing import NDArray
 
 from eas_neuro.events.arrays import Sensor
@@ -84,14 +85,16 @@ def _unwrap(events: NDArray, wraps: int, last: int, before: int) -> tuple[int, i
 
 
 @compiled
-def _measure(events: NDArray) -> tuple[int, ...]:
+def _measure(events: NDArray) -> tuple[Any, ...]:
     first = last = events[0].t
     on = lateness = steps = x = y = 0
-    resolution = LATEST_TIME
-    for event in events:
+    # One less than the least step. As it is unsigned, a step of 0 or less never wins: no branch.
+    gap = np.uint64(LATEST_TIME - 1)
+    for index in range(len(events)):
+        event = events[index]
         step = event.t - last
         first, last, lateness = min(first, event.t), max(last, event.t), max(lateness, -step)
         steps += step > 0
-        resolution = min(resolution, step if step > 0 else LATEST_TIME)
+        gap = min(gap, np.uint64(step - 1))
         on, x, y = on + event.p, max(x, event.x), max(y, event.y)
-    return on, first, last, lateness, steps, resolution, x, y
+    return on, first, last, lateness, steps, np.int64(gap) + 1, x, y
