@@ -19,6 +19,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from functools import partial
 from itertools import groupby, islice, pairwise
 from pathlib import Path
@@ -62,16 +63,20 @@ class Row(NamedTuple):
 def frames(bundle: Bundle, events: Path | Split) -> Iterator[Frame]:
     """A recording's windows, or a split's labelled ones, read from their files."""
     if isinstance(events, Split):
+        for labelled in events.recordings:
+            # Or else later rounds would be spared the first pass, which checks a recording.
+            vars(getattr(labelled, "recording", labelled)).pop("_scan", None)
         return events.frames(bundle.input)
     return open_recording(events).frames(bundle.input, EVERY_MS)
 
 
 def sampled(bundle: Bundle, folder: Path) -> Split:
-    """Some windows from all over a split."""
+    """Choose some whole recordings from all over a split, to be read as `evaluate` reads them."""
     split = open_source(folder, settings=bundle.input)
     if not isinstance(split, Split):
         sys.exit(f"{folder} is not a data set's split")
-    return split.subset(split.spread(SPLIT_WINDOWS))
+    apart = math.ceil(len(split) / SPLIT_WINDOWS)
+    return replace(split, recordings=split.recordings[::apart], reopen=None)
 
 
 def some_bins(bundle: Bundle, events: Path | Split) -> list[NDArray]:

@@ -12,7 +12,7 @@ from numba.core.ccallback import CFunc
 
 
 class _OptionalCache(FunctionCache):
-    """Numba's own cache fails the call when its disk is full."""
+    """A cache of compiled code that, unlike Numba's own, does not fail when its disk is full."""
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
         with suppress(OSError):
@@ -20,12 +20,12 @@ class _OptionalCache(FunctionCache):
 
 
 def compiled(function: Callable, **options: Any) -> Callable:
-    """Compiled at its first call. It frees the GIL and starts no thread, so forks are safe."""
+    """Compile a function at its first call. It frees the GIL, and is safe across a fork."""
     return _cached(numba.njit(function, nogil=True, **options), function)
 
 
 def callback(function: Callable, signature: Any, **options: Any) -> CFunc:
-    """A C function, compiled now, which other compiled code calls by its `address`."""
+    """Compile a C function now, for other compiled code to call by its `address`."""
     # Each signature gets its own cache files: Numba can mix up two that processes save at once.
     copy = FunctionType(function.__code__, function.__globals__)
     copy.__qualname__ += hashlib.sha1(str(signature).encode()).hexdigest()[:8]

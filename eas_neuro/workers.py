@@ -31,9 +31,10 @@ def check_threads(threads: int) -> int:
 
 
 class Workers:
-    """A pool whose `map` is lazy and keeps order. With one thread, all work stays in the caller.
+    """A pool of threads whose `map` is lazy and keeps the items' order.
 
-    So does a lone item, which can then `share` its work among the idle threads.
+    With one thread, or only one item, the work stays in the calling thread. A lone item can then
+    `share` its work among the idle threads.
     """
 
     def __init__(self, threads: int = 1) -> None:
@@ -42,7 +43,7 @@ class Workers:
 
     @property
     def sharing(self) -> int:
-        """The threads that `share` calls on. A thread of a pool has neighbours that are busy."""
+        """How many threads `share` uses. Inside a pool it is one, since the others are busy."""
         return 1 if hasattr(_THREAD, "pooled") else self.threads
 
     def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
@@ -64,7 +65,7 @@ class Workers:
             yield pending.popleft().result()
 
     def share(self, function: Callable[[int], None]) -> None:
-        """Call function(0) here, and offer the other threads' numbers to the pool, unawaited."""
+        """Call function(0) here and function(1) and on in the pool, without waiting for those."""
         for thread in range(1, self.sharing):
             self._pool.submit(function, thread)
         function(0)

@@ -1,4 +1,4 @@
-"""The graph on this machine's own cores."""
+"""The cpu backend, which runs an integer graph in Numba kernels on this machine's cores."""
 
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -14,7 +14,10 @@ __all__ = ["CpuBackend", "HeadProgram", "Program", "is_head", "potential_name"]
 
 
 class CpuBackend(Backend):
-    """Windows share no state, so each thread runs whole windows. All share a lone one."""
+    """Runs an integer graph on CPU threads.
+
+    Windows share no state, so each thread takes whole windows. A lone window is split among them.
+    """
 
     def __init__(self, graph: Graph, watch: Sequence[str], workers: Workers) -> None:
         super().__init__(graph, watch, workers)

@@ -31,7 +31,7 @@ class _Dense(NamedTuple):
 def dense(
     plan: Plan, x: Buffer, grouped: Grouped, steps: int, span: int, pitch: int, adds: bool
 ) -> Call:
-    """Fill `sums`, or add to them. They are `pitch` apart."""
+    """Make the call that fills the scratch `sums`, or `adds` to them. They are `pitch` apart."""
     weights, channels = plan.constant(_pack, grouped, _WEIGHT_TYPES[x.layout.dtype])
     plan.reserve(words=span * steps + TILE, sums=(span * steps + TILE) * pitch)
     read = patches(plan, x, grouped.geometry, steps, 4 // x.data.itemsize)

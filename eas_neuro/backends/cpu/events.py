@@ -1,4 +1,4 @@
-"""`graph.Synapses`, driven by events: each spike adds a row of weights, and silence is free.
+"""The event-driven kernel for `graph.Synapses`, in which each spike adds a row of weights.
 
 A neuron often fires at every step from some step to the last, and such a burst is added once. So a
 patch has two lists of events for each step: the bursts that begin there, and its other spikes.
@@ -11,7 +11,6 @@ and one of their high bytes then give both weights' sums, with no instruction sp
 """
 
 import math
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -53,25 +52,23 @@ def rows(grouped: Grouped) -> int:
 def event_driven(
     plan: Plan, x: Buffer, grouped: Grouped, steps: int, span: int, pitch: int, adds: bool
 ) -> Call:
-    """Make the call that fills `sums`, or adds to them. They are `pitch` apart.
+    """Make the call that fills the scratch `sums`, or `adds` to them. They are `pitch` apart.
 
     `x` must hold only 0 and 1.
     """
     geometry, strip = grouped.geometry, _strip_width(grouped)
-    (height, width), across = geometry.kernel, geometry.stride[1]
-    read = patches(plan, x, replace(geometry, kernel=(height, strip)), steps, CHUNK)
-    read = read._replace(corners=patches(plan, x, geometry, steps, CHUNK).corners)
+    width, across = geometry.kernel[1], geometry.stride[1]
+    read = patches(plan, x, geometry, steps, CHUNK, strip)
     strips, shared, lists = width // strip, max(width - across, 0) // strip, 2 * steps - 1
     plan.reserve(strips=2 * span * strips, starts=span, ends=lists * span * strips + 1)
     plan.reserve(words=lists * span * strips * len(read.taps), sums=span * steps * pitch)
     plan.reserve(events=span * steps * rows(grouped) + CHUNK)
     weights, apart = plan.constant(_pack, grouped, pitch), strip * grouped.reads
-    shared = shared if strips > 1 else 0
     return _convolve, _Events(read, strips, apart, shared, weights, pitch, adds, plan.threads)
 
 
 def _strip_width(grouped: Grouped) -> int:
-    """The whole patch's, unless narrower strips leave fewer masks to list for each pixel."""
+    """Choose the columns of a strip: a whole patch's, unless fewer leave less to list per pixel."""
     width, across = grouped.geometry.kernel[1], grouped.geometry.stride[1]
 
     def masks(strip: int) -> int:

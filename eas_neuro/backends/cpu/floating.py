@@ -1,4 +1,4 @@
-"""The ops of a host graph that a detector's head is made of."""
+"""The kernels for the float and 8-bit ops of a detector's head."""
 
 import math
 from collections.abc import Sequence
@@ -48,7 +48,10 @@ class _Finish(NamedTuple):
 def add_conv(
     plan: Plan, node: Conv, x: Buffer, y: Buffer, only: tuple[Buffer, float] | None
 ) -> None:
-    """`only` is a map of one channel, and the least that it holds at the pixels to compute."""
+    """Add the stages of a convolution with its activation.
+
+    `only` is a map of one channel and a limit. Pixels at which the map is lower are not computed.
+    """
     conv, written, steps = node.connection, target(plan, y, 1), x.layout.shape[0]
     grouped, pitch = Grouped(conv, 1), round_up(written.channels)
     bias = packed(np.resize(conv.bias.astype(np.float32), pitch))
@@ -103,7 +106,7 @@ def _pick_at_least(box: Boxed, memory: Boxed, task: int) -> None:
 
 
 def _find_range(box: Boxed, _: Boxed, task: int) -> None:
-    """The range includes 0, so the zeros after a buffer's end do not matter."""
+    """Find a span's least and greatest values. They include 0, so reading past x is harmless."""
     work = box[0]
     low = high = simd.zeros(np.float32, LANES)
     for at in range(task * work.span, min((task + 1) * work.span, len(work.x)), LANES):
@@ -116,7 +119,7 @@ def _find_range(box: Boxed, _: Boxed, task: int) -> None:
 
 @inlined
 def _unit_and_zero_point(ranges: NDArray) -> tuple[np.float32, int]:
-    """As in ONNX's DynamicQuantizeLinear."""
+    """Choose the quantization of a range of values, as ONNX's DynamicQuantizeLinear does."""
     least = greatest = np.float32(0)
     for task in range(len(ranges)):
         least, greatest = min(least, ranges[task, 0]), max(greatest, ranges[task, 1])
@@ -177,7 +180,7 @@ def _sigmoid(x: Vector) -> Vector:
 
 @inlined
 def _exp(x: Vector) -> Vector:
-    """2 ** n * exp(rest), by Taylor's series. It saturates short of the ends of float32."""
+    """Give exp(x) as 2 ** n * exp(rest), by Taylor's series. x is clipped to keep it finite."""
     x = min(max(x, -80), 80)
     n = simd.rint(x * (1 / math.log(2)))
     rest = x - n * _LOG_2[0] - n * _LOG_2[1]

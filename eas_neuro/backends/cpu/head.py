@@ -1,4 +1,4 @@
-"""A detector's host graph, made ready to run."""
+"""Running a detector's host graph in the cpu backend's kernels."""
 
 import math
 from collections import Counter
@@ -45,7 +45,7 @@ class HeadProgram(Program):
                     self._gate(graph[level])
 
     def _gate(self, level: op.Node) -> None:
-        """If a level joins boxes, objectness and classes, put its last class layers just before."""
+        """Run a level's last class layers after its objectness, and only where that is high."""
         graph, widths = self._graph, [x.channels for x in self._graph.reads(level)]
         readers = Counter([*graph.outputs, *(x for node in graph.nodes for x in node.sources)])
         if not (
@@ -63,7 +63,7 @@ class HeadProgram(Program):
             node = graph[node.sources[0]]
 
     def _check(self, node: op.Node) -> None:
-        """`is_head` has chosen the graph."""
+        """Accept any op, since `is_head` has checked the graph already."""
 
     def _dtype(self, name: str) -> type:
         return np.float32

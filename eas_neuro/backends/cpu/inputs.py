@@ -1,4 +1,4 @@
-"""The inputs of a graph: a window's float32 planes, or the integers that a host graph reads."""
+"""Filling a graph's input buffers, from a window's float bins or from a host graph's integers."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,7 +28,7 @@ def read(node: Input, x: NDArray, y: Buffer) -> None:
 
 
 def _plain(x: NDArray, dtype: type) -> NDArray:
-    """In the one form that the kernels are compiled for: contiguous, aligned and writeable."""
+    """Make an array contiguous, aligned and writeable, which the kernels are compiled for."""
     return x if x.flags.carray and x.dtype == dtype else np.array(x, dtype, order="C")
 
 

@@ -1,4 +1,4 @@
-"""`graph.Layer`: each task takes a span of pixels through its connections and its neurons."""
+"""The stages of a `graph.Layer`. A task takes some pixels through its weights and neurons."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -41,6 +41,7 @@ def add_synapses(
     plan: Plan, synapses: Sequence[Synapses], xs: Sequence[Buffer], peaks: Sequence[int],
     neurons: Neurons, y: Buffer,
 ) -> None:  # fmt: skip
+    """Add the stage of a layer that reads spikes. `peaks` are the greatest values of xs."""
     group, steps = group_for(y.layout, WIDTH), max(x.layout.shape[0] for x in xs)
     written, parts = target(plan, y, group), [Grouped(each, group) for each in synapses]
     by_events = [
@@ -73,7 +74,10 @@ def add_synapses(
 def add_convolution(
     plan: Plan, conv: QuantizedConv, x: Buffer, after: Neurons | Activation, y: Buffer
 ) -> None:
-    """Spikes in `x` are worth 1.0 each."""
+    """Add the stage of a fixed-point convolution, with the neurons or activation `after` it.
+
+    If x holds spikes, each is worth 1.0.
+    """
     group = group_for(y.layout, _GROUP_LANES)
     steps, spikes = x.layout.shape[0], x.layout.dtype == np.uint8
     written, grouped = target(plan, y, group), Grouped(conv, group)
@@ -102,7 +106,7 @@ def add_convolution(
 
 
 def span_for(plan: Plan, y: Target, sums: int) -> int:
-    """The pixels of a task, if each has so many sums."""
+    """Choose how many pixels to give each task, if a pixel has so many sums."""
     pixel_bytes = min(4 * sums, _MOST_PIXEL_BYTES)
     return min(round_up(plan.span(len(y.pixels), pixel_bytes), TILE), len(y.pixels))
 
@@ -124,7 +128,7 @@ def _scale(work: Boxed, memory: Boxed, _: int) -> None:
 
 
 def _activate(work: Boxed, memory: Boxed, _: int) -> None:
-    """Write the sums, through the table if it is not empty."""
+    """Write the sums to the output, through the activation's table unless that is empty."""
     (y, table), scratch = work[0], memory[0]
     pitch = y.channels + -y.channels % LANES
     for step in range(y.steps):

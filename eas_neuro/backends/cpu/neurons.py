@@ -1,4 +1,4 @@
-"""`graph.Neurons`, for a vector of channels at a time."""
+"""The kernels of `graph.Neurons`, which turn a layer's sums into spikes."""
 
 from typing import NamedTuple
 
@@ -32,7 +32,7 @@ class _Constants(NamedTuple):
 
 
 class _Currents(NamedTuple):
-    """What current-based neurons have besides."""
+    """The constants of current-based neurons, with the decay and bias of their current."""
 
     neurons: _Constants
     decay: int
@@ -72,7 +72,7 @@ def _fire(work: Boxed, scratch: Boxed, _: int) -> None:
 
 @inlined
 def _integrate(neurons: _Constants, scratch: Scratch, soft: bool) -> None:
-    """Each vector of neurons runs through every step, so that their state never reaches memory."""
+    """Run each vector of neurons through every step, so that their state stays in registers."""
     y, step_apart = neurons.y, neurons.pitch if neurons.steps > 1 else 0
     for slot in range(scratch.counts[0]):
         pixel = get(y.pixels, get(scratch.picked, slot))
@@ -135,6 +135,6 @@ def _fire_current_based(work: Boxed, memory: Boxed, _: int) -> None:
 
 @inlined
 def _decay(u: Vector, decay: int) -> Vector:
-    """u * decay may pass 32 bits, so u's whole part and its fraction are multiplied apart."""
+    """Give trunc(u * decay / 4096). The product may pass 32 bits, so u is split in two first."""
     towards_zero = (u >> 31) & _FRACTION
     return (u >> DECAY_BITS) * decay + (((u & _FRACTION) * decay + towards_zero) >> DECAY_BITS)

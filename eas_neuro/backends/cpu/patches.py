@@ -46,7 +46,7 @@ class Grouped:
         return self.connection.weights.shape[3] * self.connection.groups
 
     def weights(self, unit: int) -> NDArray:
-        """[out, rows, a row's entries], with zeros up to a multiple of `unit`."""
+        """Give the weights as [out, rows, entries], each row padded to a multiple of `unit`."""
         single, across = self.connection.ungrouped_weights, self.connection.stride[1]
         channels, rows, columns, reads = single.shape
         run = simd.round_up(self.geometry.kernel[1] * reads, unit)
@@ -58,6 +58,8 @@ class Grouped:
 
 
 class Patches(NamedTuple):
+    """Where a kernel reads its input."""
+
     x: NDArray
     corners: NDArray[np.uint32]  # where each output pixel's patch begins
     steps: int
@@ -67,6 +69,8 @@ class Patches(NamedTuple):
 
 
 class Target(NamedTuple):
+    """Where a kernel writes its output."""
+
     y: NDArray
     pixels: NDArray[np.uint32]  # where each begins
     steps: int
@@ -86,15 +90,20 @@ class _Search(NamedTuple):
 
 
 def group_for(y: Layout, lanes: int) -> int:
-    """The most pixels whose channels fit in so many lanes, and that divide a row."""
+    """Find the largest group of pixels that divides a row, and whose channels fit the lanes."""
     _, _, width, channels = y.shape
     return max(size for size in range(1, max(lanes // channels, 1) + 1) if width % size == 0)
 
 
-def patches(plan: Plan, x: Buffer, geometry: Geometry, steps: int, piece: int) -> Patches:
-    """Each row of a patch is cut into pieces of so many entries."""
+def patches(
+    plan: Plan, x: Buffer, geometry: Geometry, steps: int, piece: int, columns: int | None = None
+) -> Patches:
+    """Describe where a convolution reads x, with each row of a patch in pieces of so many entries.
+
+    With `columns`, the pieces cover only that many of a patch's first columns.
+    """
     layout = x.layout
-    starts = np.arange(0, run := geometry.kernel[1] * layout.shape[3], piece)
+    starts = np.arange(0, run := (columns or geometry.kernel[1]) * layout.shape[3], piece)
     rows = np.arange(geometry.kernel[0])[:, None] * math.prod(layout.padded[2:])
     masks = np.array([(1 << min(run - start, piece)) - 1 for start in starts.tolist()], np.uint64)
     corners = plan.constant(_corners, layout, geometry)
@@ -109,7 +118,10 @@ def target(plan: Plan, y: Buffer, group: int) -> Target:
 
 
 def pick(plan: Plan, x: Buffer, geometry: Geometry, span: int, skips: bool) -> Call:
-    """Begin a task, by filling `picked` and `repeats`. Unless it `skips`, it picks every pixel."""
+    """Make a task's first call, which picks the pixels to compute and lists the repeated ones.
+
+    Unless it `skips` repeats, it picks every pixel.
+    """
     plan.reserve(picked=span + 1, repeats=2 * span + 2)
     pixels = len(plan.constant(_corners, x.layout, geometry))
     if not skips or pixels < _FEWEST_SEARCHED:
@@ -127,7 +139,7 @@ def pick(plan: Plan, x: Buffer, geometry: Geometry, span: int, skips: bool) -> C
 
 
 def repeat(plan: Plan, y: Buffer, group: int) -> Call:
-    """End a task, by copying the pixels that were not picked."""
+    """Make a task's last call, which copies each pixel that was not picked from its equal."""
     return _repeat, target(plan, as_bytes(y), group)
 
 

@@ -37,11 +37,11 @@ class Layout:
 
     @property
     def step_apart(self) -> int:
-        """From one step to the next. A single step is held."""
+        """The entries from one step to the next. It is 0 for a single step, which is held."""
         return math.prod(self.padded[1:]) if self.shape[0] > 1 else 0
 
     def offsets(self, steps: Any, rows: Any, columns: Any) -> Any:
-        """Where these pixels begin. The arguments broadcast, and the margins are below zero."""
+        """Give the indices at which these pixels begin. A negative row or column is a margin's."""
         _, _, width, channels = self.padded
         pixels = (rows + self.margin[0]) * width + columns + self.margin[1]
         return steps * self.step_apart + pixels * channels
@@ -49,12 +49,14 @@ class Layout:
 
 @dataclass(frozen=True, eq=False)
 class Buffer:
+    """The memory of one value, as a flat array."""
+
     layout: Layout
     data: NDArray
 
     @cached_property
     def array(self) -> NDArray:
-        """The value, as a view."""
+        """A view of the value in its own shape, without the margins."""
         (_, height, width, _), (top, left) = self.layout.shape, self.layout.margin
         return self.data.reshape(self.layout.padded)[:, top : top + height, left : left + width]
 
@@ -64,7 +66,10 @@ class Buffer:
 
 
 class Plan:
-    """Collects the stages for one window at a time on `threads`. Plans may share `constants`."""
+    """Collects the buffers and stages that compute one window on so many `threads`.
+
+    Plans for the same graph share `constants`, such as packed weights.
+    """
 
     def __init__(self, threads: int, constants: dict[Hashable, Any]) -> None:
         self.threads, self._constants = threads, constants
@@ -73,12 +78,13 @@ class Plan:
         self._free: dict[Layout, list[Buffer]] = defaultdict(list)
 
     def constant(self, make: Callable[..., Made], *arguments: Hashable) -> Made:
+        """Give `make(*arguments)`, which is computed only once for all plans that share it."""
         if (key := (make, *arguments)) not in self._constants:
             self._constants[key] = make(*arguments)
         return self._constants[key]
 
     def buffer(self, layout: Layout) -> Buffer:
-        """The one freed last, since it is still in the cache."""
+        """Give a buffer to write to. It reuses the one freed last, which is still in the cache."""
         if self._free[layout]:
             return self._free[layout].pop()
         if math.prod(layout.padded[1:]) * np.dtype(layout.dtype).itemsize >= _MOST_STEP_BYTES:
@@ -101,6 +107,7 @@ class Plan:
         return math.ceil(items / (rounds * self.threads))
 
     def add(self, items: int, span: int, *calls: Call) -> None:
+        """Add a stage, each of whose tasks makes these calls for `span` of the items."""
         self._stages.append(Stage(math.ceil(items / span), calls))
 
     def schedule(self) -> Schedule:
@@ -108,7 +115,7 @@ class Plan:
 
 
 def packed(x: NDArray) -> NDArray:
-    """A flat and aligned copy."""
+    """Copy an array into flat memory that begins a cache line."""
     copy = aligned(x.size, x.dtype)
     copy.reshape(x.shape)[...] = x
     return copy

@@ -1,4 +1,4 @@
-"""A part of the graph, made ready to run."""
+"""Turning a graph, or a part of one, into kernel calls, and running them on a window."""
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping
@@ -28,10 +28,18 @@ class _Instance(NamedTuple):
 
 
 class Program:
-    """Computes the `wanted` values from the `given` ones. With none given, it reads float bins.
+    """Computes some of an integer graph's values from others, one window at a time.
 
-    A layer's `potential_name` may be wanted too. Calls may overlap in threads, and may be made in
-    a forked child.
+    Threads may call it at the same time, and so may a forked child.
+
+    Args:
+        graph: The integer graph.
+        given: The names of the values that each call supplies. With none, a call supplies the
+            float bins, under the name of the graph's input.
+        wanted: The names of the values to compute. A layer's `potential_name` may be among them.
+
+    Raises:
+        GraphError: An op that it needs is not quantized.
     """
 
     def __init__(self, graph: op.Graph, given: Iterable[str], wanted: Iterable[str]) -> None:
@@ -52,7 +60,18 @@ class Program:
         self._idle: dict[int, list[_Instance]] = defaultdict(list)
 
     def __call__(self, given: Mapping[str, NDArray], workers: Workers | None = None) -> Values:
-        """With `workers`, their idle threads share this one window. The values are the same."""
+        """Run one window.
+
+        Args:
+            given: The given values, by name.
+            workers: Threads that share the work if they are idle. No value depends on them.
+
+        Returns:
+            The wanted values, by name. They are the caller's to keep.
+
+        Raises:
+            UserError: A given value has the wrong shape.
+        """
         for name, shape in self._shapes.items():
             if given[name].shape != shape:  # The kernels check no index.
                 raise UserError(f"{name} must have the shape {shape}, not {given[name].shape}.")
@@ -75,6 +94,7 @@ class Program:
             return None
 
     def _bind(self, plan: Plan) -> _Instance:
+        """Allocate the buffers for one window, and make the calls that fill them."""
         margins: dict[str, Pair] = {}
         for node in self._nodes:
             for name, padding in _paddings(node):
@@ -135,7 +155,7 @@ class Program:
 
 
 def _paddings(node: op.Node) -> list[tuple[str, Pair]]:
-    """The values round which an op reads zeros, and how far."""
+    """List the values that an op pads with zeros, each with its rows and columns of padding."""
     match node:
         case op.Layer():
             return [(x, c.padding) for x, c in zip(node.sources, node.connections, strict=True)]

@@ -39,12 +39,12 @@ intrinsic: Callable[[Callable], Callable] = extending.intrinsic(prefer_literal=T
 
 
 def kernel(function: Callable) -> Callable:
-    """A kernel that Python calls."""
+    """Compile a kernel that Python calls."""
     return compiled(function, no_cfunc_wrapper=True, **OPTIONS)
 
 
 def inlined(function: Callable) -> Callable:
-    """A part of a kernel. It may take and give vectors."""
+    """Compile a function into the kernels that call it. It may take and give vectors."""
     alone = {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
     options: dict[str, Any] = OPTIONS | alone
     return numba.njit(function, **options)
@@ -130,7 +130,7 @@ def get(_: Any, array: Any, index: Any) -> Any:
 
 @intrinsic
 def put(_: Any, array: Any, index: Any, x: Any) -> Any:
-    """array[index] = x, likewise."""
+    """array[index] = x, without Numba's test for a negative index."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         entry = context.cast(builder, arguments[2], x, array.dtype)
@@ -382,7 +382,7 @@ def _dot_bytes(builder: Any, sums: Any, x: Any, w: Any) -> Any:
 
 
 def _dot_pairs(builder: Any, sums: Any, x: Any, w: Any) -> Any:
-    """LLVM knows this pattern, which is one instruction on x86."""
+    """Add dot products of pairs of int16. LLVM turns this pattern into one instruction on x86."""
     wide = ir.VectorType(_INT32, x.type.count)
     products = builder.mul(builder.sext(x, wide), builder.sext(w, wide))
     pairs = (_pick(builder, products, range(first, wide.count, 2)) for first in (0, 1))
@@ -430,7 +430,7 @@ def _comparison(symbol: str) -> Callable:
 
 
 def _choice(symbol: str) -> Callable:
-    """Where the left side is NaN, it gives the right side."""
+    """Make the code for min or max. Where the left side is NaN, it gives the right side."""
     holds = _comparison(symbol)
     return lambda builder, x, y, kind: builder.select(holds(builder, x, y, kind), x, y)
 

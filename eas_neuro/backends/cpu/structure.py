@@ -15,7 +15,7 @@ from eas_neuro.graph import Pool
 from eas_neuro.graph.geometry import Pair
 
 # Runs this short, as in a block of an input's pixels, take a short vector.
-_SHORT, _HALF = 8, BYTES // 2
+_SHORT = 8
 
 
 class _Places(NamedTuple):
@@ -107,7 +107,7 @@ def _copy(x: _Places, y: _Places, run: int) -> _Gather:
 
 
 def _by_rows(work: _Gather) -> _Gather:
-    """The same with one long run for each row, if the pixels lie alike on both sides."""
+    """Join each row's runs into one long run. x and y must have the same channels."""
     x, y = (side._replace(columns=side.columns[:1]) for side in (work.x, work.y))
     return work._replace(x=x, y=y, run=work.run * len(work.y.columns))
 
@@ -119,28 +119,10 @@ def _add(plan: Plan, *parts: _Gather) -> None:
 
 
 def _gather(box: Boxed, _: Boxed, task: int) -> None:
-    work = box[0]
-    if work.run <= _SHORT:
-        _gather_either(work, task, simd.zeros(np.uint8, _SHORT))
-    elif work.run <= _HALF:
-        _gather_either(work, task, simd.zeros(np.uint8, _HALF))
+    if box[0].run > _SHORT:
+        _gather_runs(box[0], task, simd.zeros(np.uint8, BYTES))
     else:
-        _gather_either(work, task, simd.zeros(np.uint8, BYTES))
-
-
-@simd.inlined
-def _gather_either(work: _Gather, task: int, kind: Vector) -> None:
-    """Most are plain copies of whole vectors, which get a loop without the others' branches."""
-    x, y, run, taps, _, adds, span = work
-    if adds or len(taps) > 1 or run % kind.lanes:
-        _gather_runs(work, task, kind)
-        return
-    for row in range(task * span, min((task + 1) * span, len(y.rows))):
-        source, target = get(x.rows, row), get(y.rows, row)
-        for at in range(0, run, kind.lanes):
-            for column in range(len(y.columns)):
-                values = load(x.data, source + at + get(x.columns, column), kind.lanes)
-                simd.store(y.data, target + at + get(y.columns, column), values)
+        _gather_runs(box[0], task, simd.zeros(np.uint8, _SHORT))
 
 
 @simd.inlined

@@ -59,13 +59,13 @@ _SCRATCH_TYPES = (
 
 
 def aligned(size: int, dtype: DTypeLike) -> NDArray:
-    """Zeros that begin a cache line. Up to 448 bytes may be read from any of them."""
+    """Allocate zeros that begin a cache line. A kernel may read up to 448 bytes past their end."""
     memory = np.zeros(size * np.dtype(dtype).itemsize + 8 * CACHE_LINE, np.uint8)
     return np.ndarray(size, dtype, memory, -memory.ctypes.data % CACHE_LINE)
 
 
 class Schedule:
-    """Stages in running order. `sizes` are those that the fields of `Scratch` need."""
+    """Compiled stages, ready to run in order. `sizes` gives the length of each `Scratch` field."""
 
     def __init__(self, stages: Sequence[Stage], sizes: Mapping[str, int], threads: int) -> None:
         fields = list(zip(Scratch._fields, _SCRATCH_TYPES, strict=True))
@@ -102,7 +102,7 @@ class Schedule:
 
 
 class _Box:
-    """Tuples of arrays and integers, as compiled code lays them out. It keeps the arrays alive."""
+    """Lays out a tuple of arrays and integers for a kernel to read, and keeps the arrays alive."""
 
     def __init__(self, value: tuple) -> None:
         self._value, self.type = value, _type(value)
@@ -161,7 +161,7 @@ def _invoke(_: Any, *words: Any) -> Any:
 
 @simd.intrinsic
 def _read(_: Any, counters: Any, index: Any) -> Any:
-    """A counter, after which all that its last writer did is visible."""
+    """Read a counter, such that everything its last writer did is visible afterwards."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         place = simd.address(context, builder, signature, arguments, ir.IntType(64))

@@ -189,6 +189,58 @@ def test_sampler_readouts_at_a_size_that_fills_no_vector(readout, reset, adaptiv
         np.testing.assert_array_equal(value, wanted)
 
 
+@pytest.mark.parametrize(
+    ("channels", "sizes", "gated"),
+    [(2, (5, 3), True), (1, (3, 1, 3), True), (3, (3,), True), (4, (1, 3), False)],
+)
+def test_a_sampler_skips_only_the_blocks_that_are_at_rest(channels, sizes, gated):
+    """Lone events lie at the ends of blocks and of the map, and a wide plain lies between."""
+    rng = np.random.default_rng(channels)
+    wide = 2 * channels if gated else channels
+
+    def stack():
+        reads = [channels] + [wide] * (len(sizes) - 1)
+        pairs = zip(reads, sizes, strict=True)
+        return tuple(random_filter(rng, count, wide, size, strength=4) for count, size in pairs)
+
+    stacks = {"input_stack": stack(), "spike_stack": stack(), "leak": None if gated else 3000}
+    node = replace(random_sampler(rng, channels, 2), **stacks, threshold=200)
+    bins = np.zeros((3, 9, 67, channels), np.int16)
+    for step, row, column in ((2, 4, 14), (2, 0, 66), (1, 8, 17), (1, 3, 63), (0, 5, 0)):
+        bins[step, row, column, -1 if step else 0] = 5000
+    expected = scalar_rules.sample(bins, node)
+    assert 0 < expected[1].mean() < 0.5
+    run = compiled(node, [bins])
+    run(np.full_like(bins, 900))
+    np.testing.assert_equal(run(bins), list(expected))
+
+
+@pytest.mark.parametrize(("size", "stride"), [(3, 1), (3, 2), (4, 2), (5, 3)])
+def test_overlapping_patches_share_events_along_a_row_too_long_to_number(size, stride, monkeypatch):
+    rng = np.random.default_rng(size)
+    x = rng.binomial(1, 0.3, (2, size, 450, 64)).astype(np.uint8)
+    x[:, :, 40:60] = 0  # Copied pixels leave a gap between two picked ones.
+    synapses = random_synapses(rng, 64, 40, size, stride, 0)
+    node, results = layer([synapses], op.Accumulator(4096, np.zeros(40, np.int32))), []
+    monkeypatch.setattr(layers, "span_for", lambda plan, y, sums: len(y.pixels))
+    for fewest_weights in (0, np.inf):
+        monkeypatch.setattr(layers, "_EVENT_WEIGHTS", fewest_weights)
+        results += compiled(node, [x])(x)
+    assert results[0].any()
+    np.testing.assert_array_equal(*results)
+
+
+def test_a_paused_search_changes_no_value():
+    rng = np.random.default_rng(0)
+    node = layer([random_filter(rng, 2, 16, 3)])
+    noise = rng.integers(-999, 999, (1, 4, 30, 2)).astype(np.int16)
+    flat = np.pad(noise[:, :, :3], ((0, 0), (0, 0), (0, 27), (0, 0)))
+    run, (expected,) = compiled(node, [noise]), compiled(node, [flat])(flat)
+    run(noise)
+    for _ in range(patches._PAUSE_WINDOWS + 2):
+        np.testing.assert_array_equal(run(flat)[0], expected)
+
+
 def test_a_sum_of_bins_saturates_once():
     x = np.random.default_rng(0).integers(-32768, 32768, (5, 3, 41, 2)).astype(np.int16)
     (y,) = compiled(op.TimeSum("y", "", ("x",)), [x])(x)
