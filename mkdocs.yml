@@ -84,4 +84,5 @@ plugins:
             merge_init_into_class: true
             members_order: source
             docstring_section_style: list
+            docstring_options: {returns_multiple_items: false}
             filters: ["!^_"]
