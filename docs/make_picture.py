@@ -1,4 +1,8 @@
-"""Make the README's picture from a report: python docs/make_picture.py REPORT.html PICTURE.png"""
+"""Make the manual's picture, which is the top of the demo's report. It needs chromium on the PATH.
+
+eas-neuro demo
+python docs/make_picture.py eas-neuro-demo/report.html docs/demo.png
+"""
 
 import shutil
 import sys
