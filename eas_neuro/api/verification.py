@@ -16,6 +16,7 @@ from eas_neuro.backends.cpu import Program
 from eas_neuro.bundle import Model, Provenance
 from eas_neuro.display import Displayed, Table, counted, short_name
 from eas_neuro.errors import UserError
+from eas_neuro.file_kinds import file_kind
 from eas_neuro.graph import Add, Concat, Graph, Input
 from eas_neuro.runtime.floating import as_graph_values
 from eas_neuro.targets.loihi2.verification_plan import Load, plan_loads
@@ -24,9 +25,6 @@ from eas_neuro.workers import Workers
 if TYPE_CHECKING:
     from eas_neuro.models.checkpoint import Checkpoint
     from eas_neuro.models.network import Network
-
-
-_FORMATS = {".nir": ", which is a NIR file", ".net": ", which is a netx file"}
 
 
 class Disagreement(NamedTuple):
@@ -211,11 +209,13 @@ def source_checkpoint(bundle: Model, path: Path) -> "Checkpoint":
     from eas_neuro.models.checkpoint import load_checkpoint
 
     if bundle.provenance.own_axes:
+        kind = file_kind(path)
         raise UserError(
-            f"--checkpoint takes the PyTorch checkpoint of a model that was trained here or by the "
-            f"authors of EAS-SNN. This bundle is an imported network, from {bundle.checkpoint_name}"
-            f"{_FORMATS.get(Path(bundle.checkpoint_name).suffix.lower(), '')}. What quantization "
-            "cost it was measured on export, and `eas-neuro info` shows any loss."
+            f"{path} is {kind}, not a checkpoint. "
+            * bool(kind)
+            + f"This bundle was imported from {bundle.checkpoint_name}, and --checkpoint is for "
+            "EAS-SNN and for models that were trained here. What quantization cost an imported "
+            "network is measured on export, and `eas-neuro info` shows any loss."
         )
     if hashlib.sha256(storage.read_bytes(path)).hexdigest() != bundle.checkpoint_sha256:
         raise UserError(

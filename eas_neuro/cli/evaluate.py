@@ -57,7 +57,7 @@ def command(
 
     Example: eas-neuro evaluate gen1/test -m best_ckpt.eas.h5 --workers 4
     """
-    from eas_neuro.cli.inputs import choose_model, repeated
+    from eas_neuro.cli.inputs import choose_model, describe_windows, repeated
     from eas_neuro.evaluation import default_folder, evaluate
     from eas_neuro.events import open_split
     from eas_neuro.runtime.models import with_task_for
@@ -67,8 +67,9 @@ def command(
     chosen = with_task_for(chosen, split)
     chosen.task.check_split(split, protocol)
     write = chosen.task.evaluation_writer(split, output, coco_labels, [model_path, *split.files])
+    where = describe_windows(split).removeprefix("one ")
     notice(
-        f"Data: {split.paper_set or 'labelled recordings'}, {len(split):,} windows. "
+        f"Data: {split.paper_set or 'labelled recordings'}, with a window {where}. "
         f"Sensor: {split.sensor}, from {split.sensor_source}."
     )
     result = evaluate(

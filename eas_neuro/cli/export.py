@@ -85,3 +85,5 @@ def command(
         say_next("report", "-m", output)
         if bundle.task.labels:
             say("Give it a labelled split too, such as DATA/val, to score the model.")
+    else:
+        say(f"\nNext: the manual's page on exports shows how to run a {output.suffix} file.")

@@ -109,12 +109,18 @@ def choose(
     if source is not None:
         notice(f"Sensor: {source.sensor}, from {source.sensor_source}.")
         if isinstance(source, Split):
-            notice(f"Windows: this is a split, so they end at its {len(source):,} label times.")
+            notice(f"Windows: {describe_windows(source)}.")
         return Inputs(with_task_for(chosen, source), model_path, source, synthetic=False)
     sample = chosen.sample
     advice = " It is synthetic: give a recording for real figures." if sample.synthetic else ""
     notice(f"Events: the model's stored sample, {sample.name}.{advice}")
     return Inputs(chosen, model_path, sample.recording(), sample.synthetic)
+
+
+def describe_windows(split: Split) -> str:
+    if split.task == "classification":
+        return f"one for each of {len(split):,} samples"
+    return f"one at each of {len(split):,} label times"
 
 
 def check_events(path: Path | None, reading: Reading) -> None:

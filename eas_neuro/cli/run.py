@@ -46,10 +46,11 @@ def command(
         print_json(finished.as_json())
     else:
         print_result(finished)
-        if not (output or video):
-            again = "run", *([events] if events else ()), *inputs.model_option
-            say_next(
-                *again, *repeated(assignments, reading), "-o", "results.npy", purpose="save them"
-            )
+        same = *([events] if events else ()), *inputs.model_option, *repeated(assignments, reading)
+        if output or video:
+            say_next("profile-energy", *same, purpose="what these events cost")
+        else:
+            results = "results.csv" if inputs.model.task.labels else "results.npy"
+            say_next("run", *same, "-o", results, purpose="save them")
     for path in filter(None, (output, video)):
         notice(f"Wrote {path}.")

@@ -1,4 +1,4 @@
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Option
@@ -7,6 +7,9 @@ from eas_neuro import defaults
 from eas_neuro.cli import options
 from eas_neuro.cli.console import print_json, print_result, say_next, tracker
 from eas_neuro.limits import MAX_WINDOWS
+
+if TYPE_CHECKING:
+    from eas_neuro.cli.inputs import Inputs
 
 
 def command(
@@ -68,6 +71,18 @@ def command(
     else:
         print_result(result, details)
         if result.passed:
-            say_next("fit", *inputs.model_option, purpose="the cores and chips that it needs")
+            _say_next(inputs)
     if not result.passed:
         raise typer.Exit(1)
+
+
+def _say_next(inputs: "Inputs") -> None:
+    from eas_neuro.api.next_steps import netx_command, optimize_command
+
+    model, path = inputs.model, str(inputs.model_path)
+    if netx := inputs.model_option and netx_command(model, path):
+        say_next(*netx, purpose="the file for lava-dl and Loihi 2")
+    elif optimize := inputs.model_option and optimize_command(model, path):
+        say_next(*optimize, purpose="a student for one chip")
+    else:
+        say_next("profile-energy", *inputs.model_option)

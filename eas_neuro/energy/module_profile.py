@@ -35,7 +35,10 @@ class ModuleProfile(Profile):
 
     def tables(self) -> list[Table]:
         """The energy under each energy model, the stages, and why each layer costs what it does."""
-        return [*super().tables(), tables.reasons_table(self)]
+        estimates, *by_stage = super().tables()
+        # In a flat module each layer is its own stage, and one table would repeat the other.
+        flat = len(self.used_stages) == len(self.layers)
+        return [estimates, *([] if flat else by_stage), tables.reasons_table(self)]
 
     def __str__(self) -> str:
         return "\n\n".join([self.summary(), *map(tables.as_text, self.tables())])

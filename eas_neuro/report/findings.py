@@ -17,6 +17,7 @@ from eas_neuro.report.charts import Role
 from eas_neuro.report.observing import Observations
 from eas_neuro.runtime.inputs import Data
 from eas_neuro.targets.loihi2.fit import Fit
+from eas_neuro.targets.loihi2.formats import ODD_WEIGHTS
 from eas_neuro.tasks import Metrics, Task
 
 
@@ -102,15 +103,12 @@ class Findings:
         """The reasons why no board can run it, a sentence for each."""
         return self.fit.problems + self.fit.overflows
 
-    @cached_property
-    def fits_netx(self) -> bool:
-        """Whether `export` can write it as a netx file."""
-        from eas_neuro.exporters.netx import netx_file  # ONNX is slow to import.
-
-        try:
-            return bool(netx_file(self.model.exported))
-        except UserError:
-            return False
+    @property
+    def needs_export(self) -> bool:
+        """Whether an earlier release quantized it in a way that the chip's fields cannot hold."""
+        fit = self.fit
+        too_large = any(ODD_WEIGHTS not in problem for problem in fit.problems)
+        return bool(self.refusals) and not too_large and fit.chips <= fit.board.chips
 
     @cached_property
     def quantization_errors(self) -> dict[str, float]:

@@ -4,9 +4,9 @@ Each function takes the findings of one model or two. The last is the one report
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import PurePath
 from typing import Literal, NamedTuple
 
+from eas_neuro.api.next_steps import netx_command, optimize_command
 from eas_neuro.bundle import assumptions
 from eas_neuro.defaults import CONFIDENT
 from eas_neuro.display import SYNTHETIC, counted, multiple, number, short_name
@@ -105,29 +105,30 @@ def faults(found: Findings, models: Sequence[Findings]) -> list[str]:
 
 
 def next_steps(found: Findings, data: str, spell: Callable[[str], str]) -> list[Step]:
-    """The commands to run next. `data` names the data set, and `spell` quotes each path."""
-    fit, model = found.fit, spell(found.path)
-    checkpoint, data = spell(found.checkpoint), spell(data)
-    board = f"--board {spell(fit.board_name)}"
-    if fit.overflows and fit.fits:
-        return [Step("Scale its layers to fit", f"eas-neuro export {checkpoint}")]
+    """The commands to run next. `data` names the data set, and `spell` quotes each argument."""
+
+    def step(purpose: str, *words: str) -> Step:
+        return Step(purpose, " ".join(["eas-neuro", *map(spell, words)]))
+
+    fit, model, checkpoint = found.fit, found.path, found.checkpoint
+    board, optimize = ("--board", fit.board_name), optimize_command(found.model, model, data)
+    if found.needs_export:
+        return [step("Quantize it for the chip's fields", "export", checkpoint)]
     if not (fit.fits and fit.populations):
-        if found.model.task.labels:
-            # An imported network cannot teach, but its labelled data can.
-            teacher = "" if found.model.provenance.own_axes else f"{model} "
-            command = f"eas-neuro optimize {teacher}{data} -o run {board}"
-            return [Step("Train a student that fits", command)]
-        return [Step("See what each layer needs", f"eas-neuro fit -m {model} {board} --layers")]
+        if optimize:
+            return [step("Train a student that fits", *optimize, *board)]
+        return [step("See what each layer needs", "fit", "-m", model, *board, "--layers")]
     if found.is_checkpoint:
-        return [Step("Quantize it", f"eas-neuro export {model}")]
-    steps = [Step("Check the chip's graph", f"eas-neuro verify -m {model} --backend chip-sim")]
+        return [step("Quantize it", "export", model)]
+    steps = [step("Check the chip's graph", "verify", "-m", model, "--backend", "chip-sim")]
     if _loss(found.accuracy, found.in_float) > SCORE_TOLERANCE:
         bits = min(cost.weight_bits for cost in found.model.graph.costs())
-        command = f"eas-neuro train {data} -o tuned --init {checkpoint} --bits {bits}"
-        steps.insert(0, Step("Recover its accuracy", command))
-    if found.fits_netx:
-        netx = spell(PurePath(found.path).name.partition(".")[0] + ".net")
-        steps.append(Step("Write it as netx", f"eas-neuro export {model} -o {netx}"))
+        tune = "train", data, "-o", "tuned", "--init", checkpoint, "--bits", str(bits)
+        steps.insert(0, step("Recover its accuracy", *tune))
+    if netx := netx_command(found.model, model):
+        steps.append(step("Write it as netx", *netx))
+    elif optimize:
+        steps.append(step("Train a student for one chip", *optimize))
     return steps
 
 

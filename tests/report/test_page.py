@@ -69,7 +69,8 @@ def test_a_browser_shows_it_with_no_error_and_no_request(browser, report, width)
     page.evaluate("document.querySelectorAll('details').forEach(each => each.open = true)")
     assert page.evaluate("document.documentElement.scrollWidth") <= width
     tables = "[...document.querySelectorAll('.scroll')]"
-    assert page.evaluate(f"{tables}.filter(x => x.scrollWidth > x.clientWidth + 1).length") == 0
+    scrolling = f"{tables}.filter(x => x.scrollWidth > x.clientWidth + 1).map(x => x.innerText)"
+    assert page.evaluate(scrolling) == []
     drawn = page.evaluate("[...document.images].map(image => image.naturalWidth)")
     assert len(drawn) == 6 + 5 and all(drawn)
     assert ",".join(CLASS_NAMES) in page.inner_text("#settings")

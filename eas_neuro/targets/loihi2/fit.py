@@ -176,9 +176,9 @@ class Fit(Displayed):
         # Odd weights need only a new export, as their own sentence says.
         too_large = any(ODD_WEIGHTS not in problem for problem in self.problems)
         if too_large or self.chips > self.board.chips:
-            yield "To train a detector that fits, from this one's checkpoint:"
+            yield "To train a network that fits (an EAS-SNN before DATA becomes its teacher):"
             board = shlex.quote(self.board_name)
-            yield f"    eas-neuro optimize CHECKPOINT DATA -o RUN --board {board}"
+            yield f"    eas-neuro optimize DATA -o RUN --board {board}"
 
 
 def fit(graph: Graph, board_name: str = defaults.BOARD) -> Fit:
