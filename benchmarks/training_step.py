@@ -16,14 +16,15 @@ from collections.abc import Callable
 from pathlib import Path
 
 import torch
+from spikingjelly.activation_based import neuron, surrogate
 from torch import Tensor, nn
 
 from eas_neuro.models.eas_snn.samplers import Sampled
 from eas_neuro.models.network import Network
-from eas_neuro.models.neurons import PLIF, neuron
+from eas_neuro.models.neurons import PLIF
+from eas_neuro.tasks.detection.loss import detection_loss
 from eas_neuro.training.batches import Batch, Batches
 from eas_neuro.training.learner import Learner
-from eas_neuro.training.loss import detection_loss
 from eas_neuro.training.plan import make_plan
 from eas_neuro.training.process_group import ProcessGroup
 from eas_neuro.training.simulator import write_data_set
@@ -55,7 +56,7 @@ class PlainSampler(nn.Module):
 
 class PlainNeurons(neuron.ParametricLIFNode):
     def __init__(self, ours: PLIF, backend: str) -> None:
-        atan = ours.surrogate_function
+        atan = surrogate.ATan(ours.alpha)
         super().__init__(decay_input=False, v_reset=None, surrogate_function=atan, step_mode="m")
         self.backend = backend
         self.w, self.steps = ours.w, ours.steps

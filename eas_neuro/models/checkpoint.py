@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,7 @@ from eas_neuro.errors import UserError
 from eas_neuro.models import ARCHITECTURES, EasSnnConfig, storage
 from eas_neuro.models.config import ModelConfig
 from eas_neuro.models.eas_snn import live, train_log
-from eas_neuro.models.exporting import float_network, provenance_of
+from eas_neuro.models.exporting import FLIP_PROB, float_network, provenance_of
 from eas_neuro.models.network import Network
 from eas_neuro.models.state_dicts import State, clean, conform
 
@@ -41,6 +41,8 @@ class Checkpoint:
     """The width of the weights that it was fine-tuned for, if it was."""
     unquantized: dict[str, NDArray] = field(default_factory=dict)
     """Quantization-aware training leaves its results in `weights`. These floats gave them."""
+    flip_prob: float | None = None
+    """The share of its training windows that were mirrored, if that is recorded."""
 
     @property
     def files(self) -> tuple[Path, ...]:
@@ -49,7 +51,9 @@ class Checkpoint:
 
     @property
     def provenance(self) -> Provenance:
-        return provenance_of(self.config, self.path.name, self.sha256, self.sources)
+        found = provenance_of(self.config, self.path.name, self.sha256, self.sources)
+        trained = {} if self.flip_prob is None else {FLIP_PROB: self.flip_prob}
+        return replace(found, configuration={**found.configuration, **trained})
 
     def float_network(self, recipe: QuantizationRecipe | None = None) -> FloatNetwork:
         """The network to compile by this recipe, with the weights that suit its widths."""
@@ -68,27 +72,44 @@ class Checkpoint:
 def load_checkpoint(path: Path | str, overrides: Mapping[str, Any] | None = None) -> Checkpoint:
     """Read a checkpoint without running any code from it.
 
-    Its settings come from its weights, `overrides`, the file or its log, and a published recipe.
+    Args:
+        path: A file that `train` wrote, one of the authors', or a bare state dict.
+        overrides: The user's settings. They overrule those of the file, of the log beside it and
+            of a published recipe, but not those that the weights show.
+
+    Raises:
+        UserError: The file is no checkpoint, is damaged, or lacks a setting that changes results.
     """
     path = Path(path)
     data = storage.read_bytes(path)
     contents = storage.unpack(data, path)
     is_run = isinstance(contents, dict) and "model" in contents
-    recorded, bits, unquantized = {}, None, {}
+    recorded, bits, unquantized, flip_prob = {}, None, {}, None
     if is_run and _OURS in contents:
         _check_ours(ours := contents[_OURS], path)
         bits, unquantized = ours["bits"], ours["unrounded"]
+        flip_prob = ours.get(FLIP_PROB)
         older = ours.get("version") != VERSION
         recorded["checkpoint"] = version2.upgraded(ours["settings"]) if older else ours["settings"]
     elif (table := train_log.beside(path)).is_file():
-        recorded[table.name] = train_log.read_settings(table, EasSnnConfig.names())
+        recorded[table.name] = train_log.read_settings(table, [*EasSnnConfig.names(), FLIP_PROB])
+        flip_prob = recorded[table.name].pop(FLIP_PROB, None)
     state = contents["model"] if is_run else contents
     sha256 = hashlib.sha256(data).hexdigest()
-    return _assemble(path, sha256, state, overrides, recorded, bits, unquantized)
+    checkpoint = _assemble(path, sha256, state, overrides, recorded, bits, unquantized)
+    return replace(checkpoint, flip_prob=_probability(flip_prob))
+
+
+def _probability(recorded: Any) -> float | None:
+    """A recorded probability. Anything else counts as not recorded, since no result rests on it."""
+    try:
+        return float(recorded) if 0 <= float(recorded) <= 1 else None
+    except (TypeError, ValueError):
+        return None
 
 
 def from_module(module: nn.Module, overrides: Mapping[str, Any] | None = None) -> Checkpoint:
-    """A copy of a live network, ours or the authors'. One whose layers were changed is refused."""
+    """Copy a live network, ours or the authors'. One whose layers were changed is refused."""
     module = live.unwrapped(module)
     state, digest = module.state_dict(), hashlib.sha256()
     for key, value in state.items():
@@ -114,11 +135,18 @@ def save_checkpoint(
     network: Network,
     bits: int | None = None,
     quantized: Mapping[str, Tensor] | None = None,
+    flip_prob: float | None = None,
     **extras: Any,
 ) -> None:
-    """Write atomically. `extras` stand beside "model", as the authors' optimizer and scores do.
+    """Write a checkpoint, which appears only once it is whole.
 
-    `quantized` holds the weights that a network fine-tuned for `bits` really computed with.
+    Args:
+        path: The file.
+        network: The weights and the settings.
+        bits: The width that it was trained for, if it was.
+        quantized: The weights that it then really computed with.
+        flip_prob: The share of its training windows that were mirrored.
+        **extras: Entries that stand beside "model", as the authors' optimizer and scores do.
     """
     state = {key: value.cpu().contiguous() for key, value in network.state_dict().items()}
     model = state | {key: value.cpu().contiguous() for key, value in (quantized or {}).items()}
@@ -126,6 +154,7 @@ def save_checkpoint(
         "version": VERSION,
         "settings": network.config.values(),
         "bits": bits,
+        FLIP_PROB: flip_prob,
         "unrounded": {key: state[key] for key in quantized or ()},
     }
     storage.write(Path(path), {"model": model, _OURS: ours, **extras})

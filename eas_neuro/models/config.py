@@ -18,6 +18,7 @@ from eas_neuro.description import (
 from eas_neuro.errors import UserError
 from eas_neuro.events.spec import InputSpec
 from eas_neuro.models.layers import STRIDES, LayerSpec
+from eas_neuro.models.outputs import ModelOutput, YoloxRows
 from eas_neuro.models.weights import Weights
 from eas_neuro.settings import (
     ASSUMED,
@@ -156,6 +157,11 @@ class ModelConfig(SettingGroup):
     def layers(self) -> list[LayerSpec]:
         """Every layer in running order. The first reads `SLICES`, which the input module gives."""
         raise NotImplementedError
+
+    @property
+    def output(self) -> ModelOutput:
+        """How its `predict` layers become the output that its task decodes."""
+        return YoloxRows()
 
     def input_ops(self, weights: Weights) -> list[op.Node]:
         """The float graph's input, and the ops that take it to `SLICES`."""

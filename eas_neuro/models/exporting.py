@@ -11,6 +11,9 @@ from eas_neuro.models.config import ModelConfig
 from eas_neuro.models.float_graph import float_graph
 from eas_neuro.settings import DEFAULT
 
+FLIP_PROB = "flip_prob"
+"""In a provenance's configuration, the share of training windows that were mirrored, if known."""
+
 
 def provenance_of(
     config: ModelConfig, name: str = "", sha256: str = "", sources: Mapping[str, str] | None = None
@@ -26,7 +29,10 @@ def float_network(
     provenance: Provenance | None = None,
     tuned_bits: int | None = None,
 ) -> FloatNetwork:
-    """Without `weights`, the network serves for sizes and counts, and hardly a neuron fires."""
+    """Make the network that the compiler takes.
+
+    Without `weights`, it serves for sizes and counts, and hardly a neuron fires.
+    """
     described = config.input, config.task, provenance or provenance_of(config)
     graph, sample = float_graph(config, weights), synthetic_sample(config.input)
     return FloatNetwork(graph, *described, sample, tuned_bits)

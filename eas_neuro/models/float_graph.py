@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from eas_neuro import graph as op
 from eas_neuro.models.config import ModelConfig
-from eas_neuro.models.layers import ROWS, SLICES, STRIDES, LayerSpec
+from eas_neuro.models.layers import SLICES, LayerSpec
 from eas_neuro.models.weights import Weights, same_size_conv
 
 
@@ -17,14 +17,10 @@ def float_graph(config: ModelConfig, arrays: Mapping[str, NDArray] | None = None
     nodes = config.input_ops(weights)
     slices = nodes[-1].name
     for layer in layers:
-        nodes += _ops(layer, weights, tuple(slices if x == SLICES else x for x in layer.sources))
-    maps = [layer.name for layer in layers if layer.kind == "predict"]
-    levels = [
-        op.Concat(f"head.level{n}", "head", tuple(maps[3 * n : 3 * n + 3]))
-        for n in range(len(STRIDES))
-    ]
-    rows = op.DecodeBoxes(ROWS, "head", tuple(level.name for level in levels), STRIDES)
-    return op.Graph((*nodes, *levels, rows), (ROWS,), config.T)
+        sources = tuple(slices if x == SLICES else x for x in layer.sources)
+        nodes += _ops(layer, weights, sources, config.input.input_size)
+    nodes += config.output.ops([layer.name for layer in layers if layer.kind == "predict"])
+    return op.Graph(tuple(nodes), (nodes[-1].name,), config.T)
 
 
 def unfocus(weight: NDArray) -> NDArray:
@@ -34,7 +30,9 @@ def unfocus(weight: NDArray) -> NDArray:
     return blocks.transpose(0, 3, 4, 2, 5, 1).reshape(channels, -1, 2 * size, 2 * size)
 
 
-def _ops(layer: LayerSpec, weights: Weights, sources: tuple[str, ...]) -> list[op.Node]:
+def _ops(
+    layer: LayerSpec, weights: Weights, sources: tuple[str, ...], input_size: tuple[int, int]
+) -> list[op.Node]:
     head = layer.name, layer.stage, sources
     match layer.kind:
         case "patches":
@@ -47,6 +45,9 @@ def _ops(layer: LayerSpec, weights: Weights, sources: tuple[str, ...]) -> list[o
             return [op.Upsample(*head)]
         case "rate":
             return [op.TimeSum(*head, mean=True)]
+        case "mean":
+            rows, columns = (side // layer.reduction for side in input_size)
+            return [op.Pool(*head, "avg", op.Geometry((rows, columns)))]
         case "pool":
             kernel, margin = (layer.kernel,) * 2, (layer.padding,) * 2
             return [op.Pool(*head, "max", op.Geometry(kernel, padding=margin))]

@@ -42,7 +42,7 @@ class _Fused(torch.autograd.Function):
         summed, mean, inverse_std, gain, _, decay = inputs = ctx.saved_tensors
         by_current, cells = torch.empty_like(summed), ctx.cells
         by_decay = decay.new_empty(_programs(summed, cells))
-        alpha = float(cells.surrogate_function.alpha)
+        alpha = float(cells.alpha)
         _launch(fire_backward, cells, inputs, by_spikes.contiguous(), by_current, by_decay, alpha)
         by_summed, by_gain, by_bias = torch.ops.aten.native_batch_norm_backward(
             *(by_current.flatten(0, -2), summed.flatten(0, -2), gain, None, None),

@@ -10,7 +10,9 @@ BINS, SAMPLER, NORM, ROWS = "bins", "sampler", "norm", "rows"
 STRIDES = (8, 16, 32)
 PREDICTIONS = ("reg", "obj", "cls")
 
-Kind = Literal["stem", "patches", "conv", "add", "concat", "pool", "upsample", "rate", "predict"]
+Kind = Literal[
+    "stem", "patches", "conv", "add", "concat", "pool", "upsample", "rate", "mean", "predict"
+]
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,7 @@ class LayerSpec:
     patches   all bins of each patch of pixels to channels, as the graph's `SpaceToDepth`
     conv      convolution and batch norm, then PLIF neurons if it is `spiking`, else the activation
     rate      the mean over steps, where spikes leave for the host head
+    mean      the mean over a whole map, which leaves one pixel
     predict   a 1x1 convolution with a bias
 
     A layer of EAS-SNN with weights has its module's name in the authors' checkpoints.
@@ -54,7 +57,7 @@ class LayerSpec:
         return f"{self.name}.conv.0.weight" if self.spiking else f"{self.name}.conv.weight"
 
 
-class Wiring:
+class LayerBuilder:
     """Collects a model's layers in running order. Each method adds some, and gives the last.
 
     Args:
@@ -74,13 +77,21 @@ class Wiring:
     def spiking(self) -> bool:
         return self.stage in self.spiking_stages
 
-    def towers(self, level: int, stem: LayerSpec, classes: int) -> None:
-        """YOLOX's head for one stride. Its `predict` layers are in the order of `PREDICTIONS`."""
+    def towers(
+        self, level: int, stem: LayerSpec, classes: int, depth: int = 2, class_depth: int = 2
+    ) -> None:
+        """Add YOLOX's head for one stride, with `predict` layers in the order of `PREDICTIONS`.
+
+        The box tower has `depth` convolutions, and the class tower `class_depth`. With none, the
+        classes are read from the box tower.
+        """
         towers = {}
-        for tower in ("cls", "reg"):
-            x = self.conv(f"head.{tower}_convs.{level}.0", stem, stem.channels, 3)
-            x = self.conv(f"head.{tower}_convs.{level}.1", x, stem.channels, 3)
-            towers[tower] = self.rate(x)
+        for tower, convolutions in (("cls", class_depth), ("reg", depth)):
+            x = stem
+            for index in range(convolutions):
+                x = self.conv(f"head.{tower}_convs.{level}.{index}", x, stem.channels, 3)
+            if convolutions:
+                towers[tower] = self.rate(x)
         for prediction, channels in zip(PREDICTIONS, (4, 1, classes), strict=True):
             name = f"head.{prediction}_preds.{level}" + (".0" if self.spiking else "")
             self.add(name, "predict", [towers.get(prediction, towers["reg"])], channels, False)

@@ -1,7 +1,6 @@
 """A model in PyTorch, built from its configuration's layers."""
 
-import math
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 
 import numpy as np
 import torch
@@ -10,16 +9,15 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from eas_neuro.backends.cuda.device import runs_triton
+from eas_neuro.models import cpu_neurons
 from eas_neuro.models.config import ModelConfig
-from eas_neuro.models.layers import SLICES, STRIDES, LayerSpec
+from eas_neuro.models.layers import SLICES, LayerSpec
 from eas_neuro.models.neurons import PLIF
-from eas_neuro.models.sampled import BATCH_NORM_MOMENTUM
+from eas_neuro.models.sampled import BATCH_NORM_MOMENTUM, ScalesOnData
 from eas_neuro.models.weights import BATCH_NORM_EPS
-from eas_neuro.tasks.detection.loss import decode
 
 SAMPLER_SPIKES = "sampler.spikes"
 
-_PRIOR = 0.01  # An untrained network gives objectness and every class this probability.
 ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
     "silu": nn.SiLU,
     "relu": nn.ReLU,
@@ -46,11 +44,14 @@ class Block(nn.Module):
         return self.activate(self.conv(as_images(x)), len(x))
 
     def activate(self, summed: Tensor, steps: int) -> Tensor:
-        """All that follows the convolution."""
-        if self.training and isinstance(self.act, PLIF) and runs_triton(summed.device):
-            from eas_neuro.models.fused_neurons import normalize_and_fire
+        """Apply all that follows the convolution. Training fuses it where that is faster."""
+        if self.training and isinstance(self.act, PLIF):
+            if runs_triton(summed.device):
+                from eas_neuro.models.fused_neurons import normalize_and_fire
 
-            return normalize_and_fire(as_steps(summed, steps), self.bn, self.act)
+                return normalize_and_fire(as_steps(summed, steps), self.bn, self.act)
+            if cpu_neurons.suits(summed):
+                return cpu_neurons.normalize_and_fire(as_steps(summed, steps), self.bn, self.act)
         return self.act(as_steps(self.bn(summed), steps))
 
 
@@ -69,15 +70,15 @@ class Network(nn.Module):
                 self._place(layer.name, Block(layer, config))
             elif layer.kind == "predict":
                 predictor = nn.Conv2d(layer.in_channels, layer.channels, 1)
-                if ".reg_preds." not in layer.name:
+                if (bias := config.output.initial_bias(layer)) is not None:
                     assert predictor.bias is not None
-                    nn.init.constant_(predictor.bias, math.log(_PRIOR / (1 - _PRIOR)))
+                    nn.init.constant_(predictor.bias, bias)
                 self._place(layer.name, predictor)
 
     def forward(self, bins: Tensor) -> Tensor:
-        """Bins [B, Tm, C, H, W] to rows [B, anchors, 5 + classes].
+        """Turn bins [B, Tm, C, H, W] into the output [B, rows, channels] that the task decodes.
 
-        A row is a box's centre and size in input pixels, its objectness, and each class's score.
+        A detector has a row for each anchor, and a classifier has one row of class scores.
         """
         return self._rows(dict(self.run(bins)))
 
@@ -93,6 +94,12 @@ class Network(nn.Module):
             if only is None or name in only
         }
         return trace | {"output": self._rows(outputs)[0].cpu().numpy()}
+
+    def initialize_from(self, windows: Iterable[NDArray]) -> None:
+        """Let a new input module scale its weights on some windows' bins, if it has weights."""
+        modules = [x for x in self.get_submodule(SLICES).modules() if isinstance(x, ScalesOnData)]
+        for module in modules:
+            module.initialize_from(torch.from_numpy(np.stack(list(windows), 1)))
 
     def arrays(self) -> dict[str, NDArray]:
         """The state dict, as the float graph takes it."""
@@ -133,23 +140,18 @@ class Network(nn.Module):
             case "upsample":
                 with torch.autocast("cuda", enabled=False):  # It would widen this to float32.
                     return as_steps(F.interpolate(as_images(x), scale_factor=2), len(x))
+            case "mean":
+                return x.mean((2, 3), keepdim=True)
             case "rate":
                 return x.mean(0, keepdim=True)
 
-    def predictions(self, outputs: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
-        """The undecoded rows [B, anchors, 5 + classes], and each anchor's column, row, stride."""
+    def predictions(self, outputs: dict[str, Tensor]) -> tuple[Tensor, ...]:
+        """Turn the layers' outputs into what the task's `loss` takes."""
         maps = [outputs[layer.name][0] for layer in self.layers if layer.kind == "predict"]
-        raw, anchors = [], []
-        for level, stride in enumerate(STRIDES):
-            joined = torch.cat(maps[3 * level : 3 * level + 3], -1).float()
-            rows, columns = (torch.arange(n, device=joined.device) for n in joined.shape[1:3])
-            cells = torch.cartesian_prod(rows, columns).flip(1)
-            anchors.append(F.pad(cells, (0, 1), value=stride))
-            raw.append(joined.flatten(1, 2))
-        return torch.cat(raw, 1), torch.cat(anchors).float()
+        return self.config.output.predictions(maps)
 
     def _rows(self, outputs: dict[str, Tensor]) -> Tensor:
-        return decode(*self.predictions(outputs))
+        return self.config.output.decode(self.predictions(outputs))
 
     def _place(self, name: str, module: nn.Module) -> None:
         parent: nn.Module = self

@@ -1,60 +1,36 @@
-"""The detector's PLIF neurons: SpikingJelly's, with a whole window as one autograd node."""
+"""PLIF neurons as SpikingJelly defines them, with a whole window as one autograd node."""
 
 import math
-import sys
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 
-@contextmanager
-def _hidden(module: str) -> Iterator[None]:
-    if module in sys.modules:
-        yield
-        return
-    sys.modules[module] = None  # type: ignore[assignment]
-    try:
-        yield
-    finally:
-        del sys.modules[module]
+class PLIF(nn.Module):
+    """Neurons with a learned decay: v = v * (1 - sigmoid(w)) + x, and they fire at v >= 1.
 
+    Every call is one window, and starts from rest.
 
-# Where lava-dl is installed, SpikingJelly spends seconds importing it for a backend we never use.
-with _hidden("lava.lib.dl.slayer"), warnings.catch_warnings():
-    warnings.filterwarnings("ignore", ".*torch.jit.script")
-    warnings.filterwarnings("ignore", ".*invalid escape sequence")
-    from spikingjelly.activation_based import neuron, surrogate
-
-
-class PLIF(neuron.ParametricLIFNode):
-    """v = v * (1 - sigmoid(w)) + x; it fires at v >= 1, and then subtracts 1.
-
-    A `hard` reset makes v zero instead, and passes no gradient. Every call is one window, and
-    starts from rest.
+    Args:
+        steps: The number of time steps in a window.
+        alpha: The sharpness of the ATan surrogate gradient.
+        hard: Whether a spike resets v to zero, which passes no gradient. Otherwise it subtracts 1.
     """
 
     def __init__(self, steps: int, alpha: float, hard: bool = False) -> None:
-        super().__init__(
-            decay_input=False,
-            v_reset=0.0 if hard else None,
-            surrogate_function=surrogate.ATan(alpha),
-            detach_reset=hard,
-            step_mode="m",
-        )
-        self.steps, self.hard = steps, hard
+        super().__init__()
+        self.w = nn.Parameter(torch.zeros(()))  # A decay of one half.
+        self.steps, self.alpha, self.hard = steps, alpha, hard
 
     @property
     def decay(self) -> Tensor:
         return 1 - self.w.sigmoid()
 
-    def multi_step_forward(self, current: Tensor) -> Tensor:
-        """Currents [steps or 1, ...] to spikes [steps, ...]. A single current is held."""
+    def forward(self, current: Tensor) -> Tensor:
+        """Turn currents [steps or 1, ...] into spikes [steps, ...]. A single current is held."""
         held = current.expand(self.steps, *current.shape[1:])
-        return _Window.apply(held, self.decay, self.surrogate_function.alpha, self.hard)
+        return _Window.apply(held, self.decay, self.alpha, self.hard)
 
 
 class _Window(torch.autograd.Function):

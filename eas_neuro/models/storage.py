@@ -24,7 +24,20 @@ _NUMPY_SCALARS: list[Any] = [
 ]
 
 
+_HDF5, _RUNS_FILE = b"\x89HDF\r\n\x1a\n", "best_ckpt.pth"
+_KINDS_BY_ENDING = {
+    ".eas.h5": "a bundle",
+    ".nir": "a NIR network",
+    ".net": "a netx network",
+    ".onnx": "an ONNX model",
+    ".safetensors": "a safetensors file",
+}
+
+
 def read_bytes(path: Path) -> bytes:
+    """Read a file that is meant as a checkpoint."""
+    if (path / _RUNS_FILE).is_file():
+        raise UserError(f"{path} is a run's folder. Give its checkpoint, {path / _RUNS_FILE}.")
     if not path.is_file():
         raise UserError(f"There is no checkpoint file {path}.")
     if (size := path.stat().st_size) > MAX_CHECKPOINT_BYTES:
@@ -36,12 +49,18 @@ def read_bytes(path: Path) -> bytes:
 
 
 def unpack(data: bytes, path: Path) -> Any:
+    """Give what `torch.save` stored in these bytes. `path` names them in errors."""
     try:
         _check_sums(io.BytesIO(data))
         with warnings.catch_warnings(), torch.serialization.safe_globals(_NUMPY_SCALARS):
             warnings.simplefilter("ignore")
             return torch.load(io.BytesIO(data), map_location="cpu", weights_only=True)
     except Exception as error:  # A damaged pickle can raise anything.
+        if kind := _other_kind(data, path):
+            raise UserError(
+                f"{path} is {kind}, not a PyTorch checkpoint. Give the checkpoint that training "
+                "wrote, such as best_ckpt.pth."
+            ) from error
         if called := re.search(r"GLOBAL (\S+)", str(error)):
             raise UserError(
                 f"{path} would run code when loaded ({called[1]}), so it is refused. "
@@ -53,8 +72,16 @@ def unpack(data: bytes, path: Path) -> Any:
         ) from error
 
 
+def _other_kind(data: bytes, path: Path) -> str | None:
+    """What a file is, if its name or its start shows that it was never a checkpoint."""
+    named = (kind for end, kind in _KINDS_BY_ENDING.items() if path.name.lower().endswith(end))
+    # It is not opened to learn more, since a damaged one can hang HDF5.
+    unnamed = "an HDF5 file, such as a bundle or a NIR network" if data.startswith(_HDF5) else None
+    return next(named, unnamed)
+
+
 def _check_sums(file: io.BytesIO) -> None:
-    """torch.load never looks at them. A sum of 0 means that torch.save was told to skip it."""
+    """Verify the archive's checksums, which torch.load ignores. A sum of 0 was never computed."""
     if zipfile.is_zipfile(file):
         with zipfile.ZipFile(file) as archive:
             for member in archive.infolist():
@@ -63,6 +90,7 @@ def _check_sums(file: io.BytesIO) -> None:
 
 
 def write(path: Path, contents: dict[str, Any]) -> None:
+    """Save as `torch.save` does. The file appears only once it is whole."""
     # Through memory, because torch reports a full disk as a RuntimeError without its cause.
     buffer = io.BytesIO()
     torch.save(contents, buffer)

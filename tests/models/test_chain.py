@@ -13,6 +13,7 @@ from eas_neuro.models.checkpoint import load_checkpoint, save_checkpoint
 
 SHAPES = [
     {},
+    {"T": 1, "depths": "1,3,2,1", "class_depth": 0},
     {"channels": "8,8,16", "depths": "2,1,1", "T": 4, "Tm": 3},
     {"channels": "4,8,8,16,16", "depths": "1,1,2,1,1", "embedding_ksize": 3, "max_count": 2},
 ]
@@ -28,7 +29,9 @@ def test_the_bundle_fires_as_the_float_chain_does(shape, tmp_path):
     layers = float_disagreement(export(tmp_path / "chain.pth").graph, network, [bins])
     assert len(layers) == sum(network.config.settings.depths)
     assert all(layer.spikes for layer in layers.values())
-    assert total(layers).wrong < 0.02 * total(layers).spikes
+    # The 384 counts of an 8x8 patch leave coarser weights, since their sum must fit 16 bits.
+    share = 0.03 if len(network.config.channels) == 3 else 0.02
+    assert total(layers).wrong < share * total(layers).spikes
 
 
 @pytest.mark.parametrize("shape", SHAPES)

@@ -237,3 +237,19 @@ def test_a_file_past_the_limit_is_not_read(path, state, monkeypatch):
     monkeypatch.setattr(storage, "MAX_CHECKPOINT_BYTES", 1000)
     with pytest.raises(UserError, match="limit is 1,000"):
         load_checkpoint(path)
+
+
+@pytest.mark.parametrize(
+    ("name", "start", "kind"),
+    [
+        ("model.eas.h5", b"\x89HDF\r\n\x1a\n", "a bundle"),
+        ("model.nir", b"\x89HDF\r\n\x1a\n", "a NIR network"),
+        ("model.net", b"\x89HDF\r\n\x1a\n", "a netx network"),
+        ("model.onnx", b"\x08\x08\x12", "an ONNX model"),
+        ("renamed.pth", b"\x89HDF\r\n\x1a\n", "an HDF5 file"),
+    ],
+)
+def test_another_kind_of_model_is_named_for_what_it_is(tmp_path, name, start, kind):
+    (tmp_path / name).write_bytes(start + bytes(64))
+    with pytest.raises(UserError, match=f"is {kind}.*, not a PyTorch checkpoint"):
+        load_checkpoint(tmp_path / name)

@@ -5,10 +5,11 @@ import numpy as np
 import pytest
 import torch
 from small_networks import lively_network, poisson_bins
+from spikingjelly.activation_based import neuron, surrogate
 from torch import nn
 
 from eas_neuro.models.eas_snn.patches import convolve_patches, from_patches, to_patches
-from eas_neuro.models.neurons import PLIF, neuron, surrogate
+from eas_neuro.models.neurons import PLIF
 
 
 @pytest.mark.parametrize(("steps", "given", "alpha"), [(3, 3, 2.0), (5, 1, 1.5), (1, 1, 2.0)])

@@ -9,11 +9,13 @@ from pydantic import Field, model_validator
 from eas_neuro import graph as op
 from eas_neuro.errors import UserError
 from eas_neuro.limits import MAX_CHANNELS
-from eas_neuro.models.chain.wiring import CHAIN, chain_layers
+from eas_neuro.models.chain.wiring import CHAIN, ChainBuilder
 from eas_neuro.models.config import Activation, ModelConfig
 from eas_neuro.models.layers import BINS, SAMPLER, LayerSpec
+from eas_neuro.models.outputs import ClassScores, ModelOutput
 from eas_neuro.models.weights import Weights
 from eas_neuro.settings import ASSUMED, DEFAULT, CommaSeparated, Layers, Steps, Values
+from eas_neuro.tasks import Classification
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
@@ -29,6 +31,8 @@ class ChainConfig(ModelConfig):
         channels: The width of each stage.
         depths: The number of layers in each stage.
         head_channels: The width of the head, which runs on the host.
+        head_depth: The number of 3x3 convolutions in a detector's box tower.
+        class_depth: The number in its class tower. With 0, the box tower gives the classes too.
         embedding_ksize: The kernel of the first layer, which reads patches of event counts.
         act: The head's activation.
     """
@@ -45,7 +49,11 @@ class ChainConfig(ModelConfig):
         "resize": "sum",
         "whole_zoom": True,
     }
-    size_settings = ("channels", "depths", "head_channels", "input_size", "num_classes", "T", "Tm")
+    size_settings = (
+        *("channels", "depths", "head_channels", "head_depth", "class_depth", "input_size"),
+        *("num_classes", "T", "Tm", "max_count"),
+    )
+    tasks = ("detection", "classification")
 
     T: Steps = 2
     channels: Annotated[tuple[Channels, ...], CommaSeparated, Field(min_length=3, max_length=5)] = (
@@ -56,6 +64,8 @@ class ChainConfig(ModelConfig):
     )
     depths: Annotated[tuple[Depth, ...], CommaSeparated] = (2, 2, 2, 1)
     head_channels: Channels = 40
+    head_depth: Depth = 2
+    class_depth: int = Field(2, ge=0, le=16)
     embedding_ksize: int = 1
     act: Activation = "relu"
 
@@ -76,8 +86,22 @@ class ChainConfig(ModelConfig):
 
     def layers(self) -> list[LayerSpec]:
         stages = list(zip(self.channels, self.depths, strict=True))
-        head = self.head_channels, len(self.task.labels), self.act
-        return chain_layers(self.input, stages, self.embedding_ksize, *head)
+        builder = ChainBuilder(self.input, stages, self.embedding_ksize, self.act)
+        classes = len(self.task.labels)
+        if self.classifies:
+            builder.class_head(self.head_channels, classes)
+        else:
+            builder.box_head(self.head_channels, self.head_depth, self.class_depth, classes)
+        return list(builder.layers.values())
+
+    @property
+    def classifies(self) -> bool:
+        """Whether its head gives one class for a window, and not boxes."""
+        return isinstance(self.task, Classification)
+
+    @property
+    def output(self) -> ModelOutput:
+        return ClassScores() if self.classifies else super().output
 
     def input_ops(self, weights: Weights) -> list[op.Node]:
         spec = self.input

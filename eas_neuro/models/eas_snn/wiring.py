@@ -1,7 +1,7 @@
 """The layers of EAS-SNN's spiking YOLOX."""
 
 from eas_neuro.errors import UserError
-from eas_neuro.models.layers import SLICES, LayerSpec, Wiring
+from eas_neuro.models.layers import SLICES, LayerBuilder, LayerSpec
 
 SPIKING_STAGES: dict[bool | str, tuple[str, ...]] = {
     False: (),
@@ -11,7 +11,7 @@ SPIKING_STAGES: dict[bool | str, tuple[str, ...]] = {
 }
 
 
-class Yolox(Wiring):
+class Yolox(LayerBuilder):
     """YOLOX's backbone, FPN and head, at a width and a depth, under the authors' module names."""
 
     def __init__(self, width: float, depth: float, use_spike: bool | str, activation: str) -> None:

@@ -1,5 +1,7 @@
 """YOLOX's loss."""
 
+from collections.abc import Sequence
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -9,6 +11,23 @@ from eas_neuro.tasks.detection.assignment import assign, overlap
 _BOX_WEIGHT = 5.0
 # A side is an exponential, and this keeps its area finite.
 _LARGEST_LOG_SIDE = 20.0
+
+
+def rows_and_anchors(
+    levels: Sequence[Sequence[Tensor]], strides: Sequence[int]
+) -> tuple[Tensor, Tensor]:
+    """Join each stride's maps [B, H, W, C] of boxes, objectness and classes.
+
+    Returns:
+        The undecoded rows [B, anchors, 5 + classes], and each anchor's column, row and stride.
+    """
+    raw, anchors = [], []
+    for maps, stride in zip(levels, strides, strict=True):
+        joined = torch.cat(list(maps), -1)
+        rows, columns = (torch.arange(n, device=joined.device) for n in joined.shape[1:3])
+        anchors.append(F.pad(torch.cartesian_prod(rows, columns).flip(1), (0, 1), value=stride))
+        raw.append(joined.flatten(1, 2))
+    return torch.cat(raw, 1).float(), torch.cat(anchors).float()
 
 
 def decode(raw: Tensor, anchors: Tensor) -> Tensor:
