@@ -5,7 +5,7 @@ from typer import Option
 
 from eas_neuro.cli import options
 from eas_neuro.cli.console import print_json, print_table, say
-from eas_neuro.cli.train import Data, Preset, Threads, overrides
+from eas_neuro.cli.train import Data, Preset, Threads, as_reading, overrides
 
 
 def command(
@@ -21,6 +21,10 @@ def command(
     seeds: Annotated[
         int, Option(min=1, max=100, help="Runs of the full method, to measure the noise.")
     ] = 3,
+    methods: Annotated[
+        list[str] | None,
+        Option("--method", metavar="NAME", help="Train only this one, with all seeds. Repeatable."),
+    ] = None,
     split: Annotated[
         str | None, Option(help="The split to score. Default: test if there is one, else val.")
     ] = None,
@@ -34,11 +38,14 @@ def command(
     """
     from eas_neuro.training.ablation import noise, plan_trials, run_trials
     from eas_neuro.training.process_group import join
+    from eas_neuro.training.splits import split_folders
 
-    trials = plan_trials(data, output, model, overrides(assignments, steps=steps), seeds, **reading)
-    split = split or ("test" if (data / "test").is_dir() else "val")
+    given, folders = overrides(assignments, steps=steps), split_folders(data)
+    trials = plan_trials(data, output, model, given, seeds, as_reading(reading), methods or ())
+    split = split or ("test" if "test" in folders else "val")
+    scored = folders.get(split, data / split)
     with join(threads) as group:
-        rows = run_trials(trials, data / split, group, **reading)
+        rows = run_trials(trials, scored, group, as_reading(reading))
     if not group.leads:
         return
     results = [
@@ -53,7 +60,7 @@ def command(
         ["Method", "Seed", "mAP", "mAP50", "Paper: Gen1", "Paper: N-Caltech101"],
         [[_cell(value) for value in result.values()] for result in results],
     )
-    say(f"Scored after export, on {data / split}. The paper's figures are mAP.")
+    say(f"Scored after export, on {scored}. The paper's figures are mAP.")
     if (deviation := noise(rows)) is not None:
         say(f"Over {seeds} seeds, the full method's mAP has a deviation of {deviation:.3f}.")
 

@@ -1,4 +1,3 @@
-import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -6,26 +5,41 @@ from typer import Argument, Option
 
 from eas_neuro import defaults
 from eas_neuro.cli import options
-from eas_neuro.cli.console import print_json, print_result, say
-from eas_neuro.cli.train import Minutes, RunFolder, Seed, Steps, Threads, overrides
+from eas_neuro.cli.console import print_json, print_result, say, say_next
+from eas_neuro.cli.train import Minutes, RunFolder, Seed, Steps, Threads, as_reading, overrides
 
 if TYPE_CHECKING:
     from eas_neuro.optimization import Optimization
 
 
 def command(
-    checkpoint: Annotated[Path, Argument(help="The teacher: a checkpoint, or its bundle.")],
-    data: Annotated[
-        Path, Argument(help="A data set with train and val splits, or recordings without labels.")
+    checkpoint: Annotated[
+        Path,
+        Argument(
+            metavar="[CHECKPOINT]",
+            help="The teacher: a checkpoint, or its bundle. Without one, labels alone are used.",
+        ),
     ],
+    data: Annotated[
+        Path | None,
+        Argument(
+            metavar="DATA",
+            help="A data set with boxes or class folders. With a teacher, it needs no labels.",
+        ),
+    ] = None,
     output: RunFolder = Path("run"),
+    teacher_boxes: Annotated[
+        Path | None,
+        Option(metavar="FOLDER", help="Another detector's NAME_bbox.npy files, as the teacher."),
+    ] = None,
     board: options.Board = defaults.STUDENT_BOARD,
     minutes: Minutes = None,
     steps: Steps = None,
     energy_budget: Annotated[
         float | None,
         Option(
-            metavar="MJ", help="For a window. Default: a quarter of the teacher's ANN baseline."
+            metavar="MJ",
+            help="Per window. Default: a quarter of the ANN baseline of the teacher, or of tiny.",
         ),
     ] = None,
     prices: options.EnergyModel = defaults.STUDENT_ENERGY_MODEL,
@@ -38,9 +52,9 @@ def command(
     reading: options.Reading = options.AS_STATED,
     as_json: options.Json = False,
 ) -> None:
-    """Train a student of a detector whose spiking layers all fit the board, for less energy.
+    """Train a detector or a classifier that fits one chip, with or without a teacher.
 
-    Example: eas-neuro optimize checkpoint.pt DATA -o run --board oheo-gulch --minutes 30
+    Example: eas-neuro optimize DATA -o run --minutes 15
     """
     from eas_neuro.optimization import optimize
 
@@ -48,6 +62,7 @@ def command(
         checkpoint,
         data,
         output,
+        teacher_boxes=teacher_boxes,
         board=board,
         minutes=minutes,
         steps=steps,
@@ -56,7 +71,7 @@ def command(
         sweep=sweep,
         threads=threads,
         settings=overrides(assignments, seed=seed),
-        reading=reading,
+        reading=as_reading(reading),
     )
     if result is None:
         return
@@ -66,17 +81,21 @@ def command(
     print_result(result)
     if result.sweep:
         say(f"The sweep is in {result.sweep_table} and {result.sweep_plot}.")
-    say(f"Next: eas-neuro verify -m {shlex.quote(str(result.bundle))} --backend chip-sim")
+    if result.student.is_useless:
+        say("\nNext: run the same command with more --minutes and another -o.")
+    else:
+        say_next("verify", "-m", result.bundle, "--backend", "chip-sim")
 
 
 def _as_json(result: "Optimization") -> dict[str, Any]:
     def plain(values: dict[str, Any]) -> dict[str, Any]:
         return {key: str(x) if isinstance(x, Path) else x for key, x in values.items()}
 
-    keys = "bundle", "checkpoint", "map", "teacher_map", "agreement", "cores", "chips"
-    models = {"teacher": plain(vars(result.teacher)), "student": plain(vars(result.student))}
+    scores = ("accuracy",) if result.metric == "accuracy" else ("map", "agreement")
+    keys = "bundle", "checkpoint", *scores, "teacher_map", "cores", "chips"
+    teacher = result.teacher and plain(vars(result.teacher))
     return (
         plain({key: getattr(result, key) for key in keys} | vars(result))
-        | models
+        | {"teacher": teacher, "student": plain(vars(result.student))}
         | {"sweep": [plain(vars(x)) for x in result.sweep], "shortfalls": [*result.shortfalls()]}
     )

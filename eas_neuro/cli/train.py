@@ -1,12 +1,17 @@
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, cast
 
 from typer import Argument, Option
 
 from eas_neuro.cli import options
-from eas_neuro.cli.console import print_json, say
+from eas_neuro.cli.console import print_json, say, say_next
 
-Data = Annotated[Path, Argument(help="A data set, with train and val splits.")]
+if TYPE_CHECKING:
+    from eas_neuro.training.splits import ReadingOptions
+
+Data = Annotated[
+    Path, Argument(help="A labelled data set. Without a val split, the end of train is held out.")
+]
 Preset = Annotated[
     str, Option("--model", help="tiny, one-chip, s, m, gen1, 1mpx, n-caltech, or a TOML file.")
 ]
@@ -40,7 +45,7 @@ def command(
     reading: options.Reading = options.AS_STATED,
     as_json: options.Json = False,
 ) -> None:
-    """Train a detector, or fine-tune one for the chip.
+    """Train a model from a preset, or fine-tune one for the chip.
 
     Example: eas-neuro train shapes -o run --model tiny --minutes 10
     """
@@ -51,20 +56,26 @@ def command(
     given = overrides(
         assignments, minutes=minutes, steps=steps, bits=bits, spike_penalty=spike_penalty, seed=seed
     )
-    plan = make_plan(data, model, given, init, **reading)
+    plan = make_plan(data, model, given, init, reading=as_reading(reading), folder=output)
     with join(threads) as group:
-        outcome = train(plan, output, group)
+        result = train(plan, output, group)
     if not group.leads:
         return
     if as_json:
-        print_json(vars(outcome) | {"checkpoint": str(outcome.checkpoint)})
+        scored = {"checkpoint": str(result.checkpoint), result.metric.lower(): result.score}
+        print_json(scored | {"steps": result.steps, "seconds": result.seconds})
         return
-    say(f"After {outcome.steps:,} steps, the best mAP on val is {outcome.map:.3f}.")
-    say(f"Next: eas-neuro export {outcome.checkpoint}")
+    say(f"After {result.steps:,} steps, the {result.metric} on val is {result.score:.3f}.")
+    say_next("export", result.checkpoint)
+
+
+def as_reading(reading: options.Reading) -> "ReadingOptions":
+    """The reading options of the command line, under the type that training takes."""
+    return cast("ReadingOptions", reading)
 
 
 def overrides(assignments: list[str] | None, **flags: Any) -> dict[str, Any]:
-    """What `--set` and the options that stand for a recipe's fields say."""
+    """Merge `--set` with the options that stand for a recipe's fields."""
     from eas_neuro.settings import parse_assignments
 
     given = {key: value for key, value in flags.items() if value is not None}

@@ -1,139 +1,214 @@
-"""The windows that a student learns from and is scored on, with labels or with the teacher's."""
+"""The windows that a student learns from and is scored on, with labels or with a teacher's."""
 
 import logging
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cache
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from eas_neuro import defaults
-from eas_neuro.bundle import Bundle
 from eas_neuro.errors import UserError
-from eas_neuro.events import CLASSES_FILE, InputSpec, Split
-from eas_neuro.events.binning import window_start
-from eas_neuro.events.datasets import caltech, has_labels, open_split, open_unlabelled
+from eas_neuro.events import CLASSES_FILE, InputSpec, Split, open_recording
+from eas_neuro.events.datasets import class_folders, has_labels, open_for_training, open_split
+from eas_neuro.events.datasets.prophesee import common_sensor, is_label_file
+from eas_neuro.events.datasets.published import Identity
+from eas_neuro.models import resolve
 from eas_neuro.optimization import teacher as teaching
-from eas_neuro.training.plan import class_names
+from eas_neuro.optimization.teacher import Found, Teacher
+from eas_neuro.training.plan import data_settings
 from eas_neuro.training.process_group import ProcessGroup
+from eas_neuro.training.splits import ReadingOptions, open_splits, recordings_under
 
 log = logging.getLogger(__name__)
 
-_SPLITS = "train", "val", "test"
-_MOST_HELD_OUT = 2000
-_HELD_OUT_SHARE = 0.1
+# The most windows that are scored, by the task of their labels. A sample of a class is small.
+_MOST_HELD_OUT = {"detection": 2000, "classification": 10_000}
+_SURVEYED_SAMPLES = 64
+# Samples are crops if half of them are narrower than this share of the widest.
+_CROPPED = 0.8
+_USUAL_LENGTH_QUANTILE = 0.9
 
 
 @dataclass(frozen=True)
-class Data:
-    """`model_labelled` holds the splits whose labels are the teacher's."""
+class StudentData:
+    """A data set in which every window has labels: its own, or else a teacher's.
+
+    Attributes:
+        train: The windows to learn from.
+        val: Those that are scored during training.
+        held_out: Those of the final comparison.
+        settings: The student's settings that the data and the teacher decide.
+        model_labelled: The names, of those three, of the splits whose labels are the teacher's.
+        held_out_is_from_train: Whether there is neither val nor test, so that the end of train is
+            held out.
+        found: The teacher's boxes for the training windows, if they have been needed already.
+    """
 
     train: Split
     val: Split
     held_out: Split
-    class_names: tuple[str, ...]
-    model_labelled: Sequence[Split]
-    soft_classes: Callable[[], Mapping[int, NDArray]]
+    settings: dict[str, Any]
+    model_labelled: frozenset[str]
+    held_out_is_from_train: bool
+    found: Found | None = None
 
-    def has_labels(self, split: Split) -> bool:
-        return not any(split is other for other in self.model_labelled)
+    def soft_classes(self, teacher: Teacher, most: int, group: ProcessGroup) -> dict[int, NDArray]:
+        """The teacher's class probabilities for the labels of up to so many training windows."""
+        if (count := self.settings["num_classes"]) == 1 or not teacher.gives_boxes:
+            return {}
+        found = self.found or teacher.detect(self.train, self.train.spread(most), group)
+        return {index: teaching.soft_classes(*pair, count) for index, pair in found.items()}
 
 
 def open_data(
-    path: Path, teacher: Bundle, windows: int, reading: Mapping[str, Any], group: ProcessGroup
-) -> Data:
-    """`path` is a data set, a folder of recordings, or one. The teacher runs `windows` of it."""
-    settings, classes = teacher.input, teacher.task.labels
-    splits, labelled = _open_splits(path, settings, classes, reading)
-    names = _check_classes([splits[name] for name in labelled], classes, path)
-    found: dict[int, tuple[NDArray, NDArray]] = {}
+    path: Path,
+    teacher: Teacher | None,
+    given: Mapping[str, Any],
+    windows: int,
+    reading: ReadingOptions,
+    group: ProcessGroup,
+) -> StudentData:
+    """Open the data, and let the teacher label the splits that have no labels.
+
+    Args:
+        path: A data set, a folder of recordings, or one recording.
+        teacher: The teacher, if there is one.
+        given: The user's settings for the student.
+        windows: The most windows of a split that the teacher labels.
+        reading: How to read the recordings.
+        group: The processes, which share the teacher's work.
+
+    Raises:
+        UserError: The data cannot be read, has neither labels nor a teacher, or does not suit it.
+    """
+    inherited, unlabelled = teacher.inherited_settings if teacher else {}, set[Path]()
+
+    def spec_for(split: Split | None = None) -> InputSpec:
+        samples = _sample_settings(split) if split and split.task == "classification" else {}
+        layers = {"the student": {"architecture": "chain", "class_names": ()}, "--set": given}
+        inherited.update(samples)
+        return resolve({**layers, "the teacher": inherited})[0].input
+
+    def open_one(folder: Path) -> Split:
+        detects = bool(teacher and teacher.gives_boxes)
+        if has_labels(folder) and not (detects and _is_only_subfolders(folder)):
+            if teacher and teacher.bundle:
+                return open_split(folder, **reading, settings=teacher.bundle.input)
+            return open_for_training(folder, {}, **reading)
+        if not (teacher and detects):
+            raise UserError(
+                f"{folder} has no labels: neither NAME_bbox.npy beside its recordings, nor a "
+                "folder for each class. Without labels, give a detector as the teacher: "
+                "optimize CHECKPOINT DATA, or --teacher-boxes FOLDER."
+            )
+        unlabelled.add(folder.absolute())
+        return _open_unlabelled(folder, teacher, spec_for(), reading)
+
+    train, val, test, is_cut = open_splits(path, open_one, spec_for, with_test=True)
+    splits = {"train": train, "val": val} | ({"held_out": test} if test else {})
+    labelled = [split for split in splits.values() if split.folder not in unlabelled]
+    settings = inherited | data_settings(*labelled or [train]) | {"sensor": tuple(train.sensor)}
+    if teacher:
+        settings |= _shared_classes(teacher, labelled, path)
+        settings |= {key: inherited[key] for key in inherited.keys() & {"data_name"}}
+    found, model_labelled = {}, {name for name, x in splits.items() if x.folder in unlabelled}
     for name, split in splits.items():
         if name != "train":
-            splits[name] = split = split.subset(split.spread(_MOST_HELD_OUT))
-        if name not in labelled:
-            splits[name], detections = _model_labelled(split, teacher, windows, group)
-            found = detections if name == "train" else found
-
-    @cache
-    def soft_classes() -> dict[int, NDArray]:
-        train = splits["train"]
-        pairs = found or teaching.detect(teacher, train, train.spread(windows), group)
-        return {index: teaching.soft_classes(*pair, len(classes)) for index, pair in pairs.items()}
-
-    model_labelled = [split for name, split in splits.items() if name not in labelled]
-    held_out = splits.get("test", splits["val"])
-    return Data(splits["train"], splits["val"], held_out, names, model_labelled, soft_classes)
+            splits[name] = split = split.subset(split.spread(_MOST_HELD_OUT[split.task]))
+        if name in model_labelled:
+            assert teacher
+            splits[name], found[name] = _model_labelled(split, teacher, windows, group)
+    if not test and "val" in model_labelled:
+        model_labelled.add("held_out")
+    parts = splits["train"], splits["val"], splits.get("held_out", splits["val"])
+    is_from_train = is_cut and not test
+    return StudentData(
+        *parts, settings, frozenset(model_labelled), is_from_train, found.get("train")
+    )
 
 
-def _open_splits(
-    path: Path, settings: InputSpec, classes: tuple[str, ...], reading: Mapping[str, Any]
-) -> tuple[dict[str, Split], list[str]]:
-    """Train, val and perhaps test, and the names of those that have labels."""
-    # N-Caltech101 has train and val without such folders.
-    names = ["train", "val"] if caltech.holds(path) else [x for x in _SPLITS if (path / x).is_dir()]
-    folders = {name: path / name for name in ("train", *names)} if names else {"train": path}
-    labelled = [name for name, folder in folders.items() if has_labels(folder)]
-    splits = {
-        name: open_split(x, settings=settings, **reading)
-        if name in labelled
-        else open_unlabelled(x, settings, classes, **reading)
-        for name, x in folders.items()
-    }
-    if "val" not in splits:
-        splits["train"], splits["val"] = _hold_out(splits["train"], settings)
-        labelled += ["val"] * ("train" in labelled)
-    return splits, labelled
+def _is_only_subfolders(folder: Path) -> bool:
+    """Whether only its subfolders make it look labelled. To a detector they are no classes."""
+    return folder.is_dir() and class_folders.holds(folder)
 
 
-def _hold_out(split: Split, settings: InputSpec) -> tuple[Split, Split]:
-    """The first windows and the last. Those between, which would share events, are in neither."""
-    first = kept = int(len(split) * (1 - _HELD_OUT_SHARE))
-    end = split.frame(first, settings).time
-    start = window_start(end, settings) if settings.window else end  # Else each is a recording.
-    while kept and start < split.frame(kept - 1, settings).time < end:
-        kept -= 1
-    if not kept:
-        raise UserError(f"{split.folder} is too short to train on one part and score on another.")
-    val = replace(split.subset(range(first, len(split))), name=f"the end of {split.name}")
-    return split.subset(range(kept)), val
-
-
-def _check_classes(
-    splits: Sequence[Split], classes: tuple[str, ...], path: Path
-) -> tuple[str, ...]:
-    """The classes' names: the teacher's, or else the data's."""
-    named = () if classes == tuple(map(str, range(len(classes)))) else classes
-    if not splits:
-        return named
-    theirs = class_names(*splits)
-    numbered = theirs == tuple(map(str, range(len(theirs))))
-    if len(theirs) != len(classes):
+def _open_unlabelled(
+    path: Path, teacher: Teacher, spec: InputSpec, reading: ReadingOptions
+) -> Split:
+    """Open a recording, or all of those in a folder and its subfolders."""
+    if labels := next((x for x in path.rglob("[!.]*") if is_label_file(x.name)), None):
         raise UserError(
-            f"{path} has {len(theirs)} classes, and the teacher has {len(classes)}. "
-            f"If some have no labels, name them all in {CLASSES_FILE}. To learn other classes, "
-            "use train --model one-chip."
+            f"{labels} is in a subfolder, where labels are not read. Move the recordings and "
+            f"their labels into {path}, or into its folders train, val and test."
         )
-    if numbered or not named:
-        return named or (() if numbered else theirs)
-    if list(map(str.casefold, theirs)) != list(map(str.casefold, named)):
+    if not (files := recordings_under(path.absolute())):
+        raise UserError(f"{path} holds neither recordings, nor train and val folders.")
+    reader = teacher.bundle.input if teacher.bundle else spec
+    recordings = [open_recording(file, **reading, settings=reader) for file in files]
+    for recording, file in zip(recordings, files, strict=True):
+        recording.name = str(file.relative_to(path.absolute().parent))  # Subfolders repeat names.
+    sensor = common_sensor(recordings)
+    return Split(
+        folder=path.absolute(),
+        name=path.resolve().name,
+        data_name=spec.data_name,
+        identity=Identity(teacher.class_names),
+        sensor=sensor,
+        sensor_source=recordings[0].sensor_source,
+        recordings=[teacher.windows_of(recording, sensor, spec) for recording in recordings],
+        options=reading,
+    )
+
+
+def _sample_settings(split: Split) -> dict[str, Any]:
+    """For class folders: a window that holds most samples whole, and centring if they are crops."""
+    frames = (split.frame(i, InputSpec(window=0)) for i in split.spread(_SURVEYED_SAMPLES))
+    samples = [frame.events for frame in frames if frame.events is not None and len(frame.events)]
+    if not samples:
+        raise UserError(f"The samples in {split.folder} hold no events.")
+    length = np.quantile([np.ptp(events["t"]) for events in samples], _USUAL_LENGTH_QUANTILE)
+    width = np.median([np.ptp(events["x"]) + 1 for events in samples])
+    are_crops = split.sensor_source == "the events" and width < _CROPPED * split.sensor.width
+    return {"window": -max(math.ceil(length / 1000), 1), "centred": bool(are_crops)}
+
+
+def _shared_classes(teacher: Teacher, labelled: Sequence[Split], path: Path) -> dict[str, Any]:
+    """The number and the names of the classes, on which the teacher and the labels must agree."""
+    ours = teacher.class_names
+    named = () if ours == tuple(map(str, range(len(ours)))) else ours
+    if not labelled:
+        return {"num_classes": len(ours), "class_names": named}
+    settings = data_settings(*labelled)
+    if teacher.gives_boxes != (settings["task"] == "detection"):
+        raise UserError(f"{path} is labelled for {settings['task']}, and the teacher is not.")
+    count, theirs = settings["num_classes"], settings.get("class_names", ())
+    # Boxes alone cannot show a class that their detector never found.
+    if count != len(ours) and (teacher.bundle or named or count < len(ours)):
+        raise UserError(
+            f"{path} has {count} classes, and the teacher has {len(ours)}. If some have no labels, "
+            f"name them all in {CLASSES_FILE}. To learn other classes, leave out the teacher."
+        )
+    if theirs and named and list(map(str.casefold, theirs)) != list(map(str.casefold, named)):
         raise UserError(
             f"{path} has the classes {','.join(theirs):.200}, and the teacher has "
             f"{','.join(named):.200}. If only the names differ, and not the order, "
             "give the data's with --set class_names=A,B,..."
         )
-    return named
+    return {"num_classes": count, "class_names": named or theirs}
 
 
 def _model_labelled(
-    split: Split, teacher: Bundle, windows: int, group: ProcessGroup
-) -> tuple[Split, dict[int, tuple[NDArray, NDArray]]]:
+    split: Split, teacher: Teacher, windows: int, group: ProcessGroup
+) -> tuple[Split, Found]:
     """Up to that many windows with the teacher's labels, and each one's labels and boxes."""
     if group.leads:
         log.info(f"{split.name} has no labels, so the teacher's confident boxes stand for them.")
     indices = split.spread(windows)
-    found = teaching.detect(teacher, split, indices, group)
+    found = teacher.detect(split, indices, group)
     pairs = [(teaching.as_labels(found[index][1]), found[index][1]) for index in indices]
     if not any(len(labels) for labels, _ in pairs):
         raise UserError(

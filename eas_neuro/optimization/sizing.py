@@ -1,12 +1,10 @@
-"""Choosing a student's input size and widths, for a board, the data and an energy budget."""
+"""Choosing a student's input and widths, for a board, the data and an energy budget."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from decimal import ROUND_DOWN, Context
-from itertools import takewhile
+from functools import cache
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from eas_neuro.compiler import compile_graph
 from eas_neuro.errors import UserError
@@ -14,13 +12,19 @@ from eas_neuro.events import Split
 from eas_neuro.models import SETTING_NAMES, ChainConfig
 from eas_neuro.models.config import SIDE_MULTIPLE
 from eas_neuro.models.float_graph import float_graph
-from eas_neuro.models.layers import STRIDES
+from eas_neuro.settings import Layers
 from eas_neuro.targets.loihi2.fit import Fit, fit
 from eas_neuro.training.energy_controller import EnergyBudget
 from eas_neuro.training.plan import input_size
+from eas_neuro.training.survey import LEAST_OBJECT, ObjectSizes, clipped_shares
+
+Size = tuple[int, ...]
+Limits = Mapping[str, float]
 
 
 class Width(NamedTuple):
+    """The channels of each stage of a chain, and the fewest that suit its head."""
+
     channels: tuple[int, ...]
     head_channels: int
 
@@ -28,137 +32,181 @@ class Width(NamedTuple):
 # Widest first. The input shrinks before a student becomes narrower than these.
 _USUAL = (
     Width((64, 96, 128, 128), 48),
-    Width((48, 64, 96, 96), 40),
-    Width((48, 64, 96, 96), 32),
-    Width((32, 48, 64, 64), 24),
-    Width((32, 32, 64, 64), 16),
+    Width((48, 80, 96, 128), 40),
+    Width((32, 64, 96, 96), 32),
+    Width((32, 48, 64, 96), 32),
+    Width((24, 32, 48, 64), 24),
+    Width((16, 24, 32, 48), 16),
 )
-_NARROW = Width((16, 24, 32, 32), 12), Width((8, 16, 16, 16), 8)
-# In input pixels. More than three cells of the finest grid add little, and under one is too small.
-_AMPLE_OBJECT, _LEAST_OBJECT = 3 * STRIDES[0], STRIDES[0]
-_SMALL_QUANTILE, _SURVEYED = 0.1, 200
+_NARROW = Width((12, 16, 24, 32), 12), Width((8, 16, 16, 16), 8)
+_HEAD_WIDTHS = 96, 80, 64, 56, 48, 40, 32, 24, 20, 16, 12
+# The first stage has the most pixels, so it has only the layer that reads the counts.
+_DEPTHS = 1, 3, 2, 1
+# In input pixels: the sensor is shrunk by a whole factor while small objects keep this side, and a
+# classifier's while its longer side keeps that length.
+_AMPLE_OBJECT, _AMPLE_SAMPLE = 2 * LEAST_OBJECT, 60
 _LEAST_SIDE = 2 * SIDE_MULTIPLE
-# Shares of its synapses that carry a spike at each step: a student does well, or barely works.
-_WORKING_ACTIVITY, _LEAST_ACTIVITY = 0.03, 0.01
+# A higher limit on counts costs precision, since every sum must fit 16 bits.
+_MAX_COUNTS, _CLIPPED_SHARE = (7, 15, 31), 0.1
+# The shares of its synapses that carry a spike in a window, if a student does well or barely works.
+_WORKING_ACTIVITY, _LEAST_ACTIVITY = 0.11, 0.02
 _EASED = 1.25
 
 
 class Design(NamedTuple):
+    """A student, what it needs of the board, and the energy within which it is to end."""
+
     config: ChainConfig
     fit: Fit
-    steering: EnergyBudget
+    budget: EnergyBudget
 
 
-@dataclass(frozen=True, eq=False)
 class Sizing:
-    """`layers` are the student's settings by source, as `resolve` takes them. They outrank ours."""
+    """Chooses among students that fit a board. Each method refuses if there is none.
 
-    layers: Mapping[str, Mapping[str, Any]]
-    board: str
-    steering: EnergyBudget
+    Args:
+        layers: The student's settings by source, as `resolve` takes them. They overrule the sizing.
+        board: The board's name.
+        splits: The training windows, and then any others whose energy must be within the budget.
+        objects: The sizes of the objects, unless the labels are classes.
+        bits: The width of the weights.
+    """
 
-    def choose(self, split: Split) -> Design:
-        """The largest student that fits the board and the budgets.
+    def __init__(
+        self,
+        layers: Layers,
+        board: str,
+        splits: Sequence[Split],
+        objects: ObjectSizes | None,
+        bits: int | None,
+    ) -> None:
+        self._layers, self._board, self._splits, self._bits = layers, board, splits, bits
+        self._sizes = _input_sizes(splits[0], objects)
+        self._fit, self._max_count = cache(self._estimate_fit), cache(self._choose_max_count)
 
-        Budgets that are not binding neither shrink the input nor make the student very narrow.
-        """
-        fitting, binding = self._fitting(split), self.steering.binding
-        chosen = first = next(fitting)
-        if not binding:
-            narrowest = _USUAL[-1].head_channels
-            fitting = takewhile(
-                lambda x: (
-                    x.input.input_size == first.input.input_size and x.head_channels >= narrowest
-                ),
-                fitting,
-            )
-        while not self._affordable(chosen):
-            if smaller := next(fitting, None):
-                chosen = smaller
-            elif binding:
-                self._check_reachable(chosen)
-                break
-            else:
-                return Design(chosen, self._fit(chosen), self._eased(chosen))
-        # The head is on the host, so it may be wider than the board lets the chain be.
-        heads = (w.head_channels for w in _USUAL if w.head_channels >= chosen.head_channels)
-        wider = (self._settings(chosen.input.input_size, Width(chosen.channels, n)) for n in heads)
-        chosen = next(filter(self._affordable, wider), chosen)
-        return Design(chosen, self._fit(chosen), self.steering)
+    def as_given(self, limits: Limits) -> Design:
+        """The student that the settings describe in full."""
+        config = self._resolve({})
+        return Design(config, self._fit(config), self._budget(config, limits))
 
-    def needs(self, config: ChainConfig, activity: float = _WORKING_ACTIVITY) -> dict[str, float]:
-        """The energy of a trained student of this size, by a rule of thumb, under each model."""
-        resting = self.steering.profile(config)
-        later = [row for row in resting.layers if row.place == "chip"][1:]
-        synapses = config.T * sum(row.ann_counts["mac"] for row in later)
-        # At rest only the events cause ACs, so they show what one costs.
-        more = activity * synapses / max(resting.total.counts["ac"].mean, 1)
-        estimates = ((name, resting.estimates[name]) for name in self.steering.budgets)
-        return {k: x.energy_mj.mean + more * (x.energy_mj.mean - x.silent_mj) for k, x in estimates}
-
-    def _check_reachable(self, smallest: ChainConfig) -> None:
-        for name, least in self.needs(smallest, _LEAST_ACTIVITY).items():
-            if (budget := self.steering.budgets[name]) < least:
+    def within(self, limits: Limits) -> Design:
+        """The largest student that can meet a budget, with a smaller input if that is needed."""
+        students = self._fitting(self._sizes)
+        chosen = next(students)
+        budget = self._budget(chosen, limits)
+        while not _is_affordable(chosen, budget) and (smaller := next(students, None)):
+            chosen = smaller
+        for name, least in _needs(chosen, budget, _LEAST_ACTIVITY).items():
+            if limits[name] < least:
                 raise UserError(
-                    f"No student can meet {budget:g} mJ a window under {name}. The smallest "
-                    f"needs about {least:.2g} mJ on this data."
+                    f"No student can meet {limits[name]:g} mJ per window under {name}. The "
+                    f"smallest needs about {least:.2g} mJ on this data."
                 )
+        return self._with_widest_head(chosen, budget)
 
-    def _eased(self, config: ChainConfig) -> EnergyBudget:
-        """Only the budgets that this student can meet, or else the first, raised until it can."""
-        needs = self.needs(config)
-        budgets = {name: mj for name, mj in self.steering.budgets.items() if needs[name] <= mj}
-        first = next(iter(needs))
-        return replace(self.steering, budgets=budgets or {first: rounded(_EASED * needs[first])})
+    def towards(self, goals: Callable[[Size], Limits]) -> Design:
+        """The largest student that can meet the goals for its input size.
 
-    def _affordable(self, config: ChainConfig) -> bool:
-        return all(mj <= self.steering.budgets[k] for k, mj in self.needs(config).items())
+        Goals never shrink the input or make a student very narrow. They are raised instead.
+        """
+        first = next(self._fitting(self._sizes))
+        budget = self._budget(first, goals(size := first.input.input_size))
+        usual = list(self._fitting([size], _USUAL, refusing=False)) or [first]
+        if chosen := next((x for x in usual if _is_affordable(x, budget)), None):
+            return self._with_widest_head(chosen, budget)
+        needs = _needs(usual[-1], budget)
+        limits = {
+            name: mj if needs[name] <= mj else rounded(_EASED * needs[name])
+            for name, mj in budget.limits_mj.items()
+        }
+        return Design(usual[-1], self._fit(usual[-1]), replace(budget, limits_mj=limits))
 
-    def _fitting(self, split: Split) -> Iterator[ChainConfig]:
-        """The students that fit the board, largest first. There is at least one."""
-        sizes = _input_sizes(split, self._settings((_LEAST_SIDE,) * 2, _USUAL[0]))
-        candidates = dict.fromkeys(
-            self._settings(size, width)
-            for widths in (_USUAL, _NARROW)
-            for size in sizes
-            for width in widths
-        )
-        *_, smallest = candidates
-        if not (least := self._fit(smallest)).fits:
-            which = "The student" if len(candidates) == 1 else "Even the smallest student"
+    def _with_widest_head(self, config: ChainConfig, budget: EnergyBudget) -> Design:
+        """Spend what is left on the head, which is on the host and so takes no cores."""
+        widths = (Width(config.channels, n) for n in _HEAD_WIDTHS if n > config.head_channels)
+        wider = dict.fromkeys(self._student(config.input.input_size, width) for width in widths)
+        config = next((x for x in wider if _is_affordable(x, budget)), config)
+        return Design(config, self._fit(config), budget)
+
+    def _fitting(
+        self, sizes: Sequence[Size], *families: Sequence[Width], refusing: bool = True
+    ) -> Iterator[ChainConfig]:
+        """The students that fit the board, largest first."""
+        families = families or (_USUAL, _NARROW)
+        smallest = self._student(sizes[-1], families[-1][-1])
+        if refusing and not (least := self._fit(smallest)).fits:
+            is_only = smallest == self._student(sizes[0], families[0][0])
             why = " ".join(least.problems) or (
                 f"It needs {least.cores:,} cores, and the board has "
                 f"{least.board.chips * least.chip.cores:,}."
             )
             raise UserError(
-                f"{which} does not fit {least.board.title}. {why} It has {smallest.describe()}."
+                f"{'The' if is_only else 'Even the smallest'} student does not fit "
+                f"{least.board.title}. {why} It has {smallest.describe()}."
             )
-        return (config for config in candidates if self._fit(config).fits)
+        every = (self._student(size, x) for widths in families for size in sizes for x in widths)
+        return (config for config in every if self._fit(config).fits)
 
-    def _settings(self, size: tuple[int, ...], width: Width) -> ChainConfig:
-        return ChainConfig.resolve(
-            {**self.layers, "sizing": {"input_size": size, **width._asdict()}}, SETTING_NAMES
-        )[0]
+    def _student(self, size: Size, width: Width) -> ChainConfig:
+        sized = {"input_size": size, "T": 1, "depths": _DEPTHS}
+        given = self._resolve(sized)
+        sized["max_count"] = self._max_count(given)
+        # With one class there is nothing for a second tower to tell apart.
+        towers = {"class_depth": 0} if len(given.task.labels) == 1 else {}
+        return self._resolve(sized | towers | width._asdict())
 
-    def _fit(self, config: ChainConfig) -> Fit:
-        return fit(
-            compile_graph(float_graph(config), tuned_bits=self.steering.bits).graph, self.board
-        )
+    def _resolve(self, sized: Mapping[str, Any]) -> ChainConfig:
+        return ChainConfig.resolve({**self._layers, "sizing": sized}, SETTING_NAMES)[0]
+
+    def _choose_max_count(self, config: ChainConfig) -> int:
+        """The lowest limit that clips few of this input's counts."""
+        shares = clipped_shares(self._splits[0], config.input, _MAX_COUNTS)
+        enough = (n for n, x in zip(_MAX_COUNTS, shares, strict=True) if x <= _CLIPPED_SHARE)
+        return next(enough, _MAX_COUNTS[-1])
+
+    def _budget(self, config: ChainConfig, limits: Limits) -> EnergyBudget:
+        return EnergyBudget.on(self._splits, config.input, limits, self._bits)
+
+    def _estimate_fit(self, config: ChainConfig) -> Fit:
+        return fit(compile_graph(float_graph(config), tuned_bits=self._bits).graph, self._board)
 
 
 def rounded(mj: float) -> float:
-    """A measured budget is part of a run's identity, so it is cut to three digits."""
+    """Cut a measured budget to three digits, since it is part of a run's fingerprint."""
     return float(Context(prec=3, rounding=ROUND_DOWN).create_decimal(mj))
 
 
-def _input_sizes(split: Split, config: ChainConfig) -> list[tuple[int, ...]]:
+def _is_affordable(config: ChainConfig, budget: EnergyBudget) -> bool:
+    return all(mj <= budget.limits_mj[name] for name, mj in _needs(config, budget).items())
+
+
+def _needs(
+    config: ChainConfig, budget: EnergyBudget, activity: float = _WORKING_ACTIVITY
+) -> dict[str, float]:
+    """Estimate a trained student's energy: the input's part is measured, and the rest assumed."""
+    resting = budget.profile(config)
+    later = [row for row in resting.layers if row.place == "chip"][1:]
+    synapses = sum(row.ann_counts["mac"] for row in later)
+    # At rest only the counts cause work, so they show what one synaptic event costs.
+    counts = resting.total.counts
+    needs = {}
+    for name in budget.limits_mj:
+        found = resting.estimates[name]
+        events = counts["chip_weight_ops" if found.prices.chip else "ac"].mean
+        each = (found.energy_mj.mean - found.silent_mj) / max(events, 1)
+        needs[name] = found.energy_mj.mean + activity * synapses * each
+    return needs
+
+
+def _input_sizes(split: Split, objects: ObjectSizes | None) -> list[Size]:
     """From the size that the small objects deserve, down to the one that would lose them."""
-    frames = (split.frame(index, config.input) for index in split.spread(_SURVEYED))
-    labels = np.concatenate([frame.labels for frame in frames if frame.labels is not None])
-    sides = np.sqrt(labels["w"] * labels["h"]) if len(labels) else [_AMPLE_OBJECT]
-    small, longer = max(float(np.quantile(sides, _SMALL_QUANTILE)), 1), max(split.sensor)
-    largest = max(input_size(split.sensor, min(_AMPLE_OBJECT / small, 1)))
+    longer = max(split.sensor)
+    # A whole factor gives every cell about the same number of pixels.
+    factor = max(objects.small // _AMPLE_OBJECT if objects else longer // _AMPLE_SAMPLE, 1)
+    largest = max(input_size(split.sensor, 1 / factor))
     # Objects that are tiny even on the sensor must not rule out every size that fits a chip.
-    least = max(min(longer * _LEAST_OBJECT / small, largest / 2), _LEAST_SIDE)
-    lengths = [largest, *range(largest - SIDE_MULTIPLE, int(least) - 1, -SIDE_MULTIPLE)]
-    return [input_size(split.sensor, min(length / longer, 1)) for length in lengths]
+    losing = longer * LEAST_OBJECT / objects.small if objects else 0
+    least = max(min(losing, largest / 2), _LEAST_SIDE)
+    lengths = range(largest - SIDE_MULTIPLE, int(least) - 1, -SIDE_MULTIPLE)
+    smaller = (input_size(split.sensor, length / longer) for length in lengths)
+    return [input_size(split.sensor, 1 / factor), *smaller]

@@ -2,20 +2,22 @@
 
 import logging
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import stdev
 from typing import Any
 
 from eas_neuro.api.exporting import export
+from eas_neuro.errors import unknown
 from eas_neuro.evaluation import evaluate
 from eas_neuro.events import open_split
 from eas_neuro.training.loop import train
-from eas_neuro.training.plan import Plan, make_plan
+from eas_neuro.training.plan import TrainingPlan, make_plan
 from eas_neuro.training.process_group import ProcessGroup
-from eas_neuro.training.recipe import separate
+from eas_neuro.training.recipe import make_recipe, separate
 from eas_neuro.training.run_folder import BEST
+from eas_neuro.training.splits import ReadingOptions
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +26,7 @@ BUNDLE = "model.eas.h5"
 
 @dataclass(frozen=True)
 class Method:
-    """The paper's scores are mAP over IoU 0.5 to 0.95."""
+    """One row of the paper's tables: its settings, and the paper's mAP for it on two data sets."""
 
     name: str
     settings: Mapping[str, Any]
@@ -58,13 +60,17 @@ METHODS = (
 
 @dataclass(frozen=True)
 class Trial:
+    """One run of one method."""
+
     method: Method
-    plan: Plan
+    plan: TrainingPlan
     folder: Path
 
 
 @dataclass(frozen=True)
-class Row:
+class TrialScore:
+    """What one trial scored after export."""
+
     method: Method
     seed: int
     map: float
@@ -77,27 +83,36 @@ def plan_trials(
     model: str,
     overrides: Mapping[str, Any],
     seeds: int,
-    **reading: Any,
+    reading: ReadingOptions,
+    only: Sequence[str] = (),
 ) -> list[Trial]:
-    """Every method once, on the same batches, and the full method with `seeds` seeds."""
+    """Plan every method once, on the same batches, and the full method with `seeds` seeds.
+
+    If `only` names some methods, those alone are planned, and each with all the seeds.
+    """
     settings, fields = separate(overrides)
-
-    def trial(method: Method, **changes: Any) -> Trial:
-        plan = make_plan(
-            data, model, {**settings, **fields, **method.settings, **changes}, None, **reading
-        )
-        name = re.sub(r"\W+", "-", f"{method.name} seed {plan.recipe.seed}".lower())
-        return Trial(method, plan, folder / name)
-
-    trials = [trial(method) for method in METHODS]
-    first, after = trials[0].plan.recipe.seed, METHODS.index(FULL) + 1
-    trials[after:after] = [trial(FULL, seed=first + offset) for offset in range(1, seeds)]
+    first, by_name = make_recipe(fields).seed, {_slug(x.name): x for x in METHODS}
+    for name in only:
+        if _slug(name) not in by_name:
+            raise unknown("method", name, by_name)
+    trials = []
+    for method in [by_name[name] for name in dict.fromkeys(map(_slug, only))] or METHODS:
+        for seed in range(first, first + (seeds if only or method is FULL else 1)):
+            given = {**settings, **fields, **method.settings, "seed": seed}
+            run = folder / _slug(f"{method.name} seed {seed}")
+            trials.append(
+                Trial(method, make_plan(data, model, given, reading=reading, folder=run), run)
+            )
     return trials
 
 
+def _slug(name: str) -> str:
+    return re.sub(r"\W+", "-", name.lower())
+
+
 def run_trials(
-    trials: list[Trial], scored_on: Path, group: ProcessGroup, **reading: Any
-) -> list[Row]:
+    trials: list[Trial], scored_on: Path, group: ProcessGroup, reading: ReadingOptions
+) -> list[TrialScore]:
     """Train each trial, then export it and score the bundle. Only the leader gets the rows."""
     split = open_split(scored_on, **reading)
     for number, trial in enumerate(trials, 1):
@@ -107,11 +122,11 @@ def run_trials(
     rows = []
     for trial in trials if group.leads else ():
         scores = evaluate(export(trial.folder / BEST, trial.folder / BUNDLE), split)
-        rows.append(Row(trial.method, trial.plan.recipe.seed, scores.map, scores.map50))
+        rows.append(TrialScore(trial.method, trial.plan.recipe.seed, scores.map, scores.map50))
     return rows
 
 
-def noise(rows: list[Row]) -> float | None:
+def noise(rows: list[TrialScore]) -> float | None:
     """The standard deviation of the full method's mAP over its seeds."""
     scores = [row.map for row in rows if row.method is FULL]
     return stdev(scores) if len(scores) > 1 else None

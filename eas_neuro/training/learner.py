@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from eas_neuro.models.checkpoint import save_checkpoint
 from eas_neuro.models.network import Network
+from eas_neuro.models.sampled import BATCH_NORM_MOMENTUM
 from eas_neuro.training.batches import Batch
 from eas_neuro.training.loss import Objective
 from eas_neuro.training.memory import samples_that_fit
@@ -27,9 +28,12 @@ log = logging.getLogger(__name__)
 _RAMP_STEPS = 2000
 # Quantizing takes about as long as a small step, and few weights change in between.
 _STEPS_BETWEEN_QUANTIZATIONS = 4
+_LARGEST_REUSED_BYTES = 31 << 20
 
 
 class Learner:
+    """Takes training steps on a network, and keeps the running average of its weights."""
+
     def __init__(self, network: Network, recipe: Recipe, group: ProcessGroup) -> None:
         self.recipe, self.group, self.steps = recipe, group, 0
         self.network = network.to(group.device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
@@ -41,6 +45,9 @@ class Learner:
         self._parameters = list(network.parameters())
         self._fitting: dict[bool, int] = {}
         self._passes = 1
+        # Once glibc has freed a block this large, it keeps smaller ones for reuse. Otherwise each
+        # step returns its activations to the system, and spends a tenth of its time on page faults.
+        torch.empty(_LARGEST_REUSED_BYTES, dtype=torch.uint8)
 
     def step(self, batch: Batch, progress: float, penalty_gain: float = 1) -> Tensor:
         """Learn from a batch and give its loss, without waiting for the device.
@@ -53,6 +60,10 @@ class Learner:
             due = self.steps % _STEPS_BETWEEN_QUANTIZATIONS == 0 or not network.quantized
             if due and self.is_finite():
                 network.quantize()
+        if self.steps <= 1 / BATCH_NORM_MOMENTUM:
+            # A plain mean at first, or a short run would end with statistics that are still unset.
+            for norm in (x for x in network.modules() if isinstance(x, nn.BatchNorm2d)):
+                norm.momentum = max(1 / (self.steps + 1), BATCH_NORM_MOMENTUM)
         for parameter in self._parameters:
             parameter.grad = None
         # bfloat16 would blur the quantization.
@@ -73,17 +84,17 @@ class Learner:
 
     def _accumulate(self, batch: Batch, progress: float, penalty: float, bfloat16: bool) -> Tensor:
         """Add up the gradients and losses of micro-batches, each weighted by its samples."""
-        bins, labels = (part.to(self.group.device, non_blocking=True) for part in batch)
-        passes, total = math.ceil(len(bins) / self.micro_batch(bfloat16)), labels.new_zeros(())
+        samples, device = len(batch.labels), self.group.device
+        passes = math.ceil(samples / self.micro_batch(bfloat16))
+        total = torch.zeros((), device=device)
         if passes != self._passes and self.group.leads:
-            size = math.ceil(len(bins) / passes)
+            size = math.ceil(samples / passes)
             log.info(f"A step adds up the gradients of {passes} micro-batches of {size} samples.")
         self._passes = passes
-        parts = zip(bins.tensor_split(passes), labels.tensor_split(passes), strict=True)
-        for number, part in enumerate(parts, 1):
+        for number, part in enumerate(batch.micro_batches(passes, device), 1):
             with self.group.accumulating(self._objective) if number < passes else nullcontext():
                 loss = self._objective(*part, progress, penalty, bfloat16)
-                loss = loss * (len(part[0]) / len(bins))
+                loss = loss * (len(part[0]) / samples)
                 loss.backward()
             total += loss.detach()
         return total
@@ -108,15 +119,24 @@ class Learner:
         return self._average
 
     def average_weights(self) -> dict[str, NDArray]:
-        """As they are before quantization."""
+        """The average's weights, as they are before quantization."""
         return self._average.arrays()
 
+    def quieten(self, amount: float) -> None:
+        """Lower the input of every neuron by this share of its threshold, in the average too."""
+        for layer in self.network.layers:
+            if amount and layer.spiking and layer.kind == "conv":
+                for network in (self.network, self._average):
+                    network.get_parameter(f"{layer.name}.bn.bias").detach().sub_(amount)
+
     def save(self, path: Path, **extras: Any) -> None:
+        """Write the average as a checkpoint, with these entries beside its weights."""
         network = self.average()
         quantized = network.quantized if isinstance(network, QuantizedNetwork) else None
-        save_checkpoint(path, network, self.recipe.bits, quantized, **extras)
+        save_checkpoint(path, network, self.recipe.bits, quantized, self.recipe.flip_prob, **extras)
 
     def state(self) -> dict[str, Any]:
+        """All that `restore` needs to continue."""
         return {"steps": self.steps} | {
             key: part.state_dict() for key, part in self._parts().items()
         }
@@ -131,7 +151,7 @@ class Learner:
 
 
 def _wants_bfloat16(recipe: Recipe, group: ProcessGroup) -> bool:
-    """Where it is emulated, it is slower than float32."""
+    """Whether to train in bfloat16. Where it is emulated, it is slower than float32."""
     if group.on_gpu:
         return recipe.amp and torch.cuda.is_bf16_supported(including_emulation=False)
     return recipe.bfloat16 and torch.cpu._is_avx512_bf16_supported()

@@ -32,11 +32,15 @@ def run(network: Network, bins: Tensor, bfloat16: bool) -> dict[str, Tensor]:
 def synaptic_activity(network: Network, outputs: dict[str, Tensor]) -> Tensor:
     """The ACs that spikes cause, over the number if every input were 1 at every step."""
     spiking = {layer.name for layer in network.layers if layer.spiking}
-    synapses, rates = [], []
+    synapses, counts, sizes = [], [], []
     for layer in network.layers:
         if layer.kind == "conv" and layer.sources[0] in spiking:
             fan_in = layer.in_channels * layer.kernel**2
             synapses.append(fan_in * layer.channels / layer.reduction**2)
-            rates.append(outputs[layer.sources[0]].mean(dtype=torch.float32))
+            # A sum's gradient is one number, where a mean's is a tensor as large as the spikes.
+            spikes = outputs[layer.sources[0]]
+            counts.append(spikes.sum().float())
+            sizes.append(spikes.numel())
     # As scalars, the shares reach a GPU without a copy that the host waits for.
-    return torch.stack(torch._foreach_mul(rates, [x / sum(synapses) for x in synapses])).sum()
+    shares = [x / sum(synapses) / size for x, size in zip(synapses, sizes, strict=True)]
+    return torch.stack(torch._foreach_mul(counts, shares)).sum()

@@ -49,6 +49,9 @@ class Recipe(BaseModel):
     zoom_min: float = Field(1, ge=0.1, le=1)
     zoom_max: float = Field(1.5, ge=1, le=10)
     stretch: float = Field(1, ge=1, le=2)
+    # A window moves by up to this share of its size. Its counts scale by up to this factor.
+    shift: float = Field(0, ge=0, le=0.5)
+    contrast: float = Field(1, ge=1, le=10)
     mosaic_prob: Share = 0
 
     bits: int | None = Field(None, ge=MIN_WEIGHT_BITS, le=WEIGHT_BITS)

@@ -11,15 +11,16 @@ from filelock import FileLock, Timeout
 from eas_neuro.errors import UserError
 from eas_neuro.files import replacing
 from eas_neuro.models import storage
-from eas_neuro.training.fingerprint import difference
+from eas_neuro.training import fingerprint as fingerprints
+from eas_neuro.training.fingerprint import BUDGET_KEY, OlderDesign, difference
 
 BEST, LATEST, CURVE = "best_ckpt.pth", "latest_ckpt.pth", "curve.csv"
-RESUME_KEY = "training"
-CURVE_COLUMNS = ("step", "seconds", "lr", "loss", "map", "map50")
+RESUME_KEY, FINGERPRINT_KEY = "training", "identity"
+CURVE_COLUMNS = ("step", "seconds", "lr", "loss", "map", "map50", "accuracy")
 
 
 @contextmanager
-def claim(folder: Path, identity: Mapping[str, Any]) -> Iterator[dict[str, Any] | None]:
+def claim(folder: Path, fingerprint: Mapping[str, Any]) -> Iterator[dict[str, Any] | None]:
     """Lock the folder, and yield what an earlier start of the same run saved there."""
     if folder.exists() and not folder.is_dir():
         raise UserError(f"{folder} is a file. A run needs a folder.")
@@ -30,7 +31,7 @@ def claim(folder: Path, identity: Mapping[str, Any]) -> Iterator[dict[str, Any] 
     except Timeout as error:
         raise UserError(f"Another run is training in {folder}. Choose another folder.") from error
     try:
-        yield _saved(folder, identity)
+        yield _saved(folder, fingerprint)
     finally:
         lock.release()
 
@@ -44,26 +45,34 @@ def refuse_foreign(folder: Path, *outputs: str) -> None:
         )
 
 
+def older_design(folder: Path) -> OlderDesign | None:
+    """The design of the run in this folder, if a release with other defaults started it."""
+    saved = _entry(folder / LATEST, RESUME_KEY)
+    return fingerprints.older_design(saved[FINGERPRINT_KEY]) if isinstance(saved, dict) else None
+
+
 def write_curve(folder: Path, rows: Sequence[Mapping[str, float]]) -> None:
+    """Write the learning curve. A row has scores only if it was validated."""
     with replacing(folder / CURVE) as draft, draft.open("w", newline="") as file:
         writer = csv.DictWriter(file, CURVE_COLUMNS)
         writer.writeheader()
         writer.writerows({key: f"{value:.8g}" for key, value in row.items()} for row in rows)
 
 
-def _saved(folder: Path, identity: Mapping[str, Any]) -> dict[str, Any] | None:
+def _saved(folder: Path, fingerprint: Mapping[str, Any]) -> dict[str, Any] | None:
     refuse_foreign(folder)
     if not (folder / LATEST).exists():
         return None
     saved = _entry(folder / LATEST, RESUME_KEY)
-    if cause := difference(saved["identity"], identity):
+    if cause := difference(saved[FINGERPRINT_KEY], fingerprint):
         hint = f", with --init {folder / BEST} if you want to build on that run"
+        is_student = fingerprint.get(BUDGET_KEY)  # `optimize` has no --init.
         raise UserError(
             f"{folder} holds another run: {cause}. "
-            f"Choose another folder{'' if identity.get('teacher') else hint}."
+            f"Choose another folder{'' if is_student else hint}."
         )
     # From the file itself, since a kill may have come between writing the two.
-    return saved | {"best_map": _entry(folder / BEST, "best_ap")}
+    return saved | {"best_score": _entry(folder / BEST, "best_ap")}
 
 
 def _entry(path: Path, key: str) -> Any:

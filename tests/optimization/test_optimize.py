@@ -7,11 +7,12 @@ import pytest
 from PIL import Image
 
 import eas_neuro
-from eas_neuro.api.profiling import profile
+from eas_neuro.api.profiling import profile, silent_profile
 from eas_neuro.events import open_split
+from eas_neuro.models import configure
 from eas_neuro.optimization.comparison import Measured, Optimization
-from eas_neuro.optimization.data import open_data
 from eas_neuro.runtime.demo import DEMO_CHECKPOINT, DEMO_CLIP
+from eas_neuro.training.simulator import write_data_set
 
 BRIEF = "--steps", 2, "--set", "batch_size=1", "--set", "validations=1", "--set", "bfloat16=false"
 
@@ -28,7 +29,7 @@ def test_optimize_gives_a_bundle_for_one_chip_and_compares_it(cli, shapes, teach
     assert bundle.settings.class_names == ("circle", "square", "triangle")
     assert (result["chips"], result["cores"]) == (1, eas_neuro.fit(bundle).cores)
     assert result["teacher_map"] == eas_neuro.evaluation.evaluate(teacher, val).map > 0.3
-    assert result["map"] < 0.1 and "clearly worse" in result["shortfalls"][0]
+    assert "learned next to nothing" in result["shortfalls"][0]
     estimate = profile(bundle, val.frames(bundle.settings)).estimates["loihi"]
     assert result["student"]["energy_mj"]["loihi"] == pytest.approx(estimate.energy_mj.mean)
     quarter = result["teacher"]["ann_energy_mj"]["int8-memory"] / 4
@@ -41,7 +42,7 @@ def test_optimize_gives_a_bundle_for_one_chip_and_compares_it(cli, shapes, teach
     # The teacher's bundle is the same teacher, so this only compares again.
     before = files("run")
     again = cli("optimize", teacher, shapes, *BRIEF)
-    assert "already finished" in again.err and again.out.startswith("The student is clearly worse")
+    assert "already finished" in again.err and again.out.startswith("The student has learned next")
     assert all(f"{name}'s ANN baseline  " in again.out for name in ("teacher", "student"))
     other = cli("optimize", teacher, shapes, "--energy-budget", 0.02, *BRIEF)
     assert other.code == 2 and "holds another run" in other.err
@@ -58,32 +59,6 @@ def test_without_labels_the_score_is_called_agreement(teacher, tmp_path, caplog)
     assert result.map is None and result.teacher_map is None and 0 <= result.agreement < 0.1
     assert "agreement with the teacher" in repr(result) and "val agreement" in caplog.text
     assert "val mAP" not in caplog.text and result.tables()[0].headers[1] == "agreement"
-
-
-def test_held_out_windows_share_no_event_with_training(teacher, tmp_path, alone):
-    shutil.copy(DEMO_CLIP, tmp_path)
-    bundle = eas_neuro.read_bundle(teacher)
-    data = open_data(tmp_path, bundle, 100, {}, alone)
-    last, first = data.train.frame(-1, bundle.settings), data.held_out.frame(0, bundle.settings)
-    assert last.events["t"].max() < first.events["t"].min()
-    assert len(first.labels) and not data.has_labels(data.held_out)
-    assert data.soft_classes()[len(data.train) - 1].shape == (len(last.labels), 3)
-
-
-def test_labelled_val_scores_a_student_of_unlabelled_train(teacher, shapes, tmp_path, alone):
-    shutil.copytree(shapes, tmp_path / "data")
-    for path in tmp_path.glob("data/train/*_bbox.npy"):
-        path.unlink()
-    data = open_data(tmp_path / "data", eas_neuro.read_bundle(teacher), 5, {}, alone)
-    assert len(data.train) == 5 and not data.has_labels(data.train)
-    assert data.has_labels(data.held_out)
-
-
-def test_a_data_set_without_val_holds_out_the_end_of_train(teacher, shapes, tmp_path, alone):
-    shutil.copytree(shapes, tmp_path / "data", ignore=shutil.ignore_patterns("val"))
-    data = open_data(tmp_path / "data", eas_neuro.read_bundle(teacher), 5, {}, alone)
-    assert data.has_labels(data.held_out) and data.held_out.name == "the end of train"
-    assert 0 < len(data.held_out) < len(data.train) < len(open_split(shapes / "train"))
 
 
 def name_classes(*names):
@@ -105,6 +80,7 @@ def small_board(data):
         (None, ["--energy-budget", "nan"], "must be above 0"),
         (None, ["--set", "input_size=640x640", "--set", "channels=64,64,64,64"], "does not fit"),
         (None, ["--set", "width=0.25"], "width is not a setting of the chain"),
+        (None, ["--teacher-boxes", "data"], "Give one teacher"),
         (None, ["--set", "num_classes=4"], "Leave out num_classes"),
         (None, ["--set", "model_preset=gen1", "--set", "T=4"], "describes the teacher"),
         (lambda data: (data / "train/train_002_bbox.npy").unlink(), [], "has no label file"),
@@ -127,18 +103,80 @@ def test_a_folder_with_another_models_bundle_stays_untouched(cli, teacher, shape
     assert result.code == 2 and "student.eas.h5" in result.err and files("run") == before
 
 
+def test_from_labels_alone_a_detector_learns_within_its_goals(cli, tmp_path):
+    write_data_set(tmp_path / "data", {"train": 24, "val": 4}, seconds=0.3, seed=0)
+    options = "--steps", 250, "--set", "validations=1", "--set", "input_size=64x64", "--json"
+    done = cli("optimize", "data", *options)
+    assert done.code == 0, done.err
+    result = json.loads(done.out)
+    assert result["teacher"] is None and result["teacher_map"] is None
+    assert result["map"] > 0.1 and result["student"]["score50"] > 0.25 and not result["shortfalls"]
+    tiny = configure(width=0.25, use_spike="full_spike", input_size="64x64", num_classes=3)
+    baseline = silent_profile(tiny).estimates["int8-memory"].ann_energy_mj
+    assert result["reference_mj"]["int8-memory"] == baseline
+    assert result["budgets_mj"]["loihi"] == pytest.approx(baseline / 2, rel=0.01)
+    assert "No window is mirrored" in done.err
+
+
+def test_class_folders_give_a_classifier_that_learns_and_runs_on_the_chip(cli, bars):
+    result = eas_neuro.optimize(bars, output="run", steps=40, settings={"validations": 1})
+    assert result.accuracy > 0.9 and result.map is None and result.student.fits
+    assert result.split == "bars_test" and not [*result.shortfalls()]
+    bundle = eas_neuro.read_bundle(result.bundle)
+    assert (bundle.settings.window, bundle.settings.class_names) == (-30, ("across", "down"))
+    assert eas_neuro.evaluate(result.checkpoint, bars / "bars_test").accuracy > 0.9
+    assert set(eas_neuro.fit(bundle).without_precedent) == {"Sparse synapses"}  # Its readout.
+    done = cli("optimize", bars, "--steps", 40, "--set", "validations=1", "--json")
+    printed = json.loads(done.out)
+    assert printed["accuracy"] == result.accuracy and "map" not in printed
+    compared = eas_neuro.optimize(result.bundle, bars, "second", steps=2)
+    assert compared.teacher_score == result.accuracy
+
+
+def test_a_folder_of_boxes_teaches_as_the_model_that_wrote_it(cli, teacher, shapes):
+    for split in ("train", "val"):
+        Path("boxes").mkdir(exist_ok=True)
+        assert cli("evaluate", shapes / split, "-m", teacher, "-o", f"boxes/{split}").code == 0
+    done = cli("optimize", shapes, "--teacher-boxes", "boxes", "--json", *BRIEF)
+    expected = eas_neuro.evaluate(teacher, shapes / "val").map
+    assert json.loads(done.out)["teacher_map"] == pytest.approx(expected) and expected > 0.3
+
+    shutil.copytree(shapes, "bare", ignore=shutil.ignore_patterns("*.npy"))
+    done = cli("optimize", "bare", "--teacher-boxes", "boxes", "-o", "second", "--json", *BRIEF)
+    result = json.loads(done.out)
+    assert result["map"] is None and result["agreement"] is not None and result["teacher"] is None
+    assert eas_neuro.read_bundle(result["bundle"]).settings.class_names[0] == "circle"
+    Path("boxes/train/train_001_bbox.npy").unlink()
+    done = cli("optimize", "bare", "--teacher-boxes", "boxes", "-o", "third", *BRIEF)
+    assert done.code == 2 and "has no train_001_bbox.npy" in done.err
+    done = cli("optimize", "bare", "-o", "third", *BRIEF)
+    assert done.code == 2 and "has no labels" in done.err and "--teacher-boxes" in done.err
+
+
+def verdict(score=0.79, mj=1, teacher=0.8, is_useless=False, from_train=False):
+    def measured(score, mj):
+        energies = (dict.fromkeys(("paper", "int8-memory", "loihi"), x) for x in (mj, 9))
+        return Measured("", score, score, 50, 1, True, *energies, is_useless=is_useless)
+
+    models = measured(teacher, 20), measured(score, mj), []
+    where = "val", 10, from_train, "a board", "loihi"
+    return Optimization(
+        *models, "mAP", teacher, *where, models[0].ann_energy_mj, {"loihi": 2}, 1, 1
+    ).summary()
+
+
 @pytest.mark.parametrize(
-    ("score", "mj", "opening"),
+    ("case", "opening"),
     [
-        (0.79, 1, "The student fits"),
-        (0.77, 1, "The student is clearly"),
-        (0.8, 3, "The student takes"),
+        ({}, "Counting ACs and MACs alone"),
+        ({"score": 0.77}, "The student is clearly"),
+        ({"mj": 3}, "The student takes"),
+        ({"score": 0, "teacher": 0, "is_useless": True}, "The student has learned next to nothing"),
     ],
 )
-def test_bad_news_comes_first(score, mj, opening):
-    def measured(score, mj):
-        return Measured("", score, score, 50, 1, True, {"loihi": mj}, {"loihi": 9})
+def test_bad_news_comes_first(case, opening):
+    assert verdict(**case).startswith(opening)
 
-    models = measured(0.8, 20), measured(score, mj), []
-    result = Optimization(*models, "val", 10, "a board", "loihi", {"loihi": 2}, 1, 1)
-    assert result.summary().startswith(opening)
+
+def test_a_teacher_that_is_scored_on_the_end_of_train_is_said_to_be():
+    assert "trained on them" in verdict(from_train=True) and "trained on them" not in verdict()

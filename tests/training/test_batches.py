@@ -7,7 +7,7 @@ from eas_neuro.events import BOX, Frame, Sensor
 from eas_neuro.models import configure
 from eas_neuro.training.batches import Batches
 from eas_neuro.training.recipe import Recipe
-from eas_neuro.training.resampling import Axis, View, collate
+from eas_neuro.training.resampling import BinnedWindow, Packed, collate
 
 SETTINGS = configure(input_size=(128, 192), num_classes=6)
 
@@ -47,7 +47,7 @@ def test_without_augmentation_an_epoch_is_each_window_as_inference_sees_it():
     for step in (0, 1):
         for bins, labels in zip(*batches.make(step, mosaic=False), strict=True):
             seen.append(int(labels[0, 4]))
-            np.testing.assert_array_equal(bins, Rectangles().frame(seen[-1], SETTINGS).bins())
+            np.testing.assert_array_equal(bins, Rectangles().frame(seen[-1], SETTINGS.input).bins())
     assert sorted(seen) == list(range(6)) != seen
 
 
@@ -57,19 +57,50 @@ def test_processes_share_a_batch_between_them():
         assert torch.equal(batches.make(7, True, rank, 2).bins, batches.make(7).bins[rank::2])
 
 
-def noisy_frame(settings, unit=1):
+def noisy_frame(config, unit=1):
     bins = unit * np.random.default_rng(0).poisson(1, (4, 2, 50, 70)).astype(np.float32)
-    return Frame(0, Sensor(70, 50), settings, None, None, lambda: bins)
+    return Frame(0, Sensor(70, 50), config.input, None, None, lambda: bins)
 
 
 @pytest.mark.parametrize("data_name", ["gen1", "n-caltech"])
-def test_a_view_is_the_letterboxed_window_resampled(data_name):
-    frame = noisy_frame(SETTINGS.model_copy(update={"data_name": data_name}))
-    y, x = np.linspace(-3, 131, 40), np.linspace(195, -2, 50)
+def test_a_crop_is_the_letterboxed_window_resampled(data_name):
+    frame = noisy_frame(SETTINGS.changed(data_name=data_name))
+    rows, columns, zoom = np.arange(-3, 37), np.arange(150, -2, -1), (0.3, 0.8)
+    y, x = (rows + 0.5) / zoom[0], (columns + 0.5) / zoom[1]
     grid = torch.tensor(np.stack(np.meshgrid(x / 96 - 1, y / 64 - 1), -1)).expand(4, -1, -1, -1)
     expected = F.grid_sample(torch.tensor(frame.bins()).double(), grid, align_corners=False)
-    found = View.of(frame, Axis.linear(y), Axis.linear(x), compact=False).render()
+    (found,) = collate([[BinnedWindow.of(frame, packed=False).crop(rows, columns, zoom)]])
     np.testing.assert_allclose(found, expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("size", ["32x32", "32x64", "64x96", "128x160"])
+def test_a_student_trains_on_the_counts_that_it_will_read(size):
+    frame = noisy_frame(configure(architecture="chain", input_size=size))
+    (found,) = collate([[BinnedWindow.of(frame, packed=False).whole()]])
+    np.testing.assert_array_equal(found, frame.bins())
+
+
+@pytest.mark.parametrize("zoom", [(0.37, 0.8), (0.99, 0.5)])
+def test_zooming_out_loses_no_event(zoom):
+    frame = noisy_frame(configure(architecture="chain", input_size="32x64"))
+    crop = BinnedWindow.of(frame, packed=False).crop(np.arange(-2, 32), np.arange(64)[::-1], zoom)
+    assert collate([[crop]]).sum() == frame.sensor_bins().sum() > 0
+
+
+@pytest.mark.parametrize("mosaic_prob", [0, 1])
+def test_a_packed_batch_is_widened_one_micro_batch_at_a_time(mosaic_prob, monkeypatch):
+    recipe, widened, to = Recipe(batch_size=5, mosaic_prob=mosaic_prob), [], Packed.to
+    batch, cpu = Batches(Rectangles(), SETTINGS, recipe, packed=True).make(0), torch.device("cpu")
+    whole = batch.bins.to(cpu, True)
+    monkeypatch.setattr(
+        Packed, "to", lambda x, *a, **k: widened.append(x.samples) or to(x, *a, **k)
+    )
+    parts = batch.micro_batches(3, cpu)
+    first = next(parts)
+    assert widened == [2]
+    bins, labels = map(torch.cat, zip(first, *parts, strict=True))
+    assert widened == [2, 2, 1] and torch.equal(labels, batch.labels)
+    torch.testing.assert_close(bins, whole)
 
 
 @pytest.mark.parametrize("architecture", ["eas-snn", "chain"])
@@ -87,7 +118,7 @@ def test_a_packed_batch_is_the_same_batch(mosaic_prob, architecture):
 @pytest.mark.parametrize("unit", [1, 100, 0.5, -1])
 def test_bins_cross_the_bus_as_bytes_only_if_nothing_is_lost(unit):
     frames = noisy_frame(SETTINGS), noisy_frame(SETTINGS, unit)
-    packed = collate([[View.whole(frame, compact=True)] for frame in frames], packed=True)
+    packed = collate([[BinnedWindow.of(frame, packed=True).whole()] for frame in frames])
     assert packed.tensors[0].dtype == (torch.uint8 if unit == 1 else torch.float32)
     expected = [frame.bins() for frame in frames]
     np.testing.assert_allclose(packed.to(torch.device("cpu"), True), expected, 1e-5, 1e-5)

@@ -27,7 +27,7 @@ def test_export_reproduces_what_was_fine_tuned(shapes, start, tmp_path, alone, b
     tuned, graph = load_checkpoint(path), export(path).graph
     assert not np.allclose(tuned.unquantized[WEIGHT], plan.init.weights[WEIGHT], atol=1e-5)
     layers = {layer.name: layer for layer in tuned.network.layers}
-    trace = tuned.network.trace(poisson_bins(tuned.settings, 0))
+    trace = tuned.network.trace(poisson_bins(tuned.config, 0))
     spikes = wrong = 0
     for node in (node for node in graph.spiking_layers if node.synapses):
         # Each channel's trained weights are its integers, times one scale.

@@ -7,7 +7,8 @@ import torch.nn.functional as F
 from small_networks import lively_network, poisson_bins
 
 from eas_neuro.tasks.detection.assignment import assign, overlap
-from eas_neuro.training.loss import detection_loss, synaptic_activity
+from eas_neuro.tasks.detection.loss import detection_loss
+from eas_neuro.training.loss import synaptic_activity
 
 ANCHORS = torch.tensor(
     [(x, y, s) for s in (8, 16, 32) for y in range(64 // s) for x in range(64 // s)]

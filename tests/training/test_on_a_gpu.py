@@ -20,7 +20,7 @@ from eas_neuro.training.learner import Learner
 from eas_neuro.training.plan import make_plan
 from eas_neuro.training.process_group import ProcessGroup
 from eas_neuro.training.recipe import read_preset, separate
-from eas_neuro.training.validation import validate
+from eas_neuro.training.validation import predict
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 SMALL_CHAIN = {"channels": "4,4,4", "depths": "1,1,1", "head_channels": 4, "input_size": "64x64"}
@@ -192,12 +192,11 @@ def test_divergence_is_named_though_later_steps_ran(shapes, quick, tmp_path, alo
     assert not list(tmp_path.iterdir())
 
 
-def test_validation_of_packed_windows_gives_the_same_boxes(shapes, quick, imagined, monkeypatch):
+def test_validation_of_packed_windows_gives_the_same_boxes(shapes, quick, imagined):
     plan = planned(shapes, quick, input_size="96x128", test_conf=0)
-    monkeypatch.setattr("eas_neuro.training.validation.score", lambda pairs, _: pairs)
     network = plan.network().eval()
     found, expected = (
-        validate(network, plan.val, 5, 2, group)
+        predict(network, plan.val, range(5), 2, group)
         for group in (imagined, ProcessGroup(imagined.device))
     )
     assert len(found) == 5 and all(len(boxes) for _, boxes in found)

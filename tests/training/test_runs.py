@@ -1,13 +1,15 @@
 import csv
-import hashlib
 import json
 import math
+import os
 import shutil
 import socket
 import subprocess
 import sys
+import tarfile
 from dataclasses import replace
 from itertools import count
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -16,11 +18,17 @@ import torch
 from eas_neuro import presets
 from eas_neuro.errors import UserError
 from eas_neuro.models.checkpoint import load_checkpoint
+from eas_neuro.runtime.demo import DEMO_CHECKPOINT
 from eas_neuro.training import loop, run_folder
 from eas_neuro.training.batches import Batches
 from eas_neuro.training.learner import Learner
 from eas_neuro.training.plan import make_plan
 from eas_neuro.training.recipe import Recipe, make_recipe, read_preset, separate
+
+
+@pytest.fixture(autouse=True)
+def without_gpus(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
 
 
 def as_options(overrides):
@@ -53,7 +61,7 @@ def test_a_bare_checkpoint_is_fine_tuned_only_with_its_settings(shapes, quick, t
     with pytest.raises(UserError, match="--set model_preset=gen1"):
         make_plan(shapes, "tiny", quick, init=bare)
     stated = quick | {"model_preset": "n-caltech", "aggregation": "event_sum"}
-    settings = make_plan(shapes, "tiny", stated, init=bare).settings
+    settings = make_plan(shapes, "tiny", stated, init=bare).config.settings
     assert (settings.window, settings.aggregation) == (0, "micro_sum")
 
 
@@ -61,7 +69,7 @@ def test_a_bare_checkpoint_is_fine_tuned_only_with_its_settings(shapes, quick, t
 def test_the_loss_falls_and_the_sampler_learns(shapes, quick, alone, bfloat16):
     plan = make_plan(shapes, "tiny", quick | {"bfloat16": bfloat16, "lr": 0.01})
     learner = Learner(plan.network(), plan.recipe, alone)
-    batch = Batches(plan.train, plan.config.settings, plan.recipe).make(0)
+    batch = Batches(plan.train, plan.config, plan.recipe).make(0)
     losses = [learner.step(batch, 0.1).item() for _ in range(100)]
     assert np.mean(losses[-10:]) < 0.75 * losses[0]
     for name, before in plan.network().embedding.named_parameters():
@@ -73,7 +81,7 @@ def test_the_average_ramps_up_to_its_decay(shapes, quick, alone):
     learner = Learner(plan.network(), plan.recipe, alone)
     learner.steps, name = 1999, "head.obj_preds.0.weight"
     before = learner.network.get_parameter(name).detach().clone()
-    learner.step(Batches(plan.train, plan.config.settings, plan.recipe).make(0), 0.1)
+    learner.step(Batches(plan.train, plan.config, plan.recipe).make(0), 0.1)
     expected = learner.network.get_parameter(name).lerp(before, 0.9999 * (1 - 1 / math.e))
     torch.testing.assert_close(learner.average().get_parameter(name), expected)
 
@@ -107,16 +115,16 @@ def test_minutes_set_the_end_and_the_schedule(shapes, quick, tmp_path, alone, mo
     monkeypatch.setattr(Learner, "step", twelve_second_step)
     monkeypatch.setattr(loop, "time", type("Clock", (), {"monotonic": lambda: clock[0]}))
     plan = make_plan(shapes, "tiny", quick | {"steps": None, "minutes": 1})
-    outcome = loop.train(plan, tmp_path, alone)
-    assert (outcome.steps, outcome.seconds) == (5, 60)
+    result = loop.train(plan, tmp_path, alone)
+    assert (result.steps, result.seconds) == (6, 60)  # The clock starts after the first.
     assert float(curve(tmp_path)[-1]["lr"]) == pytest.approx(plan.recipe.lr / 100)
 
 
 def test_the_best_checkpoint_is_not_the_last(shapes, quick, tmp_path, alone, monkeypatch):
     validate, scores = loop.validate, iter([0.5, 0.2])
     monkeypatch.setattr(loop, "validate", lambda *a: replace(validate(*a), map=next(scores)))
-    outcome = loop.train(make_plan(shapes, "tiny", quick), tmp_path, alone)
-    assert outcome.map == torch.load(outcome.checkpoint)["curr_ap"] == 0.5
+    result = loop.train(make_plan(shapes, "tiny", quick), tmp_path, alone)
+    assert result.score == torch.load(result.checkpoint)["curr_ap"] == 0.5
 
 
 def test_no_run_overwrites_another(shapes, quick, tmp_path, alone):
@@ -128,7 +136,10 @@ def test_no_run_overwrites_another(shapes, quick, tmp_path, alone):
         loop.train(make_plan(shapes, "tiny", quick | {"Tm": 2}), tmp_path, alone)
     with pytest.raises(UserError, match="another run: its --init"):
         loop.train(make_plan(shapes, "tiny", quick, init=best), tmp_path, alone)
-    with run_folder.claim(tmp_path, plan.identity()), pytest.raises(UserError, match="is training"):
+    with (
+        run_folder.claim(tmp_path, plan.fingerprint()),
+        pytest.raises(UserError, match="is training"),
+    ):
         loop.train(plan, tmp_path, alone)
     (tmp_path / "latest_ckpt.pth").unlink()
     with pytest.raises(UserError, match="another run's best_ckpt"):
@@ -151,25 +162,38 @@ def test_data_corrected_in_place_is_another_run(shapes, quick, tmp_path, alone, 
         train(moved)
 
 
-def test_a_run_of_the_first_release_resumes(shapes, quick, tmp_path, alone, caplog):
-    plan = make_plan(shapes, "tiny", quick | {"steps": 1})
-    loop.train(plan, tmp_path, alone)
-    latest = torch.load(tmp_path / "latest_ckpt.pth", weights_only=True)
-    recorded = latest["training"]["identity"]
-    del recorded["contents"], recorded["spiking_stem"], recorded["spike_penalty"]
-    files = [shapes / "classes.txt", *sorted(shapes.glob("train/*_td.dat"))]
-    files += [shapes / "classes.txt", *sorted(shapes.glob("val/*_td.dat"))]
-    listing = ""
-    for path in files:
-        names = dict.fromkeys([path.name, path.name.replace("_td.dat", "_bbox.npy")])
-        listing += "".join(repr((name, path.with_name(name).stat().st_size)) for name in names)
-    recorded["data"] = hashlib.sha256(listing.encode()).hexdigest()[:12]
-    torch.save(latest, tmp_path / "latest_ckpt.pth")
-    assert loop.train(plan, tmp_path, alone).steps == 1
-    assert "only the names and sizes" in caplog.text
-    penalized = make_plan(shapes, "tiny", quick | {"steps": 1, "spike_penalty": 1})
-    with pytest.raises(UserError, match="its spike_penalty is 0, not 1"):
-        loop.train(penalized, tmp_path, alone)
+STORED = "--steps 4 --set validations=2 --set batch_size=1 --set bfloat16=false"
+STORED_TINY = f"{STORED} --set width=0.015625 --set input_size=32x64"
+STORED_CHAIN = f"{STORED} --set channels=4,4,4,4 --set head_channels=4"
+
+
+@pytest.mark.parametrize(
+    ("name", "command", "options", "kept"),
+    [
+        ("train_v1", ["train"], STORED_TINY, {"finish": 0.12}),
+        ("train_v2", ["train"], STORED_TINY, {"finish": 0.12}),
+        (
+            "optimize_v2",
+            ["optimize", DEMO_CHECKPOINT],
+            STORED_CHAIN,
+            {"finish": 0, "flip_prob": 0.5, "T": 2, "depths": (2, 2, 2, 1), "resize": "nearest"}
+            | {"energy budget": {"int8-memory": 0.016, "loihi": 0.0321}},
+        ),
+    ],
+)
+def test_a_run_of_an_earlier_release_resumes_with_its_own_design(cli, name, command, options, kept):
+    with tarfile.open(Path(__file__).parents[1] / "fixtures/runs.tar.xz") as archive:
+        archive.extractall(filter="data")
+    command = *command, "shapes", "-o", name, "--json", *options.split()
+    other = cli(*command, "--set", "spike_penalty=1")
+    assert other.code == 2 and "another run: its spike_penalty is" in other.err
+    done = cli(*command)
+    assert done.code == 0 and "from step 2" in done.err, done.err
+    assert json.loads(done.out)["steps"] == 4
+    assert ("only the names and sizes" in done.err) == (name == "train_v1")
+    fingerprint = torch.load(f"{name}/latest_ckpt.pth")["training"]["identity"]
+    assert {key: fingerprint[key] for key in kept} == kept
+    assert "already finished" in cli(*command).err
 
 
 def test_nan_names_its_step_and_keeps_the_checkpoints(shapes, quick, tmp_path, alone, monkeypatch):
@@ -233,18 +257,20 @@ def test_two_processes_train_one_network_under_torchrun(shapes, quick, tmp_path,
     quick |= {"steps": 1}
     command = "-m", "eas_neuro", "train", shapes, "-o", tmp_path, "--json", *as_options(quick)
     done = subprocess.run(
-        [sys.executable, *launch.split(), *command], capture_output=True, text=True, timeout=300
+        [sys.executable, *launch.split(), *command],
+        capture_output=True,
+        text=True,
+        timeout=300,
+        env=os.environ | {"CUDA_VISIBLE_DEVICES": ""},
     )
     assert done.returncode == 0, done.stderr
-    assert "on 2 x cpu" in done.stderr and json.loads(done.stdout)["steps"] == 1
+    assert "with 2 CPU processes" in done.stderr and json.loads(done.stdout)["steps"] == 1
 
     # After one step, Adam's momentum is a tenth of the gradient: here the mean of both shares'.
     plan, momenta = make_plan(shapes, "tiny", quick), []
     for rank in (0, 1):
         learner = Learner(plan.network(), plan.recipe, alone)
-        learner.step(
-            Batches(plan.train, plan.config.settings, plan.recipe).make(0, True, rank, 2), 0
-        )
+        learner.step(Batches(plan.train, plan.config, plan.recipe).make(0, True, rank, 2), 0)
         momenta.append(learner.state()["optimizer"]["state"][0]["exp_avg"])
     found = saved(tmp_path)["optimizer"]["state"][0]["exp_avg"]
     assert not torch.allclose(*momenta, rtol=0.1)
