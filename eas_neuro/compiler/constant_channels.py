@@ -88,8 +88,9 @@ def _probe(graph: op.Graph, values: set[str]) -> dict[str, NDArray]:
     network, rng = Interpreter(graph, values), np.random.default_rng(0)
     levels: dict[str, NDArray] = {}
     for rate in _PROBE_RATES:
-        window = rng.poisson(rate, graph.input.shape).astype(np.float32)
-        for name, x in network({graph.input.name: window}).items():
+        starts = (node for node in graph.nodes if isinstance(node, op.Input))
+        windows = {node.name: rng.poisson(rate, node.shape).astype(np.float32) for node in starts}
+        for name, x in network(windows).items():
             level = levels.get(name, x[0, 0, 0])
             levels[name] = np.where((x == level).all((0, 1, 2)), level, np.nan)
     return levels
