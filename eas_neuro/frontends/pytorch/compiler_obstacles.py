@@ -19,7 +19,7 @@ def compiler_obstacles(
     edges: Mapping[str, op.TensorType],
     steps: int,
     formats: Sequence[op.TensorType],
-    unconverted: Mapping[str, str | None] | None = None,
+    unconverted: Mapping[str, tuple[str, str]] | None = None,
 ) -> list[Obstacle]:
     """Compile each spiking layer by itself, with spikes in place of the layers that it reads.
 
@@ -28,7 +28,7 @@ def compiler_obstacles(
         edges: The type of each value.
         steps: The network's time steps.
         formats: The types that the input may have. A layer is judged in the one that suits it best.
-        unconverted: The stand-ins for neurons, each with the value that it reads.
+        unconverted: The stand-ins for neurons, each with its layer's name and its input.
     """
     start, *others = nodes
     # The tracer has reported these ops already.
@@ -54,9 +54,9 @@ def compiler_obstacles(
             return own
 
     for node in others:
-        source = (unconverted or {}).get(node.name)
+        name, source = (unconverted or {}).get(node.name, ("", ""))
         if source in edges and edges[source].steps in (1, steps):
-            node = op.LIF(node.name, node.stage, (source,), 0.5, reset="hard")
+            node = op.LIF(name, node.stage, (source,), 0.5, reset="hard")
         if isinstance(node, op.LIF):
             reads_input = start in ancestors(nodes, node.sources, given)
             found += min(
@@ -80,4 +80,6 @@ def _obstacle(error: op.GraphError, layer: op.Node) -> Obstacle:
         return Obstacle(f"{culprit.name} ({culprit.description})", fault)
     if match := _REFUSAL.fullmatch(str(error)):
         return Obstacle(match["layer"], match["fault"] or f"has no integer form. {match['rule']}")
-    return Obstacle(layer.name, f"cannot be compiled: {str(error).rstrip('.')}")
+    reason = str(error).rstrip(".")
+    own = reason.removeprefix(f"{layer.name} ")
+    return Obstacle(layer.name, own if own != reason else f"cannot be compiled: {reason}")

@@ -187,7 +187,7 @@ def _record(interface: Interface, survey: Survey, copier: _Copier) -> op.Graph:
     tracer = Tracer(
         module, neurons | survey.unstated(module), steps, interface.label, survey.silent
     )
-    tape, findings, x = tracer.tape, tracer.findings, interface.as_input(interface.batch)
+    tape, obstacles, x = tracer.tape, tracer.obstacles, interface.as_input(interface.batch)
     try:
         start = interface.begin(tracer)
         frames = torch.arange(start.edge.steps * BATCH).view(-1, BATCH).T
@@ -199,14 +199,14 @@ def _record(interface: Interface, survey: Survey, copier: _Copier) -> op.Graph:
             raise Unsupported("returns no tensor")
         outputs = interface.outputs(tracer, results)
     except Unsupported as error:
-        findings.always(error, "")
-        raise _Obstructed(findings.obstacles(())) from None
-    nodes = findings.needed([start.name, *outputs])
+        obstacles.always(error, "")
+        raise _Obstructed(obstacles.before(())) from None
+    nodes = obstacles.needed([start.name, *outputs])
     tracer.neurons.check_finished({node.name for node in nodes})
     _probe(interface, tracer, nodes, neurons, copier)
-    if obstacles := findings.obstacles(outputs):
-        known = nodes, tape.edges, steps, interface.formats(start.edge), findings.neurons
-        raise _Obstructed(obstacles, partial(compiler_obstacles, *known))
+    if found := obstacles.before(outputs):
+        known = nodes, tape.edges, steps, interface.formats(start.edge), obstacles.neurons
+        raise _Obstructed(found, partial(compiler_obstacles, *known))
     if not any(node.fires for node in nodes):
         raise GraphError(f"{interface.name} has no spiking neurons on the way to its output.")
     graph = op.Graph(tuple(nodes), outputs, steps)
@@ -236,7 +236,7 @@ def _probe(
     interface.run(module, interface.as_input(interface.batch))
     for name, probe in probes.items():
         if fault := probe.fault():
-            tracer.findings.always(fault, name)
+            tracer.obstacles.always(fault, name)
 
 
 def _check(

@@ -181,7 +181,7 @@ class ModuleInterface(Interface):
             try:
                 names.append(output_value(tracer.tape, y))
             except (Unsupported, Untraceable) as error:
-                names.append(tracer.findings.stand_in(y.clone(), [y], error))
+                names.append(tracer.obstacles.stand_in(y.clone(), [y], error))
         return tuple(names)
 
     def formats(self, edge: op.TensorType) -> list[op.TensorType]:
@@ -193,10 +193,33 @@ class ModuleInterface(Interface):
         neurons = [node.name for node in graph.nodes if isinstance(node, op.Neuron)]
         early = set(graph.between((), neurons))
         nodes = (node if node in early else replace(node, stage=HOST) for node in graph.nodes)
-        graph = self._formatted(replace(graph, nodes=tuple(nodes)))
+        graph = self._formatted(self._with_exact_integrators(replace(graph, nodes=tuple(nodes))))
         rate = float(f"{np.count_nonzero(self.windows) / self.windows.size:.1g}")
         origin = self.name, digest(graph.nodes), self.overrides
         return FloatNetwork(graph, *describe_imported(graph, *origin, sample_rate=rate))
+
+    def _with_exact_integrators(self, graph: op.Graph) -> op.Graph:
+        """Move to the host each integrator after the last spike that the chip's integers ruin."""
+        early = graph.between((), (node.name for node in graph.spiking_layers))
+        late = {x.name for x in graph.nodes if isinstance(x, op.Integrator) and x not in early}
+        try:
+            poor = poor_layers(graph, self.busiest) if late else []
+        except GraphError:
+            return graph
+        if not (ruined := [x.name for x in poor if x.ruined and x.name in late]):
+            return graph
+        log.warning(f"Layer {', '.join(ruined)} runs on the host, since 8 bits would ruin it.")
+        nodes: list[op.Node] = []
+        for node in graph.nodes:
+            if node.name in ruined:  # Synapses cannot carry this op, which changes nothing.
+                nodes.append(
+                    op.Elementwise(
+                        f"{node.name}/host", HOST, node.sources, "Mul", np.ones(1, np.float32)
+                    )
+                )
+                node = replace(node, stage=HOST, sources=(nodes[-1].name,))
+            nodes.append(node)
+        return replace(graph, nodes=tuple(nodes))
 
     def _formatted(self, graph: op.Graph) -> op.Graph:
         """Give the input the format that the example and the settings call for."""

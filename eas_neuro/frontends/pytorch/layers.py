@@ -207,10 +207,7 @@ def pool3d(
     """Pooling over three axes is the 2-D `rule`, if its kernel spans one entry of the first."""
     sides = _in_one_step(kernel_size, 1), _in_one_step(stride or kernel_size, 1)
     geometry = *sides, _in_one_step(padding, 0)
-    if feature_axes(tape.addresses(input)) >= 3:
-        return rule(tape, input, *geometry, *others, **options)
-    pooled = rule(tape, input.transpose(1, 2), *geometry, *others, **options)
-    return pooled.unflatten(-1, (input.shape[1], -1)).transpose(1, 2)
+    return _at_each_step(tape, input, lambda x: rule(tape, x, *geometry, *others, **options))
 
 
 def avg_pool1d(
@@ -256,13 +253,22 @@ def interpolate(
     **ignored_by_nearest: Any,
 ) -> Tensor:
     expect(mode=(mode.removesuffix("-exact"), "nearest"))
-    x = tape.read(input, 3)
-    factor = np.divide(_pair(size), x.edge.shape[1:3]) if size else np.resize(scale_factor, 2)
-    if input.ndim != 4 or (factor % 1).any():
+    if input.ndim not in (4, 5):
         raise Unsupported("does not enlarge the rows and the columns by whole factors")
-    rows, columns = map(int, factor)
-    name = x.name if rows == columns == 1 else tape.add(op.Upsample, [x.name], (rows, columns))
-    return tape.place(name, x.frames)
+    axes = input.ndim - 2
+    factor = (
+        np.divide(np.resize(size, axes), input.shape[2:]) if size else np.resize(scale_factor, axes)
+    )
+    if (factor % 1).any():
+        raise Unsupported("does not enlarge the rows and the columns by whole factors")
+    rows, columns = map(int, _in_one_step(factor.tolist(), 1) if axes == 3 else factor)
+
+    def enlarged(images: Tensor) -> Tensor:
+        x = tape.read(images, 3)
+        name = x.name if rows == columns == 1 else tape.add(op.Upsample, [x.name], (rows, columns))
+        return tape.place(name, x.frames)
+
+    return _at_each_step(tape, input, enlarged)
 
 
 def pool(tape: Tape, x: Operand, mode: str, geometry: op.Geometry) -> Tensor:
@@ -298,6 +304,13 @@ def _geometry(
     spare = np.add(x.edge.shape[1:3], np.multiply(geometry.padding, 2)) - geometry.kernel
     expect(ceil_mode=(bool(ceil_mode and (spare % geometry.stride).any()), False))
     return geometry
+
+
+def _at_each_step(tape: Tape, input: Tensor, rule: Callable[[Tensor], Tensor]) -> Tensor:
+    """Follow a rule that keeps the channels, on [..., C, H, W] or on [N, C, T, H, W]."""
+    if input.ndim < 5 or feature_axes(tape.addresses(input)) >= 3:
+        return rule(input)
+    return rule(input.transpose(1, 2)).unflatten(-1, (input.shape[1], -1)).transpose(1, 2)
 
 
 def _in_one_step(sides: Sides, usual: int) -> Pair:

@@ -17,7 +17,7 @@ from eas_neuro.frontends.pytorch.adapters.base import (
     NeuronResults,
     tensors_in,
 )
-from eas_neuro.frontends.pytorch.findings import Findings
+from eas_neuro.frontends.pytorch.obstacle_log import ObstacleLog
 from eas_neuro.frontends.pytorch.obstacles import Misarranged, Unsupported, Untraceable
 from eas_neuro.frontends.pytorch.tape import BATCH, Tape, digest
 
@@ -44,8 +44,8 @@ class NeuronRecorder:
         modules: The neuron module of each layer.
     """
 
-    def __init__(self, tape: Tape, findings: Findings, silent: Collection[str]) -> None:
-        self._tape, self._findings, self._silent = tape, findings, silent
+    def __init__(self, tape: Tape, obstacles: ObstacleLog, silent: Collection[str]) -> None:
+        self._tape, self._obstacles, self._silent = tape, obstacles, silent
         self.currents: dict[str, list[Tensor]] = defaultdict(list)
         self.spikes: dict[str, list[Tensor]] = defaultdict(list)
         self.passed_on: dict[str, list[Tensor]] = defaultdict(list)
@@ -105,10 +105,10 @@ class NeuronRecorder:
     def check_finished(self, names: Collection[str]) -> None:
         """Note each of these layers that has run fewer steps than the network."""
         for layer, module in self.modules.items():
-            count, refused = len(self.currents[layer]), layer in self._findings.also_needs
+            count, refused = len(self.currents[layer]), layer in self._obstacles.also_needs
             if layer in names and count < self._tape.steps and not refused:
                 fault = f"runs {count} steps, and the network runs {self._tape.steps}"
-                self._findings.always(Unsupported(fault), module)
+                self._obstacles.always(Unsupported(fault), module)
 
     def _continues(self, name: str, state: Sequence[Tensor]) -> bool:
         """Whether the state that a module is given is rest, or what its last call returned."""
@@ -165,15 +165,17 @@ class NeuronRecorder:
         error: Unsupported | Untraceable,
     ) -> None:
         """Give stand-ins to all that a call gave, so that the layers after it are still seen."""
-        tape, findings, source = self._tape, self._findings, None
+        tape, obstacles = self._tape, self._obstacles
+        layer, source = tape.label(name)[0], ""
         with suppress(Unsupported, Untraceable):
-            source = tape.read(current).name if tape.follows_input(current) else None
+            source = tape.read(current).name if tape.follows_input(current) else ""
         stored = _stored(adapter.module, adapter.by_step(current)[0].numel())
         for y in (y for y in tensors_in([returned, stored]) if y is not current):
-            stand_in = findings.stand_in(y, [current], error)
-            findings.neurons[stand_in] = source
-            if (layer := tape.label(name)[0]) in self.modules:
-                findings.also_needs[layer].append(stand_in)
+            stand_in = obstacles.stand_in(y, [current], error)
+            obstacles.neurons[stand_in] = layer, source
+            obstacles.also_needs[stand_in] += [source] if source in tape.nodes else []
+            if layer in self.modules:
+                obstacles.also_needs[layer].append(stand_in)
 
     def _hide_state(
         self,
@@ -187,7 +189,7 @@ class NeuronRecorder:
         placed = [x.untyped_storage() for x in tensors_in((known, current))]
         for y in tensors_in([returned, _stored(adapter.module, size)]):
             if not any(y.untyped_storage() is storage for storage in placed):
-                self._findings.stand_in(y, [current], Unsupported(_HIDDEN_STATE))
+                self._obstacles.stand_in(y, [current], Unsupported(_HIDDEN_STATE))
 
     def _place_integrator(
         self, node: op.Neuron, adapter: NeuronAdapter, results: NeuronResults, done: int
@@ -198,7 +200,7 @@ class NeuronRecorder:
         if results.spikes is not None and (threshold := adapter.unreset_threshold()) is not None:
             above = self._tape.add(op.Elementwise, [node.name], "Greater", np.float32([threshold]))
             fault = "fires without a reset, which only the last layer may"
-            self._findings.host_only(above, (), Unsupported(fault))
+            self._obstacles.host_only(above, (), Unsupported(fault))
             self._place(adapter.by_step(results.spikes), above, done)
 
     def _potential(self, node: op.Neuron, adapter: NeuronAdapter) -> str:

@@ -15,17 +15,18 @@ INLINE_NEURON = (
 )
 
 
-class Findings:
+class ObstacleLog:
     """Keeps each obstacle with the op that it gave, so that one which nothing reads is dropped.
 
     Attributes:
-        neurons: The stand-ins for neurons, each with the value that it reads, if that is known.
-        also_needs: The stand-ins for later steps of a layer whose first step was converted.
+        neurons: The stand-ins for neurons, each with its layer's name and the value that it reads.
+        also_needs: What an op depends on besides its sources, such as the stand-ins for the later
+            steps of a layer whose first step was converted.
     """
 
     def __init__(self, tape: Tape, parts: Mapping[str, nn.Module]) -> None:
         self._tape, self._parts = tape, parts
-        self.neurons: dict[str, str | None] = {}
+        self.neurons: dict[str, tuple[str, str]] = {}
         self.also_needs: dict[str, list[str]] = defaultdict(list)
         self._always: list[Obstacle] = []
         self._of_stand_ins: dict[str, list[Obstacle]] = defaultdict(list)
@@ -61,7 +62,7 @@ class Findings:
                 waiting += [*nodes[name].sources, *self.also_needs.get(name, ())]
         return [node for name, node in nodes.items() if name in found]
 
-    def obstacles(self, outputs: Iterable[str]) -> list[Obstacle]:
+    def before(self, outputs: Iterable[str]) -> list[Obstacle]:
         """All that stands between the input and these values, in running order."""
         names = [node.name for node in self.needed(outputs)]
         spiking = (x for x in names if self._tape.nodes[x].fires or x in self.neurons)

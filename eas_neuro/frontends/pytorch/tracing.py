@@ -18,9 +18,9 @@ from torch.overrides import TorchFunctionMode
 from eas_neuro import graph as op
 from eas_neuro.frontends.pytorch import arithmetic, layers
 from eas_neuro.frontends.pytorch.adapters.base import NeuronAdapter, tensors_in
-from eas_neuro.frontends.pytorch.findings import INLINE_NEURON, Findings
 from eas_neuro.frontends.pytorch.host_rules import HOST_RULES
 from eas_neuro.frontends.pytorch.neuron_layers import NeuronRecorder
+from eas_neuro.frontends.pytorch.obstacle_log import INLINE_NEURON, ObstacleLog
 from eas_neuro.frontends.pytorch.obstacles import UNKNOWN_OP, Unsupported, Untraceable
 from eas_neuro.frontends.pytorch.tape import Label, Tape
 
@@ -100,7 +100,7 @@ class Tracer(TorchFunctionMode):
 
     Attributes:
         tape: The ops so far.
-        findings: The obstacles so far.
+        obstacles: The obstacles so far.
         neurons: What each layer of neurons read and gave.
     """
 
@@ -115,8 +115,8 @@ class Tracer(TorchFunctionMode):
         super().__init__()
         self.module, self._parts = module, dict(module.named_modules())
         self.tape = Tape(steps, label, neurons)
-        self.findings = Findings(self.tape, self._parts)
-        self.neurons = NeuronRecorder(self.tape, self.findings, silent)
+        self.obstacles = ObstacleLog(self.tape, self._parts)
+        self.neurons = NeuronRecorder(self.tape, self.obstacles, silent)
         self._adapters, self._following = neurons, True
         for name, part in self._parts.items():
             _track(part, name, self.tape.scope)
@@ -165,7 +165,7 @@ class Tracer(TorchFunctionMode):
         escapes = name in _ESCAPES and (special or name not in ("bool", "int", "float"))
         if escapes and any(map(tape.follows_input, known)):
             fault = f"reads a tensor's values with {full}. A pass may not depend on its data"
-            self.findings.always(Unsupported(fault))
+            self.obstacles.always(Unsupported(fault))
 
         outcome: _Outcome | None = None
         if (name in _RULES or name in HOST_RULES) and any(map(tape.follows_input, known)):
@@ -203,7 +203,7 @@ class Tracer(TorchFunctionMode):
         if isinstance(outcome, Tensor):
             tape.addresses(y).copy_(outcome.reshape(y.shape))
         else:
-            self.findings.stand_in(y, known, outcome)
+            self.obstacles.stand_in(y, known, outcome)
 
     def _apply(
         self, name: str, inputs: Sequence[Tensor], args: tuple, kwargs: Mapping[str, Any]
@@ -226,7 +226,7 @@ class Tracer(TorchFunctionMode):
             return fault if name in _RULES else error
         for node in islice(reversed(tape.nodes.values()), len(tape.nodes) - before):
             if isinstance(node, op.Gather | op.Elementwise):
-                self.findings.host_only(node.name, inputs, fault)
+                self.obstacles.host_only(node.name, inputs, fault)
         return addresses
 
     def _follow(
@@ -255,7 +255,7 @@ class Tracer(TorchFunctionMode):
     def _set(self, func: Callable, target: Tensor, index: Any, value: Any) -> None:
         func(target, index, value)
         if masks := [x for x in tensors_in(index) if self.tape.follows_input(x)]:
-            self.findings.stand_in(target, [target, *masks, *tensors_in(value)], Untraceable())
+            self.obstacles.stand_in(target, [target, *masks, *tensors_in(value)], Untraceable())
         else:
             moved = self.tape.addresses(value).clone() if isinstance(value, Tensor) else 0
             self.tape.addresses(target)[index] = moved

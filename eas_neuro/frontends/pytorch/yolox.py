@@ -155,7 +155,7 @@ class EasSnnInterface(Interface):
         try:
             return (self._rows(tracer, results),)
         except Untraceable as error:
-            return tuple(tracer.findings.stand_in(y.clone(), [y], error) for y in results)
+            return tuple(tracer.obstacles.stand_in(y.clone(), [y], error) for y in results)
 
     def _rows(self, tracer: Tracer, results: Sequence[Tensor]) -> str:
         tape, levels = tracer.tape, list[str]()

@@ -239,6 +239,19 @@ def test_a_stored_bundle_takes_and_gives_the_modules_axes(name, tmp_path):
             assert np.abs(found - y.numpy()).mean() < 0.15 * y.std()
 
 
+def test_an_integrator_that_8_bits_would_ruin_runs_on_the_host(caplog):
+    """Its potential builds up for so long that the chip leaves its weights hardly a level."""
+    slow = norse.LICell(norse.LIParameters(torch.tensor(1.0), torch.tensor(1.0)))
+    module = norse.SequentialState(
+        dense(20, 3000, 12), norse.LIFCell(), nn.Linear(3000, 3, False), slow
+    )
+    x = spikes(32, 1, 20)
+    module[2].weight.uniform_().pow_(3)
+    with Session(export(module, example=x)) as session:
+        np.testing.assert_allclose(session(x), with_state(module, x), rtol=0.05, atol=0.01)
+    assert "Layer 3 runs on the host" in caplog.text
+
+
 def test_axes_and_outputs_say_what_a_module_does_not_show():
     module = hidden()
     with pytest.raises(UserError, match='axes="NTC" if that is the batch'):

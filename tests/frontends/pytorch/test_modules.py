@@ -210,6 +210,8 @@ CONVERTED = {
     ),
     "3-D layers": lambda: between_spikes(
         nn.MaxPool3d((1, 2, 2)),
+        nn.Upsample(scale_factor=(1, 2, 1)),
+        over_time(nn.Upsample((T, 8, 8))),
         over_time(nn.Sequential(nn.AvgPool3d((1, 2, 1)), nn.Conv3d(4, 3, (1, 3, 3), 1, (0, 1, 1)))),
     ),
     "batch first outside": lambda: after_spikes(lambda m, x: x.transpose(0, 1)),
