@@ -83,9 +83,9 @@ def _input_sizes(conv: op.FloatConv) -> NDArray:
 
 def _probe(graph: op.Graph, values: set[str]) -> dict[str, NDArray]:
     """What each channel of these values always is on random windows, or NaN if it varies."""
-    from eas_neuro.graph.interpreter import Interpreter  # ONNX is slow to import.
+    from eas_neuro.graph.interpreter import PiecewiseInterpreter  # ONNX is slow to import.
 
-    network, rng = Interpreter(graph, values), np.random.default_rng(0)
+    network, rng = PiecewiseInterpreter(graph, values), np.random.default_rng(0)
     levels: dict[str, NDArray] = {}
     for rate in _PROBE_RATES:
         starts = (node for node in graph.nodes if isinstance(node, op.Input))

@@ -75,7 +75,13 @@ class Graph:
 
     def between(self, given: Iterable[str], wanted: Iterable[str]) -> list[Node]:
         """The ops, in running order, that compute the `wanted` values from the `given` ones."""
-        return ancestors(self.nodes, wanted, given)
+        seen, waiting, needed = set(given), list(wanted), set[Node]()
+        while waiting:
+            if (name := waiting.pop()) not in seen and name in self._producers:
+                seen.add(name)
+                needed.add(self[name])
+                waiting += self[name].sources
+        return sorted(needed, key=self._positions.__getitem__)
 
     @cached_property
     def readers(self) -> Counter[str]:
@@ -100,6 +106,10 @@ class Graph:
                 f"One window needs {values:,} values, and the limit is {MAX_GRAPH_VALUES:,}. "
                 "Use a smaller input_size or fewer steps."
             )
+
+    @cached_property
+    def _positions(self) -> dict[Node, int]:
+        return {node: index for index, node in enumerate(self.nodes)}
 
     @cached_property
     def _producers(self) -> dict[str, Node]:

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from eas_neuro import graph as op
-from eas_neuro.graph.interpreter import Interpreter
+from eas_neuro.graph.interpreter import Interpreter, PiecewiseInterpreter
 
 STEPS, CHANNELS = 12, 6
 X = np.random.default_rng(0).normal(0.3, 0.5, (STEPS, CHANNELS, 5, 7)).astype(np.float32)
@@ -45,3 +45,17 @@ def test_groups_are_pytorchs(groups, outputs):
     for conv in (grouped, op.FloatConv(grouped.ungrouped_weights, bias, padding=(1, 1))):
         found = computed(op.Conv("y", "", ("x",), conv))
         np.testing.assert_allclose(found, module(torch.from_numpy(X)), atol=1e-5)
+
+
+def test_a_graph_gives_the_same_in_pieces_as_whole():
+    rng, nodes = np.random.default_rng(0), [op.Input("x", "", (), op.TensorType(3, 4, 4, 2))]
+    for index in range(30):
+        conv = op.FloatConv(rng.integers(-1, 3, (2, 1, 1, 2)) / 2, np.full(2, 0.25))
+        nodes.append(op.Conv(f"conv{index}", "", (nodes[-1].name,), conv))
+        nodes.append(op.Add(f"add{index}", "", (nodes[-1].name, "x")))
+        nodes.append(op.LIF(f"lif{index}", "", (nodes[-1].name,), 0.5))
+    graph, wanted = op.Graph(tuple(nodes), ("lif29",), 3), ["conv11", "lif29"]
+    given = {"x": rng.integers(0, 3, (3, 2, 4, 4)).astype(np.float32) / 2}
+    whole, pieces = (kind(graph, wanted)(given) for kind in (Interpreter, PiecewiseInterpreter))
+    assert 0.1 < whole["lif29"].mean() < 0.9
+    np.testing.assert_equal(pieces, whole)

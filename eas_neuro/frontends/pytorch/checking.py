@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from eas_neuro import graph as op
-from eas_neuro.graph.interpreter import Interpreter
+from eas_neuro.graph.interpreter import Interpreter, PiecewiseInterpreter
 
 # A potential this near its threshold is a tie, and real numbers this near each other agree.
 TOLERANCE = 1e-3
@@ -42,7 +42,7 @@ def check(
     neurons = [node for node in graph.nodes if isinstance(node, op.Neuron)]
     wanted = [x.name for x in nodes if x.name not in graph.edges and not isinstance(x, op.Input)]
     wanted += [*graph.outputs, *(node.sources[0] for node in neurons)]
-    values = Interpreter(op.Graph(nodes, graph.outputs, graph.steps), dict.fromkeys(wanted))(given)
+    values = PiecewiseInterpreter(op.Graph(nodes, graph.outputs, graph.steps), wanted)(given)
 
     def computed(name: str) -> NDArray:
         return values[name].transpose(0, 3, 1, 2)
