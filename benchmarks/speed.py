@@ -13,6 +13,7 @@ missed.
 import argparse
 import math
 import operator
+import pickle
 import runpy
 import sys
 import time
@@ -63,10 +64,9 @@ class Row(NamedTuple):
 def frames(bundle: Bundle, events: Path | Split) -> Iterator[Frame]:
     """A recording's windows, or a split's labelled ones, read from their files."""
     if isinstance(events, Split):
-        for labelled in events.recordings:
-            # Or else later rounds would be spared the first pass, which checks a recording.
-            vars(getattr(labelled, "recording", labelled)).pop("_scan", None)
-        return events.frames(bundle.input)
+        # A copy, so that no round is spared the first pass that checks a recording.
+        recordings = pickle.loads(pickle.dumps(events.recordings))
+        return (frame for each in recordings for frame in each.frames(bundle.input))
     return open_recording(events).frames(bundle.input, EVERY_MS)
 
 
