@@ -19,6 +19,9 @@ def open_hdf5(path: Path) -> Any:
     import h5py
     import hdf5plugin  # noqa: F401 - importing it registers Blosc
 
+    from eas_neuro.hdf5_guard import check_hdf5
+
+    check_hdf5(path)
     # Locks fail on some read-only and network disks.
     return h5py.File(path, "r", locking=False)
 

@@ -13,7 +13,6 @@ _CHECKPOINT = f"a PyTorch checkpoint or saved tensor, {_NOT_EVENTS}. A model goe
 _PICKLE = "a Python pickle, which is not loaded. If it holds events, save them with NumPy"
 _LABELS = f"a file of labels or boxes, {_NOT_EVENTS}. Give its recording, or its split's folder"
 
-# Networks go by their names, since opening a damaged one can hang HDF5.
 _BY_NAME = {
     r".*\.nir": _NIR,
     r".*\.net": _NETX,
