@@ -305,7 +305,12 @@ class Recording:
         with reading(self.name):
             check_length(statistics, settings)
             length = -1000 * settings.window or statistics.last - statistics.first
-            self._check_resolution(statistics, length / settings.Tm)
+            too_coarse = length / settings.Tm
+            if settings.binning == "fixed" and statistics.steps:
+                # One time for each bin fills them all. A whole file lasts through its last tick.
+                length += 0 if settings.window else statistics.resolution
+                too_coarse = length // settings.Tm + 1
+            self._check_resolution(statistics, too_coarse)
 
     def _by_start(self) -> Iterator[tuple[NDArray, EventStatistics, int]]:
         """Each chunk, its statistics, and the time before which no later chunk has an event.
@@ -320,10 +325,11 @@ class Recording:
                 self._scan.load(numbers), (parts[n] for n in numbers), settled, strict=True
             )
 
-    def _check_resolution(self, statistics: EventStatistics, bin_us: float) -> None:
+    def _check_resolution(self, statistics: EventStatistics, too_coarse: float) -> None:
+        """Refuse times that were cut to multiples of `too_coarse` microseconds or more."""
         times = statistics.steps + 1
         crowded = statistics.events >= 4 * times + 4
-        if self.reader.time_unit and crowded and statistics.resolution >= bin_us:
+        if self.reader.time_unit and crowded and statistics.resolution >= too_coarse:
             apart = (
                 f"{times:,} times, {statistics.resolution / 1e6:g} s apart"
                 if times > 1

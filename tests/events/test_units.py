@@ -155,6 +155,16 @@ def test_float32_unix_seconds_are_refused(count, span, tmp_path):
         read(save(tmp_path, events, (events["t"] / 1e6).astype(np.float32)))
 
 
+@pytest.mark.parametrize("window", [-80, 0])
+def test_one_time_for_each_fixed_bin_fills_them_all(window, tmp_path):
+    events = make_events(800)
+    recording = open_recording(save(tmp_path, events, np.arange(8).repeat(100) * 10), None, "ms")
+    bins = recording.sample(InputSpec(window=window, Tm=8, binning="fixed")).sensor_bins()
+    assert bins.sum((1, 2, 3)).tolist() == [100] * 8
+    with pytest.raises(UserError, match="too coarse"):
+        recording.sample(InputSpec(window=window, Tm=9, binning="fixed"))
+
+
 def test_times_must_be_finer_than_the_models_bins(tmp_path):
     events = make_events(span=1_000_000)
     recording = open_recording(save(tmp_path, events, np.round(events["t"] / 1e6, 1)), None, "s")
