@@ -56,7 +56,7 @@ def main() -> None:
     ]
     print(f"| {' | '.join(columns)} |\n|{' --- |' * len(columns)}")
     for bits, tuning, bundle in bundles(arguments):
-        scores, used = evaluate(bundle, test), profile(bundle, test.frames(bundle.settings))
+        scores, used = evaluate(bundle, test), profile(bundle, test.frames(bundle.input))
         energies = " | ".join(f"{used.estimates[name].energy_mj.mean:.3f}" for name in ENERGY_MODEL)
         additions = used.total.counts["ac"].mean
         figures = f"{scores.map:.3f} | {scores.map50:.3f} | {additions / 1e6:.1f}"

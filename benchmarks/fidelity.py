@@ -24,7 +24,7 @@ def main() -> None:
     for path in arguments.checkpoints:
         checkpoint, run = load_checkpoint(path), f"`{path.parent.name}`"
         print(f"| {run} | float | {evaluate(path, test).map:.3f} | | |")
-        windows = list(spread_bins(test, checkpoint.config.settings, COMPARED_WINDOWS))
+        windows = list(spread_bins(test, checkpoint.config.input, COMPARED_WINDOWS))
         for bits, calibrate in ((8, None), (8, train), (4, None), (4, train)):
             bundle = export(path, bits=bits, calibrate=calibrate)
             cells = [f"{bits} bits{', calibrated' if calibrate else ''}"]

@@ -26,7 +26,7 @@ from training_step import plain_step
 
 from eas_neuro import Bundle, Session, UserError, export
 from eas_neuro.api.verification import verify
-from eas_neuro.backends.cuda.device import find_device
+from eas_neuro.backends.cuda.device import cudnn_benchmark, find_device
 from eas_neuro.evaluation import evaluate
 from eas_neuro.events import BOX, EVENT, Sensor, open_split, write_dat
 from eas_neuro.models import ModelConfig, configure
@@ -35,7 +35,7 @@ from eas_neuro.runtime.models import open_model
 from eas_neuro.training.batches import Batch, Batches
 from eas_neuro.training.learner import Learner
 from eas_neuro.training.loop import train
-from eas_neuro.training.plan import Plan
+from eas_neuro.training.plan import TrainingPlan
 from eas_neuro.training.process_group import ProcessGroup
 from eas_neuro.training.recipe import Recipe
 
@@ -167,11 +167,11 @@ def forward(case: Case) -> Iterator[Row]:
             bins = torch.from_numpy(case.bins(batch)).to(case.device)
             ours = case.milliseconds(partial(session.backend.program, bins, None))
             call = partial(theirs, bins.transpose(0, 1).to(dtype).contiguous())
-            with torch.no_grad(), torch.backends.cudnn.flags(enabled=True, benchmark=True):
+            with torch.no_grad(), cudnn_benchmark(True):
                 call()
                 baseline = case.milliseconds(call, capture=True)
-            yield Row(f"batch {batch}: cuda, ms a window", ours / batch)
-            yield Row(f"batch {batch}: tuned PyTorch, ms a window", baseline / batch)
+            yield Row(f"batch {batch}: cuda, ms per window", ours / batch)
+            yield Row(f"batch {batch}: tuned PyTorch, ms per window", baseline / batch)
             yield Row(f"batch {batch}: times as fast", baseline / ours, 2)
 
 
@@ -184,18 +184,18 @@ def evaluation(case: Case) -> Iterator[Row]:
     result = evaluate(model, case.split, "cuda", "coco")
     seconds = time.perf_counter() - start
     boxes = sum(len(each.predictions) for each in result.results)
-    yield Row("evaluate: boxes a window", boxes / result.windows, 1)
-    yield Row("evaluate: windows a second", result.windows / seconds, 540)
+    yield Row("evaluate: boxes per window", boxes / result.windows, 1)
+    yield Row("evaluate: windows per second", result.windows / seconds, 540)
 
 
-def training_plan(case: Case, batch_size: int) -> Plan:
+def training_plan(case: Case, batch_size: int) -> TrainingPlan:
     split, size = open_split(case.split), case.size
     recipe = Recipe(batch_size=batch_size, steps=size.warm_steps + size.timed_steps, validations=1)
-    return Plan(split, split.subset([0]), size.config, recipe, None)
+    return TrainingPlan(split, split.subset([0]), size.config, recipe, None)
 
 
-def step_rate(case: Case, plan: Plan, step: Callable[[Batch], object]) -> float:
-    """Samples a second, on one batch that is ready on the device."""
+def step_rate(case: Case, plan: TrainingPlan, step: Callable[[Batch], object]) -> float:
+    """Samples per second, on one batch that is ready on the device."""
     made = Batches(plan.train, plan.config, plan.recipe).make(0)
     batch, times = Batch(*(part.to(case.device) for part in made)), []
     with ProcessGroup(case.device).tuned():
@@ -207,7 +207,7 @@ def step_rate(case: Case, plan: Plan, step: Callable[[Batch], object]) -> float:
     return case.size.timed_steps * plan.recipe.batch_size / (times[1] - times[0])
 
 
-def our_step_rate(case: Case, plan: Plan) -> float:
+def our_step_rate(case: Case, plan: TrainingPlan) -> float:
     learner = Learner(plan.network(), plan.recipe, ProcessGroup(case.device))
     return step_rate(case, plan, partial(learner.step, progress=0.5))
 
@@ -220,8 +220,8 @@ def training_step(case: Case) -> Iterator[Row]:
         # SpikingJelly's CuPy backend uses an alias that NumPy has since removed.
         with patch.object(np, "int", int, create=True):
             theirs.append(step_rate(case, plan, plain_step(network, plan.recipe.lr, backend)))
-        yield Row(f"step: SpikingJelly {backend}, samples a second", theirs[-1])
-    yield Row("step: ours, samples a second", ours := our_step_rate(case, plan))
+        yield Row(f"step: SpikingJelly {backend}, samples per second", theirs[-1])
+    yield Row("step: ours, samples per second", ours := our_step_rate(case, plan))
     yield Row("step: times as fast", ours / max(theirs), 2)
 
 
@@ -240,7 +240,7 @@ def training(case: Case) -> Iterator[Row]:
     with patch.object(Learner, "step", timed):
         train(plan, case.scratch / "run", ProcessGroup(case.device))
     rate = case.size.timed_steps * plan.recipe.batch_size / (times[1] - times[0])
-    yield Row("train: samples a second", rate)
+    yield Row("train: samples per second", rate)
     yield Row("train: share of the bare step's", rate / bare, 0.85)
 
 

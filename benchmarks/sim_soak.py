@@ -46,7 +46,7 @@ def main() -> None:
     parser.add_argument("--windows", type=int, default=5000)
     arguments = parser.parse_args()
     bundle = read_bundle(arguments.bundle) if arguments.bundle else export_demo()
-    frames = [f for f in bundle.sample.recording().frames(bundle.settings, 50) if not f.silent]
+    frames = [f for f in bundle.sample.recording().frames(bundle.input, 50) if not f.silent]
     between, rows = max(arguments.windows // SAMPLES, 1), {}
     with Detector(bundle, "sim") as detector:
         results = detector.process(islice(cycle(frames), arguments.windows))

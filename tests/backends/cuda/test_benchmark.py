@@ -9,7 +9,7 @@ def test_the_benchmark_runs_to_its_end_at_a_toy_size(shared, capsys, monkeypatch
     code = main(["--toy", "--reference", str(shared / "reference")])
     printed = capsys.readouterr().out
     rows = {line[:44].strip(): line[44:] for line in printed.splitlines()}
-    for measure in ("every layer is exact", "evaluate: boxes a window"):
+    for measure in ("every layer is exact", "evaluate: boxes per window"):
         assert rows[measure].endswith(": met")
     for ratio in (
         "batch 1: times as fast",
@@ -17,5 +17,5 @@ def test_the_benchmark_runs_to_its_end_at_a_toy_size(shared, capsys, monkeypatch
         "train: share of the bare step's",
     ):
         assert "at least" in rows[ratio]
-    assert "at least" in rows["evaluate: windows a second"]
+    assert "at least" in rows["evaluate: windows per second"]
     assert code == ("MISSED" in printed)
