@@ -9,8 +9,9 @@ from shlex import quote
 from eas_neuro import defaults
 from eas_neuro.api.verification import source_checkpoint
 from eas_neuro.bundle import Model
-from eas_neuro.display import SYNTHETIC, Displayed
+from eas_neuro.display import SYNTHETIC, Displayed, Table, number
 from eas_neuro.energy.profile import Profile
+from eas_neuro.energy.verdict import LEADING_MODELS
 from eas_neuro.errors import UserError
 from eas_neuro.events import Frame, Split
 from eas_neuro.events.tensors import Tensors
@@ -20,6 +21,7 @@ from eas_neuro.report.charts import Role
 from eas_neuro.report.findings import Accuracy, Findings, accuracy
 from eas_neuro.report.observing import observe
 from eas_neuro.report.rendering import render
+from eas_neuro.report.verdict import Step
 from eas_neuro.runtime.detector import Detector
 from eas_neuro.runtime.floating import FloatModel
 from eas_neuro.runtime.inputs import Data, Events, Track, open_data, shared_frames, untracked
@@ -43,13 +45,32 @@ class Report(Displayed):
     def profile(self) -> Profile:
         return self.models[-1].profile
 
-    def next_steps(self, spell: Callable[[str], str] = quote) -> list[verdict.Step]:
+    def next_steps(self, spell: Callable[[str], str] = quote) -> list[Step]:
         data = "DATA"
         if isinstance(self.source, Split) and (self.source.folder.parent / "train").is_dir():
             data = str(self.source.folder.parent)
         return verdict.next_steps(self.models[-1], data, spell, self.assignments)
 
     def summary(self) -> str:
+        steps = enumerate(self.next_steps())
+        commands = (f"{'Then' if index else 'Next'}: {step.command}" for index, step in steps)
+        return "\n".join([self.verdict(), *commands])
+
+    def side_by_side(self) -> Table:
+        """Each model's score, cores and energy."""
+        rows = [
+            (
+                each.name,
+                f"{scores.value:.3f}" if (scores := each.accuracy.scores) else "-",
+                f"{each.fit.cores:,}",
+                *(number(each.profile.estimates[x].energy_mj.mean) for x in LEADING_MODELS),
+            )
+            for each in self.models
+        ]
+        return Table(("Model", "Score", "Cores", *(f"mJ, {x}" for x in LEADING_MODELS)), rows)
+
+    def verdict(self) -> str:
+        """The page's first screen, as text."""
         clauses = "".join(words for words, _ in verdict.headline(self.models))
         lines = [f"{self.models[-1].name} {clauses}."]
         *cards, _, _ = verdict.cards(self.models)
@@ -61,8 +82,6 @@ class Report(Displayed):
         lines.append("Cores, latency and energy are estimates.")
         lines += [x for each in self.models for x in verdict.faults(each, self.models)]
         lines += [SYNTHETIC] * self.profile.synthetic
-        for index, step in enumerate(self.next_steps()):
-            lines.append(f"{'Then' if index else 'Next'}: {step.command}")
         return "\n".join(lines)
 
     def save(self, path: FilePath) -> None:
