@@ -36,8 +36,7 @@ _ALIASES = {"test_size": "input_size"}
 _WORDS = {"true": True, "false": False, "none": None}
 
 
-def split_list(value: Any) -> Any:
-    """Read `a,b` as a list. Any other value is left as it is."""
+def _split_list(value: Any) -> Any:
     return [item.strip() for item in value.split(",")] if isinstance(value, str) else value
 
 
@@ -60,23 +59,21 @@ def word_reader(*words: str) -> BeforeValidator:
     return BeforeValidator(lambda value: _WORDS[value] if value in words else value)
 
 
-CommaSeparated = BeforeValidator(split_list)
+CommaSeparated = BeforeValidator(_split_list)
 OrNone = word_reader("none")
 Steps = Annotated[int, Field(ge=1, le=MAX_STEPS)]
 
 
 class SettingGroup(BaseModel):
-    """Settings that are checked together. Letter case matters only in names and free text."""
+    """Settings that are checked together. Letter case matters only in class names."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     @model_validator(mode="before")
     @classmethod
     def _lower_case(cls, values: dict[str, Any]) -> dict[str, Any]:
-        fields = cls.model_fields.items()
-        text = {"class_names", *(name for name, field in fields if field.annotation is str)}
         return {
-            name: value.lower() if isinstance(value, str) and name not in text else value
+            name: value.lower() if isinstance(value, str) and name != "class_names" else value
             for name, value in values.items()
         }
 

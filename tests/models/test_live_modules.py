@@ -56,6 +56,7 @@ def test_the_authors_attributes_are_its_settings(theirs):
         (f"{BLOCK}.act", "v_threshold", 0.5),
         (f"{BLOCK}.act", "decay_input", True),
         (f"{BLOCK}.act", "step_mode", "s"),
+        (f"{BLOCK}.act", "hard", True),
         (f"{BLOCK}.bn", "eps", 1e-5),
         (f"{BLOCK}.conv.0", "padding_mode", "reflect"),
         ("embedding.input_conv.0", "dilation", (2, 2)),

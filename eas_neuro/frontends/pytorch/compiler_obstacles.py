@@ -59,9 +59,8 @@ def compiler_obstacles(
             node = op.LIF(name, node.stage, (source,), 0.5, reset="hard")
         if isinstance(node, op.LIF):
             reads_input = start in ancestors(nodes, node.sources, given)
-            found += min(
-                (faults(node, x) for x in (formats if reads_input else formats[:1])), key=len
-            )
+            each = [faults(node, x) for x in (formats if reads_input else formats[:1])]
+            found += sorted(each, key=len)[0]
     return found
 
 

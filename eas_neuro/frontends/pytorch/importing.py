@@ -121,9 +121,9 @@ def import_module(
     if quiet := [name for name in survey.silent if interface.label(name)[0] in layers]:
         log.warning(f"These layers never fire on the example: {', '.join(quiet)}.")
     network = interface.finish(graph)
-    described = (getattr(network, field.name) for field in fields(network))
+    described = {field.name: getattr(network, field.name) for field in fields(network)}
     return ModuleNetwork(
-        *described,
+        **described,
         example=interface.busiest,
         formats=interface.formats(graph.input.edge),
         profiling=interface.profiling,
@@ -195,8 +195,6 @@ def _record(interface: Interface, survey: Survey, copier: _Copier) -> op.Graph:
         tape.addresses(x).copy_(interface.as_input(addresses.numpy()))
         with tracer:
             results = interface.run(module, x)
-        if not results:
-            raise Unsupported("returns no tensor")
         outputs = interface.outputs(tracer, results)
     except Unsupported as error:
         obstacles.always(error, "")

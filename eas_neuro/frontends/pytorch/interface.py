@@ -20,7 +20,7 @@ from eas_neuro.frontends.imported import HOST, SETTING_NAMES, SPIKING, describe_
 from eas_neuro.frontends.pytorch.adapters.base import NeuronAdapter
 from eas_neuro.frontends.pytorch.calling import TAKES, Calling
 from eas_neuro.frontends.pytorch.obstacles import Unsupported, Untraceable
-from eas_neuro.frontends.pytorch.outputs import output_value
+from eas_neuro.frontends.pytorch.outputs import constant_value, output_value
 from eas_neuro.frontends.pytorch.tape import digest
 from eas_neuro.frontends.pytorch.tracing import Tracer
 from eas_neuro.graph.tensor_type import SPIKE_SUM_MAX
@@ -176,13 +176,17 @@ class ModuleInterface(Interface):
         return op.Input("input" if "input" not in taken else "/input", SPIKING, (), self.edge)
 
     def outputs(self, tracer: Tracer, results: Sequence[Tensor]) -> tuple[str, ...]:
-        names = []
-        for y in results:
+        tape, names = tracer.tape, dict[int, str]()
+        for index, y in enumerate(results):
             try:
-                names.append(output_value(tracer.tape, y))
+                if tape.follows_input(y):
+                    names[index] = output_value(tape, y)
             except (Unsupported, Untraceable) as error:
-                names.append(tracer.obstacles.stand_in(y.clone(), [y], error))
-        return tuple(names)
+                names[index] = tracer.obstacles.stand_in(y.clone(), [y], error)
+        if not names:
+            raise Unsupported("returns no tensor that a supported op computes from the input")
+        first = names[min(names)]
+        return tuple(names.get(n) or constant_value(tape, y, first) for n, y in enumerate(results))
 
     def formats(self, edge: op.TensorType) -> list[op.TensorType]:
         x = self.windows

@@ -198,7 +198,9 @@ class NeuronRecorder:
             self._place(v, node.name, done)
         # With an infinite threshold there are no spikes, which is a constant.
         if results.spikes is not None and (threshold := adapter.unreset_threshold()) is not None:
-            above = self._tape.add(op.Elementwise, [node.name], "Greater", np.float32([threshold]))
+            above = self._tape.add(
+                op.Elementwise, [node.name], "Greater", np.full(1, threshold, np.float32)
+            )
             fault = "fires without a reset, which only the last layer may"
             self._obstacles.host_only(above, (), Unsupported(fault))
             self._place(adapter.by_step(results.spikes), above, done)

@@ -34,10 +34,6 @@ def output_value(tape: Tape, y: Tensor) -> str:
         Unsupported: No axis of y holds the batch.
     """
     addresses = tape.addresses(y)
-    if not y.numel():
-        raise Unsupported("returns an empty tensor")
-    if not addresses.any():
-        return _constant(tape, y)
     with suppress(Unsupported):
         if name := _in_usual_axes(tape, y):
             return name
@@ -83,10 +79,15 @@ def _in_usual_axes(tape: Tape, y: Tensor) -> str | None:
     return None
 
 
-def _constant(tape: Tape, y: Tensor) -> str:
-    """Add a result that is the same for any input, such as a detector's anchors."""
+def constant_value(tape: Tape, y: Tensor, source: str) -> str:
+    """Add a result that is the same for any input, such as a detector's anchors.
+
+    It takes only the size of the batch from `source`, which should be on the host already.
+    """
+    if not y.numel():
+        raise Unsupported("returns an empty tensor")
     batched = y.shape[:1] == (BATCH,) and torch.equal(y[0], y[1])
-    values, source = y[0] if batched else y, next(iter(tape.edges))
+    values = y[0] if batched else y
     edge = replace(flat(values.numel()), source_shape=(*[-1] * batched, *values.shape) or (1,))
     indices = tape.edges[source].steps * tape.edges[source].size + np.arange(values.numel())
     return tape.add(op.Gather, [source], edge, indices, values.float().numpy().ravel().copy())

@@ -128,9 +128,10 @@ class _Activity:
             )
 
         self.currents[layer.name], self.spikes[layer.name] = steps(arguments[0]), steps(spikes)
+        self.passed_on[layer.name] = self.spikes[layer.name]
         if spikes.mean() < _LIVELY:
             spikes = random_spikes(spikes, self._random)
-        self.passed_on[layer.name] = steps(spikes)
+            self.passed_on[layer.name] = steps(spikes)
         return spikes
 
     def _sampler(self, _: nn.Module, __: Any, result: Any) -> None:

@@ -29,16 +29,20 @@ _ATTRIBUTES: dict[type[nn.Module], tuple[str, ...]] = {
     nn.ReLU: (),
     nn.SiLU: (),
 }
-_NEURON_EQUATIONS = ("neuronal_charge", "neuronal_fire", "neuronal_reset")
+_NEURON_EQUATIONS = (
+    *("neuronal_charge", "neuronal_fire", "neuronal_reset"),
+    *("forward", "single_step_forward", "multi_step_forward"),
+    *("single_step_functional_forward", "multi_step_functional_forward"),
+)
 
 
 def unwrapped(module: nn.Module) -> nn.Module:
-    """The model inside DataParallel, or a wrapper like it."""
+    """Give the model inside DataParallel or a wrapper like it, or else the module itself."""
     return dict(module.named_children()).get("module", module)
 
 
 def settings_of(module: nn.Module) -> dict[str, Any]:
-    """The settings that the authors' classes keep as attributes."""
+    """Read the settings that the authors' classes keep as attributes."""
     parts = dict(module.named_modules())
     sampler = parts.get(f"{SLICES}.0", parts.get(SLICES))
     found = {
@@ -56,7 +60,7 @@ def settings_of(module: nn.Module) -> dict[str, Any]:
 
 
 def differences(module: nn.Module, network: Network) -> Iterator[str]:
-    """Each way in which `module` computes otherwise than `network`, which has its weights."""
+    """Describe each attribute in which `module` differs from `network`, which has its weights."""
     theirs = dict(module.named_modules(remove_duplicate=False))
     for name, ours in network.named_modules():
         layer, kind = theirs.get(name), type(ours)
@@ -73,9 +77,10 @@ def differences(module: nn.Module, network: Network) -> Iterator[str]:
             if (value := getattr(layer, key, wanted)) != wanted:
                 yield f"{name} has {key}={value!r}, where EAS-SNN has {wanted!r}"
     for name, layer in theirs.items():
-        if base := _spikingjelly_plif(layer):
+        if base := PLIF if isinstance(layer, PLIF) else _spikingjelly_plif(layer):
             for method in _NEURON_EQUATIONS:
-                if getattr(type(layer), method, None) is not getattr(base, method, None):
+                inherited = getattr(type(layer), method, None) is getattr(base, method, None)
+                if method in vars(layer) or not inherited:
                     yield f"{name} has a {method} of its own"
         elif isinstance(layer, nn.Upsample) and layer.mode != "nearest":
             yield f"{name} has mode={layer.mode!r}, where EAS-SNN has 'nearest'"
@@ -91,6 +96,7 @@ def _spikingjelly_plif(layer: nn.Module | None) -> Any:
 
 
 def _neuron_attributes(ours: PLIF) -> dict[str, Any]:
-    """The settings with which SpikingJelly's PLIF computes what ours does."""
+    """Give our PLIF's settings, and those with which SpikingJelly's computes the same."""
     reset = 0.0 if ours.hard else None
-    return {"v_threshold": 1.0, "v_reset": reset, "decay_input": False, "step_mode": "m"}
+    theirs = {"v_threshold": 1.0, "v_reset": reset, "decay_input": False, "step_mode": "m"}
+    return theirs | {"hard": ours.hard, "steps": ours.steps}

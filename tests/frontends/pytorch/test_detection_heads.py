@@ -71,7 +71,7 @@ def test_a_head_gives_what_the_module_returns(name, tmp_path):
     module = with_head(HEADS[name])
     expected = y if isinstance(y := run(module, X)[0], tuple) else (y,)
     network = import_module(module, X[:, :1])
-    export(module, tmp_path / "head.eas.h5", example=X[:, :1])
+    assert "input" not in export(module, tmp_path / "head.eas.h5", example=X[:, :1]).graph.outputs
     with Session(read_bundle(tmp_path / "head.eas.h5")) as session:
         quantized = y if isinstance(y := session(X), tuple) else (y,)
     for exact, close, y in zip(in_float(network.graph, X), quantized, expected, strict=True):

@@ -565,9 +565,10 @@ def test_a_layer_that_8_bits_ruin_is_refused(make, x, message):
 
 
 def test_a_smaller_loss_gets_a_warning_and_a_sound_network_none(caplog):
-    export(between_spikes(conv(4)), example=X)
+    assert not export(between_spikes(conv(4)), example=X).provenance.losses
     assert not caplog.text
-    export(wide(2.0), example=spikes(T, N, 2, 32, 32) * 10, settings={"max_count": 31})
+    bundle = export(wide(2.0), example=spikes(T, N, 2, 32, 32) * 10, settings={"max_count": 31})
+    assert [loss.layer for loss in bundle.provenance.losses] == ["2"]
     assert re.search(r"At 8 bits, layer 2 gets \d\d% of its spikes wrong", caplog.text)
 
 

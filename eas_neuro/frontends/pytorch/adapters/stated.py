@@ -64,7 +64,7 @@ class StatedLIF:
         ):
             value = getattr(self, name)
             number = value.item() if isinstance(value, Tensor) and value.numel() == 1 else value
-            if not (isinstance(number, Real) and least <= number <= most):
+            if not (isinstance(number, Real) and least <= float(number) <= most):
                 wanted = "from 0 to 1" if most == 1 else "above 0"
                 raise UserError(f"LIF's {name} must be one number {wanted}, not {value!r}.")
             object.__setattr__(self, name, float(number))
