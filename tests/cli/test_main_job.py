@@ -48,7 +48,7 @@ def test_the_demo_finds_its_objects(cli):
     assert float(result.out.partition("mAP50 ")[2].split()[0]) > 0.7
     written = sorted(path.name for path in Path("eas-neuro-demo").iterdir())
     assert written == ["clip.gif", "demo.eas.h5", "report.html", "student.eas.h5"]
-    assert "The student fits Oheo Gulch" in result.out and "clearly worse" not in result.out
+    assert "student.eas.h5 fits Oheo Gulch" in result.out and "clearly worse" not in result.out
     assert ("chip-sim" in result.out.partition("4. Running")[2]) == lava_installed()
 
 
