@@ -36,7 +36,8 @@ _ALIASES = {"test_size": "input_size"}
 _WORDS = {"true": True, "false": False, "none": None}
 
 
-def _split_list(value: Any) -> Any:
+def split_list(value: Any) -> Any:
+    """Read `a,b` as a list. Any other value is left as it is."""
     return [item.strip() for item in value.split(",")] if isinstance(value, str) else value
 
 
@@ -59,21 +60,23 @@ def word_reader(*words: str) -> BeforeValidator:
     return BeforeValidator(lambda value: _WORDS[value] if value in words else value)
 
 
-CommaSeparated = BeforeValidator(_split_list)
+CommaSeparated = BeforeValidator(split_list)
 OrNone = word_reader("none")
 Steps = Annotated[int, Field(ge=1, le=MAX_STEPS)]
 
 
 class SettingGroup(BaseModel):
-    """Settings that are checked together. Letter case matters only in class names."""
+    """Settings that are checked together. Letter case matters only in names and free text."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     @model_validator(mode="before")
     @classmethod
     def _lower_case(cls, values: dict[str, Any]) -> dict[str, Any]:
+        fields = cls.model_fields.items()
+        text = {"class_names", *(name for name, field in fields if field.annotation is str)}
         return {
-            name: value.lower() if isinstance(value, str) and name != "class_names" else value
+            name: value.lower() if isinstance(value, str) and name not in text else value
             for name, value in values.items()
         }
 

@@ -14,7 +14,7 @@ import pytest
 
 from eas_neuro import UserError, export, hdf5_guard, read_bundle
 from eas_neuro.bundle import is_bundle
-from eas_neuro.events import EVENT, Sensor, write_dat
+from eas_neuro.events import EVENT, Sensor, open_recording, write_dat
 
 FIXTURES = Path(__file__).parent / "fixtures" / "v2"
 
@@ -40,6 +40,11 @@ def test_a_file_that_would_hang_is_refused(tmp_path, name, read, options):
         read(path)
     shutil.copy(FIXTURES / "imported.eas.h5", path)
     assert is_bundle(path)
+
+
+def test_a_recording_that_would_hang_is_refused(tmp_path):
+    with pytest.raises(UserError, match="reading it never ends"):
+        open_recording(with_endless_text(tmp_path / "events.h5"))
 
 
 def test_a_file_that_would_crash_is_refused(tmp_path):

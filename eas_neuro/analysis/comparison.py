@@ -21,7 +21,7 @@ from eas_neuro.errors import UserError
 from eas_neuro.events import BOX, Split
 from eas_neuro.report.figures import save_figure
 from eas_neuro.runtime.detector import Detector
-from eas_neuro.runtime.inputs import Events, Track, open_data, untracked
+from eas_neuro.runtime.inputs import Events, Track, open_data, shared_frames, untracked
 from eas_neuro.runtime.models import ModelOrPath, open_model, shared_classes, with_task_for
 from eas_neuro.tasks import Metrics, Task
 from eas_neuro.tasks.base import Scored
@@ -212,14 +212,15 @@ def compare(
     data = open_data(opened[0], events)
     first, second = models = _with_tasks(opened, data, decode)
     task, shared = first.task, _shared_layers(first, second)
-    result = Comparison(task, display_names(a, b), shared_classes(first, second), min_score)
+    class_names, as_first = shared_classes(first, second, data)
+    result = Comparison(task, display_names(a, b), tuple(class_names), min_score)
     class_ids = task.match_classes(data)[1] if isinstance(data, Split) else None
     scored: tuple[list[Scored], list[Scored]] = [], []
     detectors = (
         Detector(model, backend if model.quantized else "cpu", threads=threads, watch=shared)
         for model in models
     )
-    (frames, count), (others, _) = (x.task.frames(data, x.input, every) for x in models)
+    (frames, others), count = shared_frames(models, data, every)
     with next(detectors) as ours, next(detectors) as theirs:
         for x, y in track(zip(ours.process(frames), theirs.process(others), strict=True), count):
             frame = x.frame
@@ -227,14 +228,17 @@ def compare(
                 for windows, each in zip(scored, (x, y), strict=True):
                     windows.append((frame.labels, each.predictions))
                 frame = replace(frame, labels=renumbered(frame.labels, class_ids))
-            confident = (task.confident(each.predictions, min_score) for each in (x, y))
+            found = x.predictions, renumbered(y.predictions, as_first)
+            confident = (task.confident(each, min_score) for each in found)
             result.add(match_window(task, frame, *confident))
             for name in shared:
                 before = result.layers.get(name, Disagreement())
                 result.layers[name] = before.plus(x.values[name], y.values[name])
     if isinstance(data, Split):
         with suppress(UserError):  # The protocol may leave no label, and the rest still stands.
-            result.scores = [task.score(windows, data) for windows in scored]
+            result.scores = [
+                x.task.score(each, data) for x, each in zip(models, scored, strict=True)
+            ]
     return result
 
 
@@ -246,9 +250,12 @@ def _with_tasks(
     """Give each model its task. A single decode function serves any model that has none."""
     if not isinstance(decode, tuple):
         a, b = (None if model.task.labels else decode for model in models)
-        decode = a, b
+        decode = (a, b) if a or b else (decode, decode)
     classes = max((model.task.labels for model in models), key=len)
-    return [with_task_for(x, data, each, classes) for x, each in zip(models, decode, strict=True)]
+    return [
+        with_task_for(x, data, each, x.task.labels or classes if each else ())
+        for x, each in zip(models, decode, strict=True)
+    ]
 
 
 def display_names(*models: ModelOrPath) -> tuple[str, str]:

@@ -180,7 +180,7 @@ def inspect(
     graph, data = model.running_graph, open_data(model, events)
     names = [node.fires for node in graph.nodes if node.fires]
     chosen = select(graph, layers, names)
-    count = data.frame_count(model.input, every)
+    frames, count = model.task.frames(data, model.input, every)
     if not (names and count):
         raise UserError("There is nothing to inspect without spiking neurons and a window.")
     if window is not None and not 0 <= window < count:
@@ -192,8 +192,7 @@ def inspect(
     by_pixel = {name: np.zeros(graph.edges[name].shape[1:3]) for name in chosen}
     seen, most = 0, -1
     with Detector(model, backend, threads=threads, watch=names) as detector:
-        frames = track(data.frames(model.input, every), count)
-        for result, alike in distinct(detector.process(frames)):
+        for result, alike in distinct(detector.process(track(frames, count))):
             for name, total in by_channel.items():
                 total += alike * _by_channel(result.values[name])
             for name, total in by_pixel.items():

@@ -75,10 +75,11 @@ def verify(
         raise UserError(f"verify needs at least one window, not {windows}.")
     source = verification.source_checkpoint(bundle, Path(checkpoint)) if checkpoint else None
     data = open_data(bundle, events)
-    count = min(windows, data.frame_count(bundle.input, every))
+    count = min(windows, bundle.task.frames(data, bundle.input, every)[1])
 
     def bins() -> Iterable[NDArray]:
-        frames = dropwhile(lambda frame: frame.silent, data.frames(bundle.input, every))
+        frames, _ = bundle.task.frames(data, bundle.input, every)
+        frames = dropwhile(lambda frame: frame.silent, frames)
         return track((frame.bins() for frame in islice(frames, windows)), count)
 
     threads = DEFAULT_THREADS if threads is None else threads

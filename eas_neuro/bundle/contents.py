@@ -93,7 +93,9 @@ class Bundle(Model, Displayed):
         stored = self.stated_settings
         given = canonical(overrides, [*stored, *TASK_SETTINGS])
         sources = {**self.sources, **dict.fromkeys(given, "--set")}
-        task = choose_task(task_settings(self.task), given, sources, self.outputs)
+        task = self.task
+        if not given.keys().isdisjoint(TASK_SETTINGS):
+            task = choose_task(task_settings(task), given, sources, self.outputs)
         unstated = self.input.model_dump(exclude={"data_name"})
         spec = build_input(unstated | stored | given, sources, task)
         changed = {**given, **spec.model_dump(), **task_settings(task)}

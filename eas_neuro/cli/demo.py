@@ -6,7 +6,7 @@ import typer
 from typer import Option
 
 from eas_neuro import defaults
-from eas_neuro.cli.console import notice, print_result, say
+from eas_neuro.cli.console import notice, print_result, print_table, say
 
 
 def command(
@@ -25,10 +25,8 @@ def command(
     from eas_neuro.cli.inputs import Inputs
     from eas_neuro.cli.running import run_model
     from eas_neuro.events import open_split
-    from eas_neuro.optimization.comparison import Comparison, measure
     from eas_neuro.report.page import make_report
     from eas_neuro.runtime.demo import DEMO_FOLDER, DEMO_STUDENT, export_demo, score_demo
-    from eas_neuro.targets.loihi2.boards import load_board
 
     output.mkdir(parents=True, exist_ok=True)
     names = "demo.eas.h5", "student.eas.h5", "report.html", "clip.gif"
@@ -53,18 +51,13 @@ def command(
     say("3. Comparing it with the student that `eas-neuro optimize` trained from it.\n")
     student, labelled = export_demo(DEMO_STUDENT), open_split(DEMO_FOLDER)
     write_bundle(student, optimized)
-    board, prices = defaults.STUDENT_BOARD, defaults.STUDENT_ENERGY_MODEL
-    teacher, taught = (
-        measure(name, each, labelled, board, prices)
-        for name, each in (("teacher", bundle), ("student", student))
-    )
-    title = load_board(board)[0].title
-    print_result(Comparison(teacher, taught, [], "the clip", len(labelled), title, prices))
-    paths = model, optimized
+    paths, board = (model, optimized), defaults.STUDENT_BOARD
     report = make_report(
         student, labelled, baseline=bundle, names=paths, synthetic=True, board=board
     )
     report.save(page)
+    say(report.verdict())
+    print_table(*report.side_by_side())
     if has_lava:
         say("\n4. Running the student's chip graph under Lava's models of Loihi 2.\n")
         verification = verify(student, backend="chip-sim")

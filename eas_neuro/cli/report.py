@@ -1,3 +1,4 @@
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -38,7 +39,7 @@ def command(
 
     Example: eas-neuro report gen1/val -m best_ckpt.eas.h5 -m run/student.eas.h5
     """
-    from eas_neuro.cli.inputs import choose, choose_model
+    from eas_neuro.cli.inputs import choose, choose_model, repeated
     from eas_neuro.errors import UserError
     from eas_neuro.report.page import make_report
     from eas_neuro.runtime.demo import DEMO_CHECKPOINT
@@ -64,6 +65,7 @@ def command(
         track=tracker("Running"),
         output=output,
     )
+    report = replace(report, assignments=repeated(assignments))
     report.save(output)
     if as_json:
         facts = {

@@ -35,7 +35,7 @@ def command(
     from dataclasses import asdict
 
     from eas_neuro.api.checks import verify
-    from eas_neuro.cli.inputs import choose
+    from eas_neuro.cli.inputs import choose, repeated
 
     inputs = choose(model, events, reading=reading, assignments=assignments)
     result = verify(
@@ -71,18 +71,18 @@ def command(
     else:
         print_result(result, details)
         if result.passed:
-            _say_next(inputs)
+            _say_next(inputs, repeated(assignments))
     if not result.passed:
         raise typer.Exit(1)
 
 
-def _say_next(inputs: "Inputs") -> None:
+def _say_next(inputs: "Inputs", options: list[str]) -> None:
     from eas_neuro.api.next_steps import netx_command, optimize_command
 
     model, path = inputs.model, str(inputs.model_path)
     if netx := inputs.model_option and netx_command(model, path):
-        say_next(*netx, purpose="the file for lava-dl and Loihi 2")
+        say_next(*netx, *options, purpose="the file for lava-dl and Loihi 2")
     elif optimize := inputs.model_option and optimize_command(model, path):
         say_next(*optimize, purpose="a student for one chip")
     else:
-        say_next("profile-energy", *inputs.model_option)
+        say_next("profile-energy", *inputs.model_option, *options)

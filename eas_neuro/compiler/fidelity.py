@@ -223,9 +223,9 @@ class _LayerComparison:
 
 
 def _interpreter(graph: op.Graph, wanted: Iterable[str]) -> Callable[[dict], dict]:
-    from eas_neuro.graph.interpreter import Interpreter  # ONNX is slow to import.
+    from eas_neuro.graph.interpreter import PiecewiseInterpreter  # ONNX is slow to import.
 
-    return Interpreter(graph, wanted)
+    return PiecewiseInterpreter(graph, wanted)
 
 
 def _bits(layer: op.Layer) -> int:

@@ -69,6 +69,7 @@ def evaluate(
     protocol: str | None = None,
     *,
     decode: Decode | None = None,
+    class_names: Sequence[str] = (),
     threads: int | None = None,
     workers: int = 1,
     scheduler: str | None = None,
@@ -86,6 +87,8 @@ def evaluate(
         protocol: How boxes are scored: "coco" or "prophesee". By default it is the paper's for
             its data sets, and else "coco".
         decode: For an imported detector, a function from its output to boxes, as for `Detector`.
+        class_names: The names of the model's classes, or of `decode`'s, in the order of their
+            numbers. By default an imported network's classes are the split's, in its order.
         threads: How many CPU threads each process uses.
         workers: How many processes share the work. They give the result that one process does.
         scheduler: The address of a Dask cluster that shares the work instead.
@@ -107,7 +110,7 @@ def evaluate(
     if not isinstance(events, Split):
         raise UserError("evaluate needs labels. Give a split, which is a folder such as gen1/test.")
     split = events.for_model(model.input)
-    model = with_task_for(model, split, decode)
+    model = with_task_for(model, split, decode, class_names)
     model.task.check_split(split, protocol)
     if not allow_overlap:
         refuse_overlap(model, split)

@@ -2,9 +2,10 @@
 
 from typing import Any
 
-from eas_neuro.bundle import Bundle, assumptions
+from eas_neuro.bundle import Bundle
 from eas_neuro.description import task_settings
 from eas_neuro.events.letterbox import resize_method
+from eas_neuro.settings import ASSUMED
 
 _INPUT = {
     *("aggregation", "window", "Tm", "Tl", "binning", "input_size", "max_count"),
@@ -34,4 +35,9 @@ def describe(bundle: Bundle) -> dict[str, Any]:
     facts |= task_settings(bundle.task)
     if bundle.task.labels:
         facts["class_names"] = bundle.task.labels
-    return facts | {"assumed": list(assumptions.assumed(bundle))}
+    matter = {*facts, *bundle.provenance.trained_with}
+    return facts | {
+        "assumed": [
+            name for name, source in bundle.sources.items() if source == ASSUMED and name in matter
+        ]
+    }

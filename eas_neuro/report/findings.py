@@ -19,6 +19,7 @@ from eas_neuro.runtime.inputs import Data
 from eas_neuro.targets.loihi2.fit import Fit
 from eas_neuro.targets.loihi2.formats import ODD_WEIGHTS
 from eas_neuro.tasks import Metrics, Task
+from eas_neuro.tasks.classes import class_numbers, renumbered
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,9 @@ class Accuracy:
     def against(self, other: "Accuracy") -> Counter[str]:
         """Count the confident predictions that this model `lost`, `gained` or has the `same`."""
         counts: Counter[str] = Counter()
-        for pair in zip(other.predictions, self.predictions, strict=True):
+        numbers = class_numbers(self.class_names, other.class_names)
+        for theirs, ours in zip(other.predictions, self.predictions, strict=True):
+            pair = theirs, renumbered(ours, numbers) if numbers.min() >= 0 else ours
             a, b = self.task.pair(*(self.task.confident(each, CONFIDENT) for each in pair))
             counts.update(lost=int((~a).sum()), same=int(a.sum()), gained=int((~b).sum()))
         return counts

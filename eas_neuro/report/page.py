@@ -9,8 +9,9 @@ from shlex import quote
 from eas_neuro import defaults
 from eas_neuro.api.verification import source_checkpoint
 from eas_neuro.bundle import Model
-from eas_neuro.display import SYNTHETIC, Displayed
+from eas_neuro.display import SYNTHETIC, Displayed, Table, number
 from eas_neuro.energy.profile import Profile
+from eas_neuro.energy.verdict import LEADING_MODELS
 from eas_neuro.errors import UserError
 from eas_neuro.events import Frame, Split
 from eas_neuro.events.tensors import Tensors
@@ -20,9 +21,10 @@ from eas_neuro.report.charts import Role
 from eas_neuro.report.findings import Accuracy, Findings, accuracy
 from eas_neuro.report.observing import observe
 from eas_neuro.report.rendering import render
+from eas_neuro.report.verdict import Step
 from eas_neuro.runtime.detector import Detector
 from eas_neuro.runtime.floating import FloatModel
-from eas_neuro.runtime.inputs import Data, Events, Track, open_data, untracked
+from eas_neuro.runtime.inputs import Data, Events, Track, open_data, shared_frames, untracked
 from eas_neuro.runtime.models import open_model, shared_classes, with_task_for
 from eas_neuro.targets.loihi2.fit import fit
 
@@ -36,18 +38,39 @@ class Report(Displayed):
     models: Sequence[Findings]
     source: Data
     backend: str
+    assignments: Sequence[str] = ()
+    """The user's `--set` options, which the next commands repeat."""
 
     @property
     def profile(self) -> Profile:
         return self.models[-1].profile
 
-    def next_steps(self, spell: Callable[[str], str] = quote) -> list[verdict.Step]:
+    def next_steps(self, spell: Callable[[str], str] = quote) -> list[Step]:
         data = "DATA"
         if isinstance(self.source, Split) and (self.source.folder.parent / "train").is_dir():
             data = str(self.source.folder.parent)
-        return verdict.next_steps(self.models[-1], data, spell)
+        return verdict.next_steps(self.models[-1], data, spell, self.assignments)
 
     def summary(self) -> str:
+        steps = enumerate(self.next_steps())
+        commands = (f"{'Then' if index else 'Next'}: {step.command}" for index, step in steps)
+        return "\n".join([self.verdict(), *commands])
+
+    def side_by_side(self) -> Table:
+        """Each model's score, cores and energy."""
+        rows = [
+            (
+                each.name,
+                f"{scores.value:.3f}" if (scores := each.accuracy.scores) else "-",
+                f"{each.fit.cores:,}",
+                *(number(each.profile.estimates[x].energy_mj.mean) for x in LEADING_MODELS),
+            )
+            for each in self.models
+        ]
+        return Table(("Model", "Score", "Cores", *(f"mJ, {x}" for x in LEADING_MODELS)), rows)
+
+    def verdict(self) -> str:
+        """The page's first screen, as text."""
         clauses = "".join(words for words, _ in verdict.headline(self.models))
         lines = [f"{self.models[-1].name} {clauses}."]
         *cards, _, _ = verdict.cards(self.models)
@@ -59,8 +82,6 @@ class Report(Displayed):
         lines.append("Cores, latency and energy are estimates.")
         lines += [x for each in self.models for x in verdict.faults(each, self.models)]
         lines += [SYNTHETIC] * self.profile.synthetic
-        for index, step in enumerate(self.next_steps()):
-            lines.append(f"{'Then' if index else 'Next'}: {step.command}")
         return "\n".join(lines)
 
     def save(self, path: FilePath) -> None:
@@ -148,13 +169,14 @@ def make_report(
     models = [with_task_for(each, data) for each in models]
     if output:
         check_output(output, *map(Path, filter(None, (*files, *names, checkpoint))), *data.files)
-    count, fits = _shared_windows(models, data, every_ms), [fit(x.graph, board) for x in models]
+    _check_alike(models, data)
+    count, fits = shared_frames(models, data, every_ms)[1], [fit(x.graph, board) for x in models]
     floats = _float_models(models, Path(checkpoint)) if checkpoint else [None] * len(models)
     paths = [str(x) if isinstance(x, str | PathLike) else "" for x in names or given]
     keep_predictions = isinstance(data, Split) or bool(checkpoint or baseline)
 
     def frames(each: Model) -> Iterable[Frame]:
-        return track(each.task.frames(data, each.input, every_ms)[0], count)
+        return track(shared_frames([each, *models], data, every_ms)[0][0], count)
 
     def in_float(each: FloatModel) -> Accuracy:
         with Detector(each, threads=threads) as detector:
@@ -180,20 +202,16 @@ def make_report(
     return Report(found, data, backend)
 
 
-def _shared_windows(models: Sequence[Model], data: Data, every_ms: float) -> int:
+def _check_alike(models: Sequence[Model], data: Data) -> None:
     first, last = models[0], models[-1]
     if first.task.labels and last.task.labels:
-        shared_classes(first, last)
+        shared_classes(first, last, data)
     if isinstance(data, Tensors):
         alike = first.graph.input.shape == last.graph.input.shape
     else:
         alike = first.takes_events and last.takes_events
-    counts = (
-        {each.task.frames(data, each.input, every_ms)[1] for each in models} if alike else set()
-    )
-    if len(counts) != 1:
+    if not alike:
         raise UserError(f"The two models cannot take the same windows of {data.name}.")
-    return counts.pop()
 
 
 def _float_models(models: Sequence[Model], checkpoint: Path) -> list[FloatModel | None]:

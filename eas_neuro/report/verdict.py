@@ -104,14 +104,21 @@ def faults(found: Findings, models: Sequence[Findings]) -> list[str]:
     return [f"{found.name}: " * (len(models) > 1) + x for x in _faults(found) if x]
 
 
-def next_steps(found: Findings, data: str, spell: Callable[[str], str]) -> list[Step]:
-    """The commands to run next. `data` names the data set, and `spell` quotes each argument."""
+def next_steps(
+    found: Findings, data: str, spell: Callable[[str], str], options: Sequence[str] = ()
+) -> list[Step]:
+    """The commands to run next.
+
+    `data` names the data set, `spell` quotes each argument, and `options` are the user's `--set`.
+    """
 
     def step(purpose: str, *words: str) -> Step:
         return Step(purpose, " ".join(["eas-neuro", *map(spell, words)]))
 
     fit, model, checkpoint = found.fit, found.path, found.checkpoint
     board, optimize = ("--board", fit.board_name), optimize_command(found.model, model, data)
+    if found.needs_export and found.model.provenance.own_axes:
+        return []  # It needs its source's own options again, and the refusal says to export it.
     if found.needs_export:
         return [step("Quantize it for the chip's fields", "export", checkpoint)]
     if not (fit.fits and fit.populations):
@@ -119,14 +126,16 @@ def next_steps(found: Findings, data: str, spell: Callable[[str], str]) -> list[
             return [step("Train a student that fits", *optimize, *board)]
         return [step("See what each layer needs", "fit", "-m", model, *board, "--layers")]
     if found.is_checkpoint:
-        return [step("Quantize it", "export", model)]
-    steps = [step("Check the chip's graph", "verify", "-m", model, "--backend", "chip-sim")]
+        return [step("Quantize it", "export", model, *options)]
+    steps = [
+        step("Check the chip's graph", "verify", "-m", model, "--backend", "chip-sim", *options)
+    ]
     if _loss(found.accuracy, found.in_float) > SCORE_TOLERANCE:
         bits = min(cost.weight_bits for cost in found.model.graph.costs())
         tune = "train", data, "-o", "tuned", "--init", checkpoint, "--bits", str(bits)
         steps.insert(0, step("Recover its accuracy", *tune))
     if netx := netx_command(found.model, model):
-        steps.append(step("Write it as netx", *netx))
+        steps.append(step("Write it as netx", *netx, *options))
     elif optimize:
         steps.append(step("Train a student for one chip", *optimize))
     return steps

@@ -18,6 +18,7 @@ from eas_neuro.errors import UserError
 from eas_neuro.events import BOX, Dropped, Frame, Stream, open_source, parse_sensor
 from eas_neuro.events.arrays import trained_sensor
 from eas_neuro.events.columns import parse_unit
+from eas_neuro.events.recording import ClockName
 from eas_neuro.runtime.models import ModelOrPath, open_model, with_task_for
 from eas_neuro.runtime.session import Session
 from eas_neuro.settings import ASSUMED
@@ -69,6 +70,7 @@ class Detector:
         time_unit: "s", "ms", "us" or "ns", where the events do not show it.
         camera: Which camera of a stereo file to read.
         swap_xy: Whether x is the row.
+        clock: For a RAW file, "camera" or "metavision", which starts its times near zero.
         every_ms: The milliseconds between the ends of two windows.
         threads: How many CPU threads to use. By default, one for each core, up to 8.
         watch: The layers whose values each `Result` carries, by name or as shell patterns.
@@ -89,6 +91,7 @@ class Detector:
         time_unit: str | None = None,
         camera: str | None = None,
         swap_xy: bool = False,
+        clock: ClockName | None = None,
         every_ms: float = defaults.EVERY_MS,
         threads: int | None = None,
         watch: str | Iterable[str] = (),
@@ -97,12 +100,15 @@ class Detector:
     ) -> None:
         self.every_ms = every_ms
         self.sensor = parse_sensor(sensor) if sensor else None
-        self._camera = camera
+        self._camera, self._clock = camera, clock
         self._reading: dict[str, Any] = {"time_unit": parse_unit(time_unit), "swap_xy": swap_xy}
         self._stream: Stream | None = None
         self._finished = False
         self._said: set[str] = set()
-        self.model = with_task_for(open_model(model, settings), decode=decode)
+        # The classes of a decode function are not those of the network's outputs.
+        settings = dict(settings or {})
+        names = settings.pop("class_names", ()) if decode else ()
+        self.model = with_task_for(open_model(model, settings), None, decode, names)
         self.session = Session(self.model, backend, watch=watch, threads=threads)
 
     @property
@@ -142,7 +148,12 @@ class Detector:
         """
         spec = self.model.input
         source = open_source(
-            recording, self.sensor, **self._reading, camera=self._camera, settings=spec
+            recording,
+            self.sensor,
+            **self._reading,
+            camera=self._camera,
+            clock=self._clock,
+            settings=spec,
         )
         return self._predictions(self.model.task.frames(source, spec, self.every_ms)[0])
 

@@ -1,6 +1,6 @@
 """Opening what a model runs on: a recording, a split, or for an imported network an array."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -9,7 +9,7 @@ import numpy as np
 
 from eas_neuro.bundle import Model
 from eas_neuro.errors import UserError
-from eas_neuro.events import Recording, Split, open_source
+from eas_neuro.events import Frame, Recording, Split, open_source
 from eas_neuro.events.tensors import Tensors
 from eas_neuro.runtime.windows import as_windows
 
@@ -40,9 +40,13 @@ def open_data(model: Model, events: Events) -> Data:
                 "eas_neuro.events.Recording.from_events(name, events, (width, height))."
             )
         return Recording.from_events("an array", events, model.input.sensor)
-    if isinstance(events, np.ndarray):
+    if hasattr(events, "__array__"):
         return as_windows(model, events)
-    return open_input(model, events) if isinstance(events, str | PathLike) else events
+    if isinstance(events, str | PathLike):
+        return open_input(model, events)
+    if not isinstance(events, Data):
+        raise UserError(f"Events are a path, an array or a recording, not {type(events).__name__}.")
+    return events
 
 
 def open_input(model: Model, path: str | PathLike[str], **reading: Any) -> Data:
@@ -55,6 +59,19 @@ def open_input(model: Model, path: str | PathLike[str], **reading: Any) -> Data:
         return Tensors(Path(path).name, windows, [Path(path)])
     _require_events(model)
     return open_source(path, **reading, settings=model.input)
+
+
+def shared_frames(
+    models: Sequence[Model], data: Data, every_ms: float
+) -> tuple[list[Iterator[Frame]], int]:
+    """Each model's frames of the same windows, and their number."""
+    frames, counts = zip(*(x.task.frames(data, x.input, every_ms) for x in models), strict=True)
+    if len(set(counts)) > 1:  # A file may be one sample to one classifier, and long to another.
+        frames = tuple(data.frames(model.input, every_ms) for model in models)
+        counts = tuple(data.frame_count(model.input, every_ms) for model in models)
+    if len(set(counts)) > 1:
+        raise UserError(f"The two models cannot take the same windows of {data.name}.")
+    return list(frames), counts[0]
 
 
 def _require_events(model: Model) -> None:

@@ -169,7 +169,10 @@ class Task(SettingGroup):
         return predictions
 
     def pair(self, a: NDArray, b: NDArray) -> tuple[NDArray, NDArray]:
-        """Pair the records of one window that say the same, and give a mask of each array's."""
+        """Pair the records of one window that say the same, and give a mask of each array's.
+
+        `compare` needs it, with a `score` and the fields of `TaskWithClasses`.
+        """
         raise UserError(f"Networks that give {self.gives} cannot be compared.")
 
     def counted(self, count: int, min_score: float | None = None) -> str:
@@ -179,7 +182,9 @@ class Task(SettingGroup):
     def require_score(self) -> None:
         """Raise a `UserError` that gives the way forward, unless the task has a `score`."""
         if type(self).score is Task.score:
-            raise UserError(f"A network that gives {self.gives} cannot be scored.")
+            raise UserError(
+                f"A network that gives {self.gives} has no classes to score, compare or draw."
+            )
 
     def match_classes(self, split: Split) -> tuple[Sequence[str], NDArray]:
         """Give names for the model's classes, and the model's number for each class of the split.

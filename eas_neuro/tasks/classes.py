@@ -34,21 +34,21 @@ class TaskWithClasses(Task):
         if len(theirs) > len(ours):
             raise UserError(f"{split.name} has {len(theirs)} classes, and the model {len(ours)}.")
         if self._matches_by_number(split):
-            named = _unnamed(ours) and len(theirs) == len(ours)
+            named = unnamed(ours) and len(theirs) == len(ours)
             return theirs if named else ours, np.arange(len(theirs))
-        numbers = {name.casefold(): number for number, name in enumerate(ours)}
-        if missing := [name for name in theirs if name.casefold() not in numbers]:
+        numbers = class_numbers(theirs, ours)
+        if missing := [name for name, number in zip(theirs, numbers, strict=True) if number < 0]:
             raise UserError(
                 f"{split.name} has the class '{missing[0]}', and the model's are "
                 f"{', '.join(ours):.200}. If only the names differ, give --set class_names=A,B,..."
             )
-        return ours, np.array([numbers[name.casefold()] for name in theirs])
+        return ours, numbers
 
     def check_split(self, split: Split, protocol: str | None = None) -> None:
         self.match_classes(split)
 
     def _matches_by_number(self, split: Split) -> bool:
-        return _unnamed(self.labels) or _unnamed(split.class_names)
+        return unnamed(self.labels) or unnamed(split.class_names)
 
     @model_validator(mode="after")
     def _check_names(self) -> "TaskWithClasses":
@@ -60,8 +60,19 @@ class TaskWithClasses(Task):
         return self
 
 
+def class_numbers(names: Sequence[str], among: Sequence[str]) -> NDArray:
+    """The place of each name in `among`, or -1.
+
+    Letter case is ignored, unless it is all that tells two classes apart, as with "A" and "a".
+    """
+    case_matters = any(len(set(map(str.casefold, x))) < len(x) for x in (names, among))
+    key = str if case_matters else str.casefold
+    numbers = {key(name): number for number, name in enumerate(among)}
+    return np.array([numbers.get(key(name), -1) for name in names], np.intp)
+
+
 def renumbered(labels: NDArray, class_ids: NDArray) -> NDArray:
-    """A copy of a split's labels under the model's class numbers."""
+    """A copy of some records, in which class i has the number `class_ids[i]`."""
     labels = labels.copy()
     labels["class_id"] = class_ids[labels["class_id"]]
     return labels
@@ -73,5 +84,5 @@ def renumbered_windows(windows: Iterable[Scored], class_ids: NDArray) -> Iterato
     return ((renumbered(labels, class_ids), predictions) for labels, predictions in windows)
 
 
-def _unnamed(names: Sequence[str]) -> bool:
+def unnamed(names: Sequence[str]) -> bool:
     return all(name == str(number) for number, name in enumerate(names))

@@ -78,6 +78,9 @@ def test_what_lies_beside_the_samples_is_no_class_and_no_sample(tmp_path, notice
         (tmp_path / name).write_text("words")
     (tmp_path / "c/day/00001.bin").write_bytes(atis_bytes(crop()))
     (tmp_path / "c/loop").symlink_to(tmp_path / "c")
+    with pytest.raises(UserError, match="b is empty"):
+        open_split(tmp_path)
+    (tmp_path / "classes.txt").write_text("a\nb\nc\n")
     split = open_split(tmp_path)
     assert (split.class_names, class_ids(split)) == (("a", "b", "c"), [0, 2, 2])
     assert "preview.png" in notices.text

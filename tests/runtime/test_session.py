@@ -12,6 +12,7 @@ from small_networks import SENSOR, poisson_bins, random_events
 from eas_neuro import Detector, Session, UserError, as_windows, inspect
 from eas_neuro.backends import lava_installed
 from eas_neuro.events import Recording
+from eas_neuro.exporters.description import describe
 from eas_neuro.graph.interpreter import Interpreter
 
 needs_lava = pytest.mark.skipif(not lava_installed(), reason="needs Lava, and so Python 3.10")
@@ -211,3 +212,16 @@ def test_a_detectors_axes_are_named_where_the_shape_does_not_show_them(small):
     with pytest.raises(UserError, match="as_windows"):
         inspect(model, batch)
     assert inspect(model, as_windows(model, batch, "NTCHW")).windows == len(batch)
+
+
+def test_calls_that_take_events_take_a_tensor_too(bundle):
+    import torch
+
+    assert inspect(bundle, torch.tensor(counts(2))).windows == 2
+    with pytest.raises(UserError, match="not list"):
+        inspect(bundle, [1, 2])
+
+
+def test_an_export_says_that_an_unrecorded_window_was_assumed(bundle):
+    assert describe(bundle)["assumed"] == ["window"]
+    assert describe(bundle.with_settings({"window": -50}))["assumed"] == []

@@ -6,10 +6,11 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from statistics import fmean
 
 from eas_neuro.errors import UserError
 from eas_neuro.events.arrays import Sensor, trained_sensor
-from eas_neuro.events.datasets.classes import find_classes_file, read_class_names
+from eas_neuro.events.datasets.classes import CLASSES_FILE, find_classes_file, read_class_names
 from eas_neuro.events.datasets.folders import named_splits, natural_order, subfolders, visible
 from eas_neuro.events.datasets.prophesee import is_label_file
 from eas_neuro.events.datasets.published import Identity
@@ -25,8 +26,8 @@ from eas_neuro.limits import MAX_CLASSES
 
 log = logging.getLogger(__name__)
 
-# How many files are read to learn whether a split fits the model's sensor.
-_SURVEYED_FILES = 64
+# How many files are read to learn whether a split fits the model's sensor, and how many must fit.
+_SURVEYED_FILES, _FITTING_SHARE = 64, 0.75
 # Text that people keep beside recordings, whose ending is a recording's too.
 _NOTES = re.compile(r"(read_?me|licen[sc]e|classes|notes)\b.*\.txt", re.IGNORECASE)
 
@@ -93,6 +94,12 @@ def open_split(
     """List the samples. Their sensor is settled now, from as few of the files as that takes."""
     found = {path.name: _list_class(path) for path in subfolders(folder)}
     identity = _identify(folder, list(found))
+    empty = [name for name, samples in found.items() if not samples]
+    if empty and len(empty) < len(found) and not identity.index_files:
+        raise UserError(
+            f"{folder / empty[0]} is empty, and every folder in a split is a class. Remove it, or "
+            f"list all classes in order in {CLASSES_FILE}."
+        )
     labelled = [
         (name, identity.class_names.index(class_name))
         for class_name, names in found.items()
@@ -189,7 +196,8 @@ def _find_sensor(
     for recording in surveyed:
         if recording.stated_sensor:
             return recording.stated_sensor, recording.sensor_source
-    if trained and _covers(trained, extent(surveyed)):
+    # A few files that overflow the model's sensor must not rescale all the others.
+    if trained and fmean(_covers(trained, extent([x])) for x in surveyed) >= _FITTING_SHARE:
         return trained, "the model"
     return extent(opened(names)), "the events"
 

@@ -22,6 +22,7 @@ def open_hdf5(path: Path) -> Any:
     from eas_neuro.hdf5_guard import check_hdf5
 
     check_hdf5(path)
+    check_hdf5(path)
     # Locks fail on some read-only and network disks.
     return h5py.File(path, "r", locking=False)
 

@@ -164,8 +164,11 @@ class Fit(Displayed):
         if not self.populations:
             yield "Nothing in this model runs on the chip: none of its layers reads spikes."
             return
+        verdict = "fits" if self.fits else "does not fit"
+        if self.problems and self.chips <= self.board.chips:
+            verdict = "cannot run as it is, though it has room on"
         yield (
-            f"It {'fits' if self.fits else 'does not fit'} {self.board.title}: an estimated "
+            f"It {verdict} {self.board.title}: an estimated "
             f"{counted(self.cores, 'core')}, on {counted(self.chips, 'chip')}. "
             f"The board has {self.board.chips:,}."
         )

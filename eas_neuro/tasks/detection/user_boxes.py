@@ -44,6 +44,8 @@ def as_boxes(found: Any, time: int, scale: float, classes: int) -> NDArray:
 
 
 def _rows(found: Any) -> NDArray:
+    if isinstance(found, list | tuple) and len(found) == 1 and isinstance(found[0], Mapping):
+        (found,) = found  # torchvision gives a list, with an entry for each image of the batch.
     if isinstance(found, Mapping):
         corners = np.asarray(found["boxes"]).reshape(-1, 4)
         found = np.column_stack([corners, np.asarray(found["scores"]), np.asarray(found["labels"])])

@@ -11,7 +11,8 @@ from thirds import SENSOR, events_in, thirds, write_class_folders
 
 import eas_neuro
 from eas_neuro.bundle import write_bundle
-from eas_neuro.events import write_dat
+from eas_neuro.events import open_split, write_dat
+from eas_neuro.report.page import make_report
 
 # In natural order, and so not in the alphabet's. One sample of c2 looks like c10.
 SAMPLES = {"c1": [0, 0], "c2": [1, 1, 2], "c10": [2]}
@@ -95,3 +96,45 @@ def test_the_report_and_the_profile_take_class_folders(cli, split):
     page = Path("report.html").read_text(encoding="utf-8")
     assert (facts["accuracy"], facts["map"]) == (5 / 6, None) and "Confusion matrix" in page
     assert page.count("tag of-label") == page.count("tag of-detection") > 0
+
+
+def test_classes_may_differ_in_letter_case_alone(tmp_path):
+    split = write_class_folders(tmp_path, {"A": [0], "B": [1], "a": [2]})
+    assert eas_neuro.evaluate(thirds(class_names="A,B,a"), split).accuracy == 1
+
+
+def test_two_orders_of_the_same_classes_are_compared_by_name(split):
+    plain, backwards = thirds(), thirds(order=(2, 1, 0), class_names="c10,c2,c1")
+    for pair in ((plain, backwards), (backwards, plain)):
+        found = eas_neuro.compare(*pair, split)
+        assert (found.same, [each.accuracy for each in found.scores]) == (6, [5 / 6] * 2)
+        report = make_report(pair[0], split, baseline=pair[1])
+        assert report.models[0].accuracy.against(report.models[1].accuracy)["same"] == 6
+
+
+def test_a_file_that_is_one_sample_to_only_one_model_is_compared_in_windows(split):
+    a, b = (thirds(class_names="a,b,c", window=window) for window in (-100, -20))
+    path = split / "c1" / "0_td.dat"
+    assert eas_neuro.compare(a, b, path).windows == 2
+    assert eas_neuro.inspect(a, path).windows == eas_neuro.verify(a, path, "cpu").windows == 1
+
+
+def test_neither_an_odd_file_nor_an_empty_folder_changes_the_score_silently(tmp_path):
+    for name, third in (("a", 0), ("b", 1), ("c", 2)):
+        (tmp_path / name).mkdir()
+        for index in range(3):
+            events = events_in(third)
+            events["x"] += np.uint16(50 * ((name, index) == ("b", 1)))
+            np.save(tmp_path / name / f"{index}.npy", events)
+    opened = open_split(tmp_path, time_unit="us", settings=thirds().settings)
+    with pytest.raises(eas_neuro.UserError, match=r"1\.npy.*--sensor"):
+        eas_neuro.evaluate(thirds(), opened)
+    (tmp_path / "0_rejected").mkdir()
+    with pytest.raises(eas_neuro.UserError, match="0_rejected is empty"):
+        eas_neuro.evaluate(thirds(), tmp_path)
+
+
+def test_the_next_commands_repeat_the_settings(cli, split):
+    for command in (("report", split), ("verify", split, "--backend", "cpu")):
+        out = cli(*command, "--set", "window=-90").out
+        assert "export net.eas.h5 -o net.net --set window=-90" in out

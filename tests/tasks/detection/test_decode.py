@@ -16,7 +16,7 @@ def decode(spikes):
 
 def as_torchvision(spikes):
     rows = np.reshape(decode(spikes), (-1, 6))
-    return {"boxes": rows[:, :4], "scores": rows[:, 4], "labels": rows[:, 5]}
+    return [{"boxes": rows[:, :4], "scores": rows[:, 4], "labels": rows[:, 5]}]
 
 
 @pytest.fixture
@@ -66,3 +66,14 @@ def test_without_one_the_refusal_says_so(split):
         eas_neuro.evaluate(thirds(), split)
     with pytest.raises(eas_neuro.UserError, match="top level of a module"):
         eas_neuro.evaluate(thirds(), split, decode=lambda _: [], workers=2)
+
+
+def test_its_classes_can_be_named_and_it_survives_other_settings(split):
+    (split / "classes.txt").write_text("near\nfar\n")
+    assert eas_neuro.evaluate(thirds(), split, decode=decode, class_names=["near", "far"]).map == 1
+    assert eas_neuro.evaluate(thirds(), split, decode=decode, class_names=["far", "near"]).map == 0
+    with eas_neuro.Detector(thirds(), decode=decode, settings={"class_names": "a,b"}) as detector:
+        again = detector.model.with_settings({"window": -50})
+    assert again.task.labels == ("a", "b") and again.task.function is decode
+    named = thirds(class_names="a,b,c")
+    assert eas_neuro.compare(named, named, split / "a_td.dat", decode=decode).by_size["small"]
