@@ -1,4 +1,4 @@
-"""Named arrays in one HDF5 file, with a version and a checksum, and nothing from outside it."""
+"""Reads and writes a bundle's file: named arrays in HDF5, with a version and a checksum."""
 
 import hashlib
 import io
@@ -19,7 +19,7 @@ from eas_neuro.limits import MAX_BUNDLE_BYTES
 FORMAT = b"eas-neuro bundle"
 FORMAT_VERSION = 3
 # What h5py raises, according to where in the file the damage lies.
-HDF5_ERRORS = (OSError, RuntimeError, KeyError, ValueError, TypeError)
+HDF5_ERRORS = (OSError, RuntimeError, KeyError, ValueError, TypeError, SystemError)
 # How a file starts if its structure has checksums, as that of every bundle has.
 _CHECKSUMMED = b"\x89HDF\r\n\x1a\n\x03"
 
@@ -127,7 +127,7 @@ def _version(file: h5py.File, path: Path) -> int:
 
 
 def own_datasets(file: h5py.File, path: Path) -> dict[str, h5py.Dataset]:
-    """Every dataset of an untrusted file, once it is known that reading opens no other file."""
+    """List the datasets of an untrusted file, and refuse any that lies in another file."""
     links: dict[str, object] = {}
     file.visititems_links(links.__setitem__)
     for name, link in links.items():

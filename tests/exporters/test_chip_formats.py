@@ -53,6 +53,13 @@ def test_nir_holds_current_based_neurons_and_groups(tmp_path, caplog, current_bi
     np.testing.assert_allclose(by_forward_euler(graph, "abc", counts), expected, atol=0.01)
 
 
+@pytest.mark.parametrize(("name", "current_bias"), [("a.net", 0), ("a.nir", 0), ("a.nir", 1)])
+def test_currents_and_groups_come_back_with_the_same_spikes(tmp_path, name, current_bias):
+    bundle = export(separable(current_bias=current_bias), tmp_path / name)
+    counts = random_counts(bundle)
+    np.testing.assert_array_equal(run(export(tmp_path / name), counts)[0], run(bundle, counts)[0])
+
+
 def test_a_nir_file_states_its_conventions(student, tmp_path):
     export(student / "student.eas.h5", tmp_path / "out.nir")
     stated = nir.read(tmp_path / "out.nir").metadata

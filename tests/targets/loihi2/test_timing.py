@@ -30,7 +30,7 @@ def test_a_step_lasts_as_long_as_the_busiest_core_works():
 
 def test_pilotnet_against_intels_measurements(shared):
     """Intel's input layer is on the chip, and ours is the host's, so it is added here."""
-    bundle = export(shared / "networks" / "pilotnet.net")
+    bundle = export(shared / "networks" / "pilotnet.net", settings={"input": "spikes"})
     spikes = np.load(shared / "networks" / "pilotnet_spikes.npz")["0"]
     needs = fit(bundle.graph, "oheo-gulch")
     first = footprint(Population("0", "layer", "0", (200, 66, 3), 0), [], needs.chip)
