@@ -27,6 +27,8 @@ log = logging.getLogger(__name__)
 
 # The most windows that are scored, by the task of their labels. A sample of a class is small.
 _MOST_HELD_OUT = {"detection": 2000, "classification": 10_000}
+# Without a teacher's bins, a window has one for this many ms. Two still show which way things move.
+_BIN_MS, _BINS = 50, (2, 8)
 _SURVEYED_SAMPLES = 64
 # Samples are crops if half of them are narrower than this share of the widest.
 _CROPPED = 0.8
@@ -42,6 +44,7 @@ class StudentData:
         val: Those that are scored during training.
         held_out: Those of the final comparison.
         settings: The student's settings that the data and the teacher decide.
+        spec: An input specification with the student's window, before its size is chosen.
         model_labelled: The names, of those three, of the splits whose labels are the teacher's.
         held_out_is_from_train: Whether there is neither val nor test, so that the end of train is
             held out.
@@ -52,6 +55,7 @@ class StudentData:
     val: Split
     held_out: Split
     settings: dict[str, Any]
+    spec: InputSpec
     model_labelled: frozenset[str]
     held_out_is_from_train: bool
     found: Found | None = None
@@ -88,10 +92,12 @@ def open_data(
     inherited, unlabelled = teacher.inherited_settings if teacher else {}, set[Path]()
 
     def spec_for(split: Split | None = None) -> InputSpec:
-        samples = _sample_settings(split) if split and split.task == "classification" else {}
-        layers = {"the student": {"architecture": "chain", "class_names": ()}, "--set": given}
-        inherited.update(samples)
-        return resolve({**layers, "the teacher": inherited})[0].input
+        if split and split.task == "classification" and "centred" not in inherited:
+            inherited.update(_sample_settings(split))
+        task = split.task if split else "detection"
+        layers = {"the student": {"architecture": "chain", "task": task, "class_names": ()}}
+        timing = {key: value for key, value in given.items() if key in InputSpec.model_fields}
+        return resolve({**layers, "--set": timing, "the teacher": inherited})[0].input
 
     def open_one(folder: Path) -> Split:
         detects = bool(teacher and teacher.gives_boxes)
@@ -115,6 +121,8 @@ def open_data(
     if teacher:
         settings |= _shared_classes(teacher, labelled, path)
         settings |= {key: inherited[key] for key in inherited.keys() & {"data_name"}}
+    if "Tm" not in settings and (window := spec_for(train).window):
+        settings["Tm"] = int(np.clip(round(-window / _BIN_MS), *_BINS))
     found, model_labelled = {}, {name for name, x in splits.items() if x.folder in unlabelled}
     for name, split in splits.items():
         if name != "train":
@@ -127,7 +135,12 @@ def open_data(
     parts = splits["train"], splits["val"], splits.get("held_out", splits["val"])
     is_from_train = is_cut and not test
     return StudentData(
-        *parts, settings, frozenset(model_labelled), is_from_train, found.get("train")
+        *parts,
+        settings,
+        spec_for(train),
+        frozenset(model_labelled),
+        is_from_train,
+        found.get("train"),
     )
 
 

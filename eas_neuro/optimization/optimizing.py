@@ -188,7 +188,7 @@ class _Student:
             reference = self.reference_mj(energy_model, size)
             return {name: rounded(x * reference[name]) for name, x in _DEFAULT_SHARES.items()}
 
-        objects = ObjectSizes.of(data.train, resolve(layers)[0].input)
+        objects = ObjectSizes.of(data.train, data.spec)
         splits = [data.train, data.val] + [data.held_out] * (data.held_out is not data.val)
         sizing = Sizing(layers, board, splits, objects, self.bits)
         if older and older.limits_mj:

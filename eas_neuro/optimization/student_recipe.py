@@ -7,13 +7,15 @@ from eas_neuro.training.survey import ObjectSizes
 
 # A mosaic's tile has half the input's sides, so objects beyond this share of them are often cut.
 _FITS_A_TILE = 0.4
-_CLASSIFIER = {"batch_size": 32}
+_FINISH_OF_SMALL_OBJECTS = 0.15
+# A sample of one class teaches less than a window of boxes, and its size may tell its class.
+_CLASSIFIER = {"batch_size": 64, "lr": 0.008, "contrast": 1}
 
 
 def recipe_fields(config: ChainConfig, objects: ObjectSizes | None) -> dict[str, Any]:
     """Choose the fields for this student, whose objects have these sizes unless it classifies."""
     if config.classifies:
         return dict(_CLASSIFIER)
-    if objects and objects.large_share(config.input) > _FITS_A_TILE:
-        return {"finish": 0.3}
-    return {"finish": 0.15}
+    if objects and objects.large_share(config.input) <= _FITS_A_TILE:
+        return {"finish": _FINISH_OF_SMALL_OBJECTS}
+    return {}

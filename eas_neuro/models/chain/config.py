@@ -99,6 +99,10 @@ class ChainConfig(ModelConfig):
         """Whether its head gives one class for a window, and not boxes."""
         return isinstance(self.task, Classification)
 
+    def describe(self) -> str:
+        towers = ("head_depth=", "class_depth=") if self.classifies else ()
+        return " ".join(x for x in super().describe().split() if not x.startswith(towers))
+
     @property
     def output(self) -> ModelOutput:
         return ClassScores() if self.classifies else super().output
