@@ -200,9 +200,10 @@ class _Student:
             fields["flip_prob"] = self._flip_prob()
         if objects and self.group.leads:
             objects.warn_if_too_small(design.config.input)
-        distillation = teacher and Distillation(
-            teacher.fingerprint, partial(data.soft_classes, teacher, self.windows, self.group)
-        )
+        distillation = None
+        if teacher:
+            soft_classes = partial(data.soft_classes, teacher, self.windows, self.group)
+            distillation = Distillation(teacher.fingerprint, soft_classes)
         metric = AGREEMENT if "val" in data.model_labelled else None
         run = data.train, data.val, design.config, make_recipe(fields), None
         return design, TrainingPlan(*run, distillation, design.budget, metric)
@@ -231,7 +232,7 @@ class _Student:
 
     def _flip_prob(self) -> float:
         """Mirror windows as the teacher did, or else only where that cannot change a class."""
-        inherited = self.teacher and self.teacher.flip_prob(self.data.train, self.group)
+        inherited = self.teacher.flip_prob(self.data.train, self.group) if self.teacher else None
         if inherited is not None:
             return inherited
         return 0.5 if self.data.settings["num_classes"] == 1 else 0

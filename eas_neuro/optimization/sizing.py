@@ -45,6 +45,7 @@ _DETECTORS = [
         (2, (32, 64, 96, 96), 32),
         (1, (48, 80, 96, 128), 32),
         (1, (32, 64, 96, 96), 32),
+        (1, (48, 48, 64, 96), 32),
         (1, (32, 48, 64, 96), 32),
         (1, (24, 32, 48, 64), 24),
         (1, (16, 24, 32, 48), 16),
@@ -76,7 +77,7 @@ _LEAST_SIDE = 2 * SIDE_MULTIPLE
 _MAX_COUNTS, _CLIPPED_SHARE = (7, 15, 31), 0.1
 # The share of its synapses that carry a spike in a step, if a student is hardly penalized. It was
 # found to follow the square root of the counts per pixel that are not zero, within this range.
-_ACTIVITY_AT_ONE_COUNT, _USUAL_ACTIVITY = 0.17, (0.07, 0.19)
+_ACTIVITY_AT_ONE_COUNT, _USUAL_ACTIVITY = 0.17, (0.07, 0.18)
 # With less than this share, a student no longer works.
 _LEAST_ACTIVITY = 0.02
 _EASED = 1.25

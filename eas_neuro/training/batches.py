@@ -1,7 +1,7 @@
 """Augmented training batches. Each depends only on the seed and its step, so a run can resume."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -38,8 +38,8 @@ class Batch(NamedTuple):
 
     def micro_batches(self, count: int, device: torch.device) -> Iterator[tuple[Tensor, Tensor]]:
         """Yield the bins and labels of so many parts. Each goes to the device in its turn."""
-        parts = zip(self.bins.tensor_split(count), self.labels.tensor_split(count), strict=True)
-        for bins, labels in parts:
+        parts: Sequence[Tensor | Packed] = self.bins.tensor_split(count)
+        for bins, labels in zip(parts, self.labels.tensor_split(count), strict=True):
             yield bins.to(device, non_blocking=True), labels.to(device, non_blocking=True)
 
 

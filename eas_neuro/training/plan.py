@@ -76,10 +76,13 @@ class TrainingPlan:
 
     def fingerprint(self) -> dict[str, Any]:
         """What must be the same for one run to continue another. The data may have moved."""
-        hashes = self.teacher and self.teacher.fingerprint, self.init and self.init.sha256
-        budgets = self.budget and self.budget.limits_mj
         return fingerprint.of_run(
-            (self.train, self.val), self.config, self.recipe, *hashes, budgets
+            (self.train, self.val),
+            self.config,
+            self.recipe,
+            self.teacher.fingerprint if self.teacher else None,
+            self.init.sha256 if self.init else None,
+            self.budget.limits_mj if self.budget else None,
         )
 
     def network(self) -> Network:

@@ -49,7 +49,7 @@ class Axis(NamedTuple):
         else:
             first = np.ceil(pixels * sources / length)
             indices = first + np.arange(math.ceil(sources / length))[:, None]
-            read = indices < (pixels + 1) * sources / length  # type: ignore[assignment]
+            read = indices < (pixels + 1) * sources / length
         inside = np.minimum(np.maximum(indices, 0), sources - 1)
         return cls(inside.astype(np.intp), (read & (inside == indices)).astype(np.float32))
 
@@ -94,7 +94,8 @@ class BinnedWindow(NamedTuple):
 
     def whole(self) -> Crop:
         """The window as inference sees it."""
-        return self.crop(*map(np.arange, self.letterbox.padded))
+        height, width = self.letterbox.padded
+        return self.crop(np.arange(height), np.arange(width))
 
     def crop(self, rows: NDArray, columns: NDArray, zoom: tuple[float, float] = (1, 1)) -> Crop:
         """These rows and columns of the letterboxed window, once it is zoomed down and across."""

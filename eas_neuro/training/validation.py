@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
+from typing import Any
 
 import torch
 from numpy.typing import NDArray
@@ -38,7 +39,7 @@ def predict(
         frames = [split.frame(i, spec) for i in indices[start : start + batch_size]]
         return frames, collate([[BinnedWindow.of(x, packed).whole()] for x in frames])
 
-    def decode(batch: tuple[list[Frame], NDArray]) -> list[tuple[NDArray | None, NDArray]]:
+    def decode(batch: tuple[list[Frame], NDArray]) -> list[Any]:
         pairs = zip(*batch, strict=True)
         return [(x.labels, task.decode([rows[None, None]], (), x)) for x, rows in pairs]
 
