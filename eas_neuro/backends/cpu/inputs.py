@@ -1,5 +1,7 @@
 """Filling a graph's input buffers, from a window's float bins or from a host graph's integers."""
 
+from collections.abc import Callable
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -17,14 +19,14 @@ def shape_of(node: Input) -> tuple[int, ...]:
     return node.edge.shape if isinstance(node, Dequantize) else node.shape
 
 
-def read(node: Input, x: NDArray, y: Buffer) -> None:
-    edge, padded = node.edge, y.data.reshape(y.layout.padded)
+def reader(node: Input, y: Buffer) -> Callable[[NDArray], None]:
+    """Make the function that fills y from a window's array."""
+    edge, target = node.edge, (y.data.reshape(y.layout.padded), *y.layout.margin)
     if isinstance(node, Dequantize):
-        x = _plain(x, edge.dtype)
-        _dequantize(x, np.float32(1 / edge.unit), padded, *y.layout.margin)
-    else:
-        rule = (1, 0, edge.peak) if edge.spikes else (ONE, REAL_MIN, REAL_MAX)
-        _read_window(_plain(x, np.float32), rule, padded, *y.layout.margin)
+        dtype, divisor = edge.dtype, np.float32(1 / edge.unit)
+        return lambda x: _dequantize(_plain(x, dtype), divisor, *target)
+    rule = (1, 0, edge.peak) if edge.spikes else (ONE, REAL_MIN, REAL_MAX)
+    return lambda x: _read_window(_plain(x, np.float32), rule, *target)
 
 
 def _plain(x: NDArray, dtype: type) -> NDArray:

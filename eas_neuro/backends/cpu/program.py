@@ -1,7 +1,8 @@
 """Turning a graph, or a part of one, into kernel calls, and running them on a window."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,7 +24,8 @@ from eas_neuro.workers import Workers
 class _Instance(NamedTuple):
     """The memory for one window at a time, and the calls that are bound to it."""
 
-    buffers: dict[str, Buffer]
+    readers: dict[str, Callable[[NDArray], None]]
+    results: dict[str, NDArray]
     schedule: Schedule
 
 
@@ -77,13 +79,10 @@ class Program:
                 raise UserError(f"{name} must have the shape {shape}, not {given[name].shape}.")
         threads = workers.sharing if workers else 1
         instance = self._take_idle(threads) or self._bind(Plan(threads, self._constants))
-        for name in self._shapes:
-            if name in self._inputs:
-                inputs.read(self._inputs[name], given[name], instance.buffers[name])
-            else:
-                instance.buffers[name].array[...] = given[name]
+        for name, read in instance.readers.items():
+            read(given[name])
         instance.schedule.run(workers)
-        values = {name: instance.buffers[name].array.copy() for name in self._wanted}
+        values = {name: result.copy() for name, result in instance.results.items()}
         self._idle[threads].append(instance)
         return values
 
@@ -106,6 +105,7 @@ class Program:
             return plan.buffer(Layout(shape, self._dtype(name), margin))
 
         buffers = {name: buffer(name) for name in self._shapes}
+        readers = {name: self._reader(name, y) for name, y in buffers.items()}
         last_reader = {source: node for node in self._nodes for source in node.sources}
         for node in self._nodes:
             ys = [buffer(name) for name in node.values]
@@ -118,7 +118,13 @@ class Program:
             for name in dict.fromkeys(node.sources):
                 if last_reader[name] is node and name not in self._wanted:
                     plan.free(buffers[name])
-        return _Instance(buffers, plan.schedule())
+        results = {name: buffers[name].array for name in self._wanted}
+        return _Instance(readers, results, plan.schedule())
+
+    def _reader(self, name: str, y: Buffer) -> Callable[[NDArray], None]:
+        if name in self._inputs:
+            return inputs.reader(self._inputs[name], y)
+        return partial(np.copyto, y.array, casting="unsafe")
 
     def _check(self, node: op.Node) -> None:
         if self._graph.edges[node.name].format == "float":
