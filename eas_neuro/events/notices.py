@@ -9,10 +9,13 @@ from contextvars import ContextVar
 log = logging.getLogger(__name__)
 
 _said: ContextVar[set[str] | None] = ContextVar("said", default=None)
+_muted = ContextVar("muted", default=False)
 
 
 def notify(name: str, text: str, level: int = logging.INFO) -> None:
     """Log something about the file with this name."""
+    if _muted.get():
+        return
     if (said := _said.get()) is not None:
         if (kind := re.sub(r"\d[\d,.]*", "", text)) in said:
             return
@@ -29,3 +32,13 @@ def each_kind_once(said: set[str]) -> Iterator[None]:
         yield
     finally:
         _said.reset(token)
+
+
+@contextmanager
+def muted() -> Iterator[None]:
+    """Skip every notice, while files are only surveyed and will be read again."""
+    token = _muted.set(True)
+    try:
+        yield
+    finally:
+        _muted.reset(token)

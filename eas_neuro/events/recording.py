@@ -174,18 +174,32 @@ class Recording:
                 yield ready
             timeline.forget(before=settled)
 
-    def between(self, start: int, end: int, sensor: Sensor | None = None) -> NDArray:
+    def between(
+        self,
+        start: int,
+        end: int,
+        sensor: Sensor | None = None,
+        kept: dict[int, NDArray] | None = None,
+    ) -> NDArray:
         """The sorted events of [start, end) that are on `sensor`, by default the recording's.
 
         A file that can seek needs no first pass for this. Until it has had one, events more than
         2 ms out of order may be missed.
+
+        A caller that reads many windows in order can pass the same dict as `kept` each time. It
+        holds the last window's chunks, so that those are not decoded again.
         """
         sensor = sensor or self.sensor
         scan = None if self._seeks else self._scan
         with reading(self.name):
             if scan:
                 numbers = [n for n, p in enumerate(scan.parts) if p.first < end and start <= p.last]
-                chunks = scan.load(numbers, again=True)
+                kept = {} if kept is None else kept
+                for number in kept.keys() - numbers:
+                    del kept[number]
+                if missing := [number for number in numbers if number not in kept]:
+                    kept.update(zip(missing, scan.load(missing, again=True), strict=True))
+                chunks = [kept[number] for number in numbers]
                 if not scan.statistics.lateness and scan.statistics.within(sensor):
                     return joined(between(chunk, start, end) for chunk in chunks)
                 near = joined(chunks)

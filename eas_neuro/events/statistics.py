@@ -72,6 +72,8 @@ class EventStatistics(NamedTuple):
 
 @compiled
 def _unwrap(events: NDArray, wraps: int, last: int, before: int) -> tuple[int, int, int]:
+    if not wraps and _near(events, last) and abs(before - last) < CLOCK_PERIOD // 4:
+        return 0, events[-1].t, events[-2].t if len(events) > 1 else last
     for event in events:
         time = event.t + wraps * CLOCK_PERIOD
         # Against two events, so that one stray time cannot shift all that follow.
@@ -82,6 +84,15 @@ def _unwrap(events: NDArray, wraps: int, last: int, before: int) -> tuple[int, i
         before, last = last, event.t + wraps * CLOCK_PERIOD
         event.t = last
     return wraps, last, before
+
+
+@compiled
+def _near(events: NDArray, time: int) -> bool:
+    """Whether all are within a quarter of a period of this time, so that none can have wrapped."""
+    bits = 0
+    for index in range(len(events)):
+        bits |= events[index].t - time + CLOCK_PERIOD // 4
+    return 0 <= bits < CLOCK_PERIOD // 2
 
 
 @compiled

@@ -210,3 +210,12 @@ def test_ambiguous_splits_are_refused(names, cause, tmp_path):
         (tmp_path / name).mkdir()
     with pytest.raises(UserError, match=cause):
         find_splits(tmp_path)
+
+
+def test_events_that_fit_the_splits_sensor_are_not_said_to_be_left_out(tmp_path, caplog):
+    events = crop(sensor=(30, 20))
+    events["x"][-1] = 70
+    (write_classes(tmp_path) / "cars" / "small_td.dat").write_bytes(dat_bytes(events, None))
+    with caplog.at_level("INFO"):
+        *_, frame = open_split(tmp_path).frames(SPEC)
+    assert frame.events["x"].max() == 70 and "left out" not in caplog.text

@@ -119,10 +119,24 @@ def _add(plan: Plan, *parts: _Gather) -> None:
 
 
 def _gather(box: Boxed, _: Boxed, task: int) -> None:
-    if box[0].run > _SHORT:
-        _gather_runs(box[0], task, simd.zeros(np.uint8, BYTES))
+    work = box[0]
+    if work.run == _SHORT and len(work.taps) == 1 and not work.adds:
+        _copy_short_runs(work, task)
+    elif work.run > _SHORT:
+        _gather_runs(work, task, simd.zeros(np.uint8, BYTES))
     else:
-        _gather_runs(box[0], task, simd.zeros(np.uint8, _SHORT))
+        _gather_runs(work, task, simd.zeros(np.uint8, _SHORT))
+
+
+@simd.inlined
+def _copy_short_runs(work: _Gather, task: int) -> None:
+    """A chain's input is cut into so many of these that the general loop's branches would show."""
+    x, y = work.x, work.y
+    for row in range(task * work.span, min((task + 1) * work.span, len(y.rows))):
+        source, target = get(x.rows, row), get(y.rows, row)
+        for column in range(len(y.columns)):
+            values = load(x.data, source + get(x.columns, column), _SHORT)
+            simd.store(y.data, target + get(y.columns, column), values)
 
 
 @simd.inlined

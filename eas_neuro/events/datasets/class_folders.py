@@ -19,7 +19,7 @@ from eas_neuro.events.formats import is_recording, is_recording_name
 from eas_neuro.events.formats.reader import reading
 from eas_neuro.events.formats.ros import is_ros2_bag
 from eas_neuro.events.frame import Frame
-from eas_neuro.events.notices import each_kind_once
+from eas_neuro.events.notices import each_kind_once, muted
 from eas_neuro.events.recording import Recording
 from eas_neuro.events.spec import InputSpec
 from eas_neuro.limits import MAX_CLASSES
@@ -105,12 +105,12 @@ def open_split(
         for class_name, names in found.items()
         for name in names
     ]
-    said: set[str] = set()
-    with each_kind_once(said):
+    # Alone, a crop's last columns can look like outliers, which they are not on the whole sensor.
+    with muted():
         names = [name for name, _ in labelled]
         trained = trained_sensor(settings) if settings else None
         sensor, source = _find_sensor(folder, names, open_recording, trained)
-    shared = _Shared(open_recording, sensor, source, said)
+    shared = _Shared(open_recording, sensor, source)
     return Split(
         folder=folder,
         name=folder.resolve().name,

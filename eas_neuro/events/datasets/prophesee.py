@@ -54,21 +54,25 @@ class PropheseeRecording(LabelledRecording):
         return len(self._times)
 
     def frame(self, index: int, settings: InputSpec) -> Frame:
+        return self._frame(index, settings, {})
+
+    def frames(self, settings: InputSpec) -> Iterator[Frame]:
+        # After this first pass, a window has all its events however far out of order they are.
+        self.recording.check(settings)
+        kept: dict[int, NDArray] = {}
+        return (self._frame(index, settings, kept) for index in range(len(self)))
+
+    def _frame(self, index: int, settings: InputSpec, kept: dict[int, NDArray]) -> Frame:
         time = end = int(self._times[index])
         # Like the authors, look further back when nothing moved. Histograms keep their places.
         for _ in range(1 + (_EARLIER_WINDOWS if settings.window and settings.Tl == 1 else 0)):
             start = window_start(end, settings)
-            events = self.recording.between(start, end, self.sensor)
+            events = self.recording.between(start, end, self.sensor, kept)
             if len(events):
                 break
             end = start
         labels = self._labels[self._bounds[index] : self._bounds[index + 1]]
         return Frame(time, self.sensor, settings, events, labels)
-
-    def frames(self, settings: InputSpec) -> Iterator[Frame]:
-        # After this first pass, a window has all its events however far out of order they are.
-        self.recording.check(settings)
-        return super().frames(settings)
 
 
 def holds(folder: Path) -> bool:
