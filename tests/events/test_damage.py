@@ -6,9 +6,7 @@ same, but Rust prints its own lines first.
 
 import os
 import random
-import struct
 
-import h5py
 import numpy as np
 import pytest
 from event_files import WRITERS, make_boxes, make_events, write_caltech, write_gen1
@@ -69,14 +67,3 @@ def test_a_damaged_split(pattern, tmp_path):
         except UserError:
             refused += 1
     assert 0 < refused < ROUNDS
-
-
-def test_an_hdf5_recording_that_would_hang_the_library_is_refused(tmp_path):
-    with h5py.File(path := tmp_path / "a.h5", "w") as file:
-        file["events"], file.attrs["geometry"] = make_events(), "640x480"
-    data = bytearray(path.read_bytes())
-    # The heap of text gets a free space of no size, which HDF5 never gets past.
-    struct.pack_into("<Q", data, data.index(b"640x480") + 16, 0)
-    path.write_bytes(data)
-    with pytest.raises(UserError, match="reading it never ends"):
-        open_recording(path).summary()

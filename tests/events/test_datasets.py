@@ -120,8 +120,9 @@ def test_a_model_for_another_set_loses_no_label_at_1280x720(model, tmp_path):
 
 def test_training_takes_a_set_for_1mpx_only_when_told(tmp_path):
     labels = make_boxes((600_000, 5, 5, 50, 50), (600_000, 5, 5, 50, 50, 4))
-    for name in ("train", "val"):
-        write_gen1(tmp_path / name, labels, sensor=(1280, 720))
+    for seed, name in enumerate(("train", "val")):
+        events = make_events(seed=seed, span=1_000_000, sensor=(1280, 720))
+        write_gen1(tmp_path / name, labels, events, sensor=(1280, 720))
     assert make_plan(tmp_path).config.settings.labels == tuple("01234")
     assert make_plan(tmp_path, "1mpx").config.settings.labels == CLASS_NAMES["gen4"]
     assert make_plan(tmp_path, overrides={"data_name": "GEN4"}).config.settings.num_classes == 3

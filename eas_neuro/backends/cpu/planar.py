@@ -103,10 +103,22 @@ def convolve(plan: Plan, conv: Filter, x: Buffer, y: Buffer, span: int) -> Call:
     plane, row, column = np.indices((planes, rows, columns)).reshape(3, -1)
     taps = plane * source.plane_apart + row * source.row_apart + column
     probed = (row == 0) & ((column % BLOCK == 0) | (column == columns - 1))
-    plan.reserve(repeats=2 * (span * blocks + 1), ends=blocks)
+    plan.reserve(words=2 * (span * blocks + 1), ends=blocks)
     return _convolve, _Convolution(
-        *(source, _words(y), taps, taps[probed], conv.rests[0][plane[probed]], conv.rests[1]),
-        *(conv.weights, conv.gain, conv.bias, conv.shift, conv.floor, height, width, span),
+        x=source,
+        y=_words(y),
+        taps=taps,
+        probes=taps[probed],
+        probe_rests=conv.rests[0][plane[probed]],
+        rests=conv.rests[1],
+        weights=conv.weights,
+        gain=conv.gain,
+        bias=conv.bias,
+        shift=conv.shift,
+        floor=conv.floor,
+        height=height,
+        width=width,
+        span=span,
     )
 
 
@@ -159,15 +171,15 @@ def _pick(work: _Convolution, scratch: Scratch, first: int, stop: int) -> int:
             if row >= first:
                 for plane in range(len(work.rests)):
                     _store(work, (row, column), plane, zero + get(work.rests, plane))
-                put(scratch.repeats, 2 * count, row)
-                put(scratch.repeats, 2 * count + 1, column)
+                put(scratch.words, 2 * count, row)
+                put(scratch.words, 2 * count + 1, column)
                 count += left > 0
     return count
 
 
 @inlined
 def _place(scratch: Scratch, index: int) -> tuple[int, int]:
-    return np.int64(get(scratch.repeats, 2 * index)), np.int64(get(scratch.repeats, 2 * index + 1))
+    return get(scratch.words, 2 * index), get(scratch.words, 2 * index + 1)
 
 
 @inlined

@@ -94,9 +94,18 @@ def add_sampler(
         echo = plan.buffer(echo.layout)
         all_write = step == steps - 1 and (node.flush or not node.adaptive)
         for plane, state in enumerate(states):
-            drives = (_drive(y, plane, planes * rule.gated) for y in (drive, feedback))
-            written = spike_planes[plane].step(step), echo.step(plane), slice_planes[plane]
-            work = _Bin(rule, *drives, state, *map(_rows, written), step == 0, all_write, span)
+            work = _Bin(
+                rule=rule,
+                drive=_drive(drive, plane, planes * rule.gated),
+                feedback=_drive(feedback, plane, planes * rule.gated),
+                state=state,
+                spikes=_rows(spike_planes[plane].step(step)),
+                echo=_rows(echo.step(plane)),
+                slices=_rows(slice_planes[plane]),
+                first=step == 0,
+                all_write=all_write,
+                span=span,
+            )
             calls.append((_integrate, work))
         plan.add(height, span, *calls)
         for buffer in used if bins.layout.shape[3] == 2 else [*used, x]:
@@ -155,8 +164,8 @@ def _input_planes(plan: Plan, x: Buffer) -> Buffer:
 
 def _output_planes(plan: Plan, y: Buffer) -> list[Buffer]:
     """A buffer with all the steps of each plane of y."""
-    *sides, channels = y.layout.shape
-    layout = Layout((*sides, 2), y.layout.dtype)
+    steps, height, width, channels = y.layout.shape
+    layout = Layout((steps, height, width, 2), y.layout.dtype)
     return [y] if channels == 2 else [plan.buffer(layout) for _ in range(0, channels, 2)]
 
 

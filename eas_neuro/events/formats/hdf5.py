@@ -22,7 +22,6 @@ def open_hdf5(path: Path) -> Any:
     from eas_neuro.hdf5_guard import check_hdf5
 
     check_hdf5(path)
-    check_hdf5(path)
     # Locks fail on some read-only and network disks.
     return h5py.File(path, "r", locking=False)
 
