@@ -82,7 +82,7 @@ def differing_spikes(folder: Path) -> str:
         python("-m", "eas_neuro", "export", bundle, "-o", netx)
     printed = kept(folder / "lava-dl.txt", ROOT / "examples/netx_detector.py", netx, check=False)
     wrong, spikes = re.findall(r"\d+", printed)[:2]
-    return f"{found['differences']} of {found['spikes']:,} | {wrong} of {int(spikes):,}"
+    return f"{found['mismatches']} of {found['spikes']:,} | {wrong} of {int(spikes):,}"
 
 
 def student_row(run: Run, result: dict[str, Any], folder: Path) -> str:

@@ -3,7 +3,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from eas_neuro.cli.console import say, track
+from eas_neuro.cli.console import say, say_next, track
 
 Recordings = Annotated[int, Option(min=0, max=100_000, help="Recordings in this split.")]
 
@@ -25,4 +25,4 @@ def command(
     counts = {"train": train, "val": val, "test": test}
     write_data_set(folder, counts, seconds, seed, lambda jobs: track(jobs, "Simulating", len(jobs)))
     say(f"Wrote {train + val + test} simulated recordings to {folder}.")
-    say(f"Next: eas-neuro train {folder} -o run --minutes 10")
+    say_next("train", folder, "-o", "run", "--minutes", 10)

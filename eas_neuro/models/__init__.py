@@ -22,9 +22,6 @@ SETTING_NAMES = tuple(dict.fromkeys(x for kind in ARCHITECTURES.values() for x i
 __all__ = [
     "ARCHITECTURES",
     "SETTING_NAMES",
-    "ChainConfig",
-    "ChangedEasSnnConfig",
-    "EasSnnConfig",
     "ModelConfig",
     "configure",
     "resolve",

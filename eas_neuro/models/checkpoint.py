@@ -1,4 +1,8 @@
-"""Checkpoints: the authors', and ours, which have the same keys and carry their settings."""
+"""Reading and writing checkpoints.
+
+Ours have the layout of EAS-SNN's authors, and also carry their settings. A file that records none
+is taken to be theirs, so this module alone knows of their log and of their live modules.
+"""
 
 import hashlib
 from collections.abc import Callable, Mapping
@@ -15,9 +19,9 @@ from eas_neuro.bundle import Provenance, version2
 from eas_neuro.compiler.bundling import FloatNetwork
 from eas_neuro.compiler.recipe import QuantizationRecipe
 from eas_neuro.errors import UserError
-from eas_neuro.models import ARCHITECTURES, EasSnnConfig, storage
+from eas_neuro.models import ARCHITECTURES, storage
 from eas_neuro.models.config import ModelConfig
-from eas_neuro.models.eas_snn import live, train_log
+from eas_neuro.models.eas_snn import EasSnnConfig, live, train_log
 from eas_neuro.models.exporting import FLIP_PROB, float_network, provenance_of
 from eas_neuro.models.network import Network
 from eas_neuro.models.state_dicts import State, clean, conform
@@ -62,7 +66,7 @@ class Checkpoint:
         return float_network(self.config, weights, self.provenance, self.bits)
 
     def weights_to_quantize(self, bits_of: Callable[[str], int | None]) -> dict[str, NDArray]:
-        """The weights which, at each named layer's bits, come closest to `network`."""
+        """Give the weights that come closest to `network` once each layer has these bits."""
         tuned = {x.weight_key for x in self.network.layers if bits_of(x.name) == self.bits}
         return self.weights | {
             key: self.unquantized[key] for key in tuned & self.unquantized.keys()

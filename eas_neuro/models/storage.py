@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from eas_neuro.errors import UserError
+from eas_neuro.file_kinds import CHECKPOINT, file_kind
 from eas_neuro.files import replacing
 from eas_neuro.limits import MAX_CHECKPOINT_BYTES
 
@@ -24,14 +25,7 @@ _NUMPY_SCALARS: list[Any] = [
 ]
 
 
-_HDF5, _RUNS_FILE = b"\x89HDF\r\n\x1a\n", "best_ckpt.pth"
-_KINDS_BY_ENDING = {
-    ".eas.h5": "a bundle",
-    ".nir": "a NIR network",
-    ".net": "a netx network",
-    ".onnx": "an ONNX model",
-    ".safetensors": "a safetensors file",
-}
+_RUNS_FILE = "best_ckpt.pth"
 
 
 def read_bytes(path: Path) -> bytes:
@@ -56,7 +50,7 @@ def unpack(data: bytes, path: Path) -> Any:
             warnings.simplefilter("ignore")
             return torch.load(io.BytesIO(data), map_location="cpu", weights_only=True)
     except Exception as error:  # A damaged pickle can raise anything.
-        if kind := _other_kind(data, path):
+        if (kind := file_kind(path)) not in (None, CHECKPOINT):
             raise UserError(
                 f"{path} is {kind}, not a PyTorch checkpoint. Give the checkpoint that training "
                 "wrote, such as best_ckpt.pth."
@@ -70,14 +64,6 @@ def unpack(data: bytes, path: Path) -> Any:
             f"{path} is cut short, damaged, or not a PyTorch checkpoint as torch.save writes "
             "them by default."
         ) from error
-
-
-def _other_kind(data: bytes, path: Path) -> str | None:
-    """What a file is, if its name or its start shows that it was never a checkpoint."""
-    named = (kind for end, kind in _KINDS_BY_ENDING.items() if path.name.lower().endswith(end))
-    # It is not opened to learn more, since a damaged one can hang HDF5.
-    unnamed = "an HDF5 file, such as a bundle or a NIR network" if data.startswith(_HDF5) else None
-    return next(named, unnamed)
 
 
 def _check_sums(file: io.BytesIO) -> None:

@@ -12,7 +12,8 @@ import numpy as np
 from eas_neuro.compiler import compile_graph
 from eas_neuro.errors import UserError
 from eas_neuro.events import InputSpec, Split
-from eas_neuro.models import SETTING_NAMES, ChainConfig
+from eas_neuro.models import SETTING_NAMES
+from eas_neuro.models.chain import ChainConfig
 from eas_neuro.models.config import SIDE_MULTIPLE
 from eas_neuro.models.float_graph import float_graph
 from eas_neuro.settings import Layers, merge

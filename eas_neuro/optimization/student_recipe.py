@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from eas_neuro.models import ChainConfig
+from eas_neuro.models.chain import ChainConfig
 from eas_neuro.training.survey import ObjectSizes
 
 # A mosaic's tile has half the input's sides, so objects beyond this share of them are often cut.

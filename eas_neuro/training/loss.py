@@ -24,13 +24,13 @@ class Objective(nn.Module):
 
 
 def run(network: Network, bins: Tensor, bfloat16: bool) -> dict[str, Tensor]:
-    """Every layer's output, in mixed precision if asked."""
+    """Run the network and give every layer's output, in mixed precision if asked."""
     with torch.autocast(bins.device.type, torch.bfloat16, enabled=bfloat16):
         return dict(network.run(bins.bfloat16() if bfloat16 else bins))
 
 
 def synaptic_activity(network: Network, outputs: dict[str, Tensor]) -> Tensor:
-    """The ACs that spikes cause, over the number if every input were 1 at every step."""
+    """The share of the spiking layers' synapses that carry a spike in a step."""
     spiking = {layer.name for layer in network.layers if layer.spiking}
     synapses, counts, sizes = [], [], []
     for layer in network.layers:

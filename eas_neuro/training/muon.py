@@ -41,7 +41,7 @@ class Muon(torch.optim.Optimizer):
 
 
 def orthogonalize(matrices: Tensor) -> Tensor:
-    """The same singular vectors with singular values near 1, by Newton-Schulz iteration."""
+    """Bring the matrices' singular values near 1, by Newton-Schulz iteration."""
     if matrices.shape[1] > matrices.shape[2]:
         return orthogonalize(matrices.mT).mT
     a, b, c = _COEFFICIENTS
@@ -53,6 +53,6 @@ def orthogonalize(matrices: Tensor) -> Tensor:
 
 
 def _rows(gradient: Tensor | None) -> Tensor:
-    """Channels last, as the weights lie in memory."""
+    """Flatten a gradient to a row for each output channel, in the weights' order in memory."""
     assert gradient is not None
     return gradient.movedim(1, -1).flatten(1)

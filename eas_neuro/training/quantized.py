@@ -16,7 +16,7 @@ from eas_neuro.models.weights import batch_norm
 
 
 class QuantizedNetwork(Network):
-    """Gradients pass straight through the compiler's quantizer, to the float weights beneath.
+    """A network that trains through the compiler's quantizer, with straight-through gradients.
 
     The compiler quantizes a weight with its batch norm folded in. Dividing by the norm's gain again
     lets the norm go on measuring the quantized layer, which makes up for much of the error. Until

@@ -17,7 +17,10 @@ _WARM_UP = 0.02
 
 
 class Recipe(BaseModel):
-    """The defaults are the paper's, for Gen1."""
+    """How a network is trained: for how long, by what optimizer, and with what augmentation.
+
+    The defaults are the paper's, for Gen1. docs/training.md describes each field.
+    """
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
@@ -69,30 +72,35 @@ class Recipe(BaseModel):
         return min(max(spent), 1)
 
     def learning_rate(self, progress: float) -> float:
+        """The rate at this share of the budget."""
         if self.scheduler == "fixed":
             return self.lr
         warmth = min(0.1 + progress / _WARM_UP, 1)
         return self.lr * warmth * (0.01 + 0.99 * (1 + math.cos(math.pi * progress)) / 2)
 
     def finishing(self, progress: float) -> bool:
+        """Whether this share of the budget is in the last phase, which has no mosaics."""
         return progress >= 1 - self.finish
 
     def quantizing(self, progress: float) -> bool:
+        """Whether training is quantization-aware at this share of the budget."""
         return bool(self.bits) and progress >= 1 - self.quantized
 
 
 def read_preset(name: str) -> dict[str, Any]:
+    """Read the settings and the recipe of a packaged preset, or of a TOML file."""
     return presets.load("models", name, RootModel[dict[str, Any]], "model").root
 
 
 def separate(values: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Split into the network's settings and the recipe's fields."""
+    """Divide flat values into the network's settings and the recipe's fields."""
     values = canonical(values, [*SETTING_NAMES, *Recipe.model_fields, MODEL_PRESET])
     fields = {key: values.pop(key) for key in Recipe.model_fields if key in values}
     return values, fields
 
 
 def make_recipe(fields: Mapping[str, Any]) -> Recipe:
+    """Make a recipe of fields as users give them. A wrong one raises a `UserError`."""
     try:
         return Recipe.model_validate(
             {key: v.lower() if isinstance(v, str) else v for key, v in fields.items()}

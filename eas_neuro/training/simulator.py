@@ -55,7 +55,7 @@ def write_data_set(
 
 
 def record(seconds: float, random: np.random.Generator) -> tuple[NDArray, NDArray]:
-    """One scene's events, and its boxes at every multiple of `LABEL_US`."""
+    """Simulate one scene. Give its events, and its boxes at every multiple of `LABEL_US`."""
     duration = round(seconds * 1e6) // LABEL_US * LABEL_US
     scene = _Scene(random)
     camera = Camera(scene.render(0), random)
@@ -70,7 +70,7 @@ def record(seconds: float, random: np.random.Generator) -> tuple[NDArray, NDArra
 
 
 class Camera:
-    """Images are log intensities, and change linearly from one to the next."""
+    """An event camera. It is shown log intensities, which change linearly between images."""
 
     def __init__(self, image: NDArray, random: np.random.Generator) -> None:
         self.random, self.width = random, image.shape[1]

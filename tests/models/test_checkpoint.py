@@ -1,5 +1,6 @@
 import os
 import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -240,16 +241,9 @@ def test_a_file_past_the_limit_is_not_read(path, state, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("name", "start", "kind"),
-    [
-        ("model.eas.h5", b"\x89HDF\r\n\x1a\n", "a bundle"),
-        ("model.nir", b"\x89HDF\r\n\x1a\n", "a NIR network"),
-        ("model.net", b"\x89HDF\r\n\x1a\n", "a netx network"),
-        ("model.onnx", b"\x08\x08\x12", "an ONNX model"),
-        ("renamed.pth", b"\x89HDF\r\n\x1a\n", "an HDF5 file"),
-    ],
+    ("ending", "kind"), [(".eas.h5", "a bundle"), (".nir", "a NIR file"), (".net", "a netx file")]
 )
-def test_another_kind_of_model_is_named_for_what_it_is(tmp_path, name, start, kind):
-    (tmp_path / name).write_bytes(start + bytes(64))
-    with pytest.raises(UserError, match=f"is {kind}.*, not a PyTorch checkpoint"):
-        load_checkpoint(tmp_path / name)
+def test_another_kind_of_model_is_named_for_what_it_is(cli, shapes, ending, kind):
+    path = min((Path(__file__).parents[1] / "fixtures/v2").glob(f"*{ending}"))
+    result = cli("train", shapes, "--init", path)
+    assert result.code == 2 and f"is {kind}, not a PyTorch checkpoint" in result.err

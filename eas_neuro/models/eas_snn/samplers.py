@@ -19,7 +19,7 @@ class _Step(NamedTuple):
 
 
 class Count(nn.Module):
-    """No sampler: the bins are added up."""
+    """The baseline without a sampler, which adds the bins up."""
 
     def forward(self, bins: Tensor, with_spikes: bool = False) -> Sampled:
         return Sampled(bins.sum(0, keepdim=True))
@@ -145,7 +145,7 @@ class RSNN(Spiking):
 
 
 class ARSNN(RSNN):
-    """Each neuron writes slice k at its k-th spike."""
+    """The paper's adaptive sampler, in which each neuron writes slice k at its k-th spike."""
 
     def __init__(self, settings: SamplerSettings, in_dim: int, slices: int) -> None:
         super().__init__(settings, in_dim, slices)
