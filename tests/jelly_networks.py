@@ -42,7 +42,9 @@ def run(module, x):
         if isinstance(part, neuron.BaseNode):
             keep = lambda _, __, y, name=name: fired.update({name: y.numpy().copy()})  # noqa: E731
             hooks += [part.register_forward_hook(keep)] if part.step_mode == "m" else []
-    functional.reset_net(module)
+    # SpikingJelly 2's reset_net remembers a network's modules, and these networks grow.
+    for part in (part for part in module.modules() if hasattr(part, "reset")):
+        part.reset()
     y = module(x)
     for hook in hooks:
         hook.remove()

@@ -56,6 +56,7 @@ def compiler_obstacles(
     for node in others:
         name, source = (unconverted or {}).get(node.name, ("", ""))
         if source in edges and edges[source].steps in (1, steps):
+            name = node.name if name in edges else name  # Its earlier steps may be a layer.
             node = op.LIF(name, node.stage, (source,), 0.5, reset="hard")
         if isinstance(node, op.LIF):
             reads_input = start in ancestors(nodes, node.sources, given)

@@ -22,8 +22,8 @@ from eas_neuro.frontends.pytorch.interface import Interface
 from eas_neuro.frontends.pytorch.obstacles import Unsupported, Untraceable
 from eas_neuro.frontends.pytorch.tape import BATCH, digest
 from eas_neuro.frontends.pytorch.tracing import Tracer
-from eas_neuro.models import SETTING_NAMES, ChangedEasSnnConfig, ModelConfig
-from eas_neuro.models.eas_snn import live
+from eas_neuro.models import SETTING_NAMES, ModelConfig
+from eas_neuro.models.eas_snn import ChangedEasSnnConfig, live
 from eas_neuro.models.eas_snn.recorded_settings import settle
 from eas_neuro.models.eas_snn.weight_shapes import sampler_of
 from eas_neuro.models.exporting import provenance_of
