@@ -189,7 +189,7 @@ def test_an_event_stamped_zero_does_not_make_each_window_read_the_file(tmp_path,
 
 def test_a_split_has_no_other_period_than_its_labels(cli, small, tmp_path):
     arguments = ("profile-energy", write_gen1(tmp_path, LABELS), "-m", small / "model.eas.h5")
-    assert "at its 2 label times" in cli(*arguments).err
+    assert "2 label times" in cli(*arguments).err
     result = cli(*arguments, "--every", 10)
     assert result.code == 2 and "Leave out --every" in result.err
 
