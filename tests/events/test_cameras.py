@@ -238,5 +238,5 @@ def test_train_records_the_sensor_outside_the_runs_identity(tmp_path):
         write_gen1(tmp_path / part, make_boxes((300_000, 5, 5, 20, 20)))
     plan = make_plan(tmp_path)
     assert plan.config.settings.sensor == (90, 60)
-    assert "sensor" not in plan.identity()
-    assert make_plan(tmp_path, camera="left").identity() != plan.identity()
+    assert "sensor" not in plan.fingerprint()
+    assert make_plan(tmp_path, reading={"camera": "left"}).fingerprint() != plan.fingerprint()
