@@ -36,6 +36,11 @@ class WholeWindow(nn.Module):
         return y
 
 
+class BatchFirst(WholeWindow):
+    def forward(self, x):
+        return super().forward(x.transpose(0, 1)).transpose(0, 1)
+
+
 class WholeNumbers(WholeWindow):
     def fire(self, v):
         return v.clamp(0, 4).round()
@@ -104,6 +109,11 @@ STATED = {
     "batch first": (
         WholeWindow,
         lambda: Net(swapped, body=chain(WholeWindow(), WholeWindow())),
+        X.transpose(0, 1),
+    ),
+    "neurons with the batch first": (
+        BatchFirst,
+        lambda: chain(BatchFirst(), BatchFirst()),
         X.transpose(0, 1),
     ),
     "its own state": (

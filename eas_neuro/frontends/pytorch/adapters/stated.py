@@ -18,6 +18,7 @@ from eas_neuro.frontends.pytorch.adapters.base import (
     tensors_in,
 )
 from eas_neuro.frontends.pytorch.profiling.isolation import required_arguments
+from eas_neuro.frontends.pytorch.tape import BATCH
 
 Reset = Literal["hard", "soft", "delayed"]
 _RESET_METHODS = ("reset", "reset_state", "reset_states", "reset_mem")
@@ -80,7 +81,7 @@ Statements = Mapping[type | str, StatedLIF | Callable[[Any], StatedLIF]]
 
 
 class StatedAdapter(NeuronAdapter):
-    """A module that takes [T, N, ...] or one step, and returns its spikes before any state.
+    """A module that takes a whole window or one step, and returns its spikes before any state.
 
     Attributes:
         library: The adapter of the library's class that the module is built on, if it is.
@@ -88,7 +89,7 @@ class StatedAdapter(NeuronAdapter):
 
     one_step = None
     restarts = True
-    takes = "[T, N, ...], or one step of [N, ...] in each call"
+    takes = "[T, N, ...], [N, T, ...], or one step of [N, ...] in each call"
     library: NeuronAdapter | None = None
 
     def __init__(self, module: nn.Module, stated: StatedLIF) -> None:
@@ -115,7 +116,10 @@ class StatedAdapter(NeuronAdapter):
     def by_step(self, x: Tensor) -> Tensor:
         if self.library:
             return self.library.by_step(x)
-        return x if x.ndim % 2 else x[None]
+        if not x.ndim % 2:
+            return x[None]
+        # If the batch is not second, it can only be first. The probe tests either reading.
+        return x if x.shape[1:2] in ((), (BATCH,)) else x.transpose(0, 1)
 
     def results(self, returned: Any) -> NeuronResults:
         tensors = list(tensors_in(returned))
