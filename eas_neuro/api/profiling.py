@@ -135,7 +135,8 @@ def profile(
         chip: Whether to estimate Loihi 2's energy and time too. A module never has them.
         batch_axis: The batch axis of a module's input. By default the input is read as
             [T, N, C, H, W], [T, N, C], [N, C, H, W] or [N, C].
-        T: The number of time steps that a module runs, where the shapes do not show it.
+        T: The number of time steps that a module runs, where the shapes do not show it. A module
+            that takes one step in each call is called so many times on a static input.
 
     Returns:
         The counts and energies by layer, by stage and in total, under every energy model.

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from inspect import signature
 from typing import Any
 
 import torch
@@ -12,11 +11,13 @@ from eas_neuro import graph as op
 from eas_neuro.errors import UserError
 from eas_neuro.frontends.pytorch.adapters.base import NeuronAdapter
 from eas_neuro.frontends.pytorch.outputs import returned_tensors
+from eas_neuro.frontends.pytorch.profiling.isolation import passes_state
 from eas_neuro.graph.tensor_type import Layout
 
 TAKES = (
     "The example may be [T, N, C, H, W] or [T, N, C], the same with N first, or a static "
-    "[N, C, H, W] or [N, C] that the module repeats over time. The module must take any N."
+    "[N, C, H, W] or [N, C] that the module repeats over time. The module must take any N, so "
+    "hand-written neurons that keep their state need a reset() method."
 )
 
 
@@ -37,7 +38,7 @@ class Calling:
         if not self.stepwise:
             return list(returned_tensors(module(x)))
         time, steps, state = self.edge.source_axes.index("T"), [], None
-        stateful = "state" in signature(module.forward).parameters  # As Norse tells it.
+        stateful = passes_state(module)
         for step in x.unbind(time):
             y, state = module(step, state=state) if stateful else (module(step), None)
             steps.append([tensor.clone() for tensor in returned_tensors(y)])

@@ -127,8 +127,6 @@ class ModuleInterface(Interface):
         self._calling, self._kept, self._stated_axes = calling, kept, stated_axes
         batch_first = "T" in self.edge.axes and self.edge.layout == "batch first"
         self.profiling = f"call eas_neuro.profile(module, batches{', batch_axis=0' * batch_first})"
-        if calling.stepwise:
-            self.profiling = f"wrap it in a module that loops over time, and {self.profiling}"
         if self.edge.merges_time:
             example = example.reshape(-1, self.edge.steps, *example.shape[1:])
         axes = self.edge.source_axes

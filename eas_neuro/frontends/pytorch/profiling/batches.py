@@ -38,6 +38,18 @@ class ModuleInput:
     samples: int
     steps: int | None
 
+    def call(self, step: int | None = None) -> tuple[tuple, dict[str, Any]]:
+        """The arguments and keywords of the whole batch, or of one step if it has a time axis.
+
+        They are copies, because a module may change its input in place.
+        """
+
+        def part(x: Tensor) -> Tensor:
+            timed = step is not None and self.steps and x.shape[:2] == self.shape[:2]
+            return (x.select(1 - self.axis, step or 0) if timed else x).clone()
+
+        return tree_map_only(Tensor, part, (self.arguments, self.keywords))
+
 
 class BatchReader:
     """Prepares batches for a module: it drops labels, and copies tensors to the module's device.
@@ -83,7 +95,7 @@ class BatchReader:
         first = next((x for x in tree_leaves(call) if isinstance(x, kinds)), None)
         if first is None or not first.ndim:
             raise UserError(f"A batch is a {type(batch).__name__}, with no input. {_WHAT_TO_GIVE}.")
-        arguments, keywords = tree_map_only(kinds, lambda x: self._copy(x, x is first), call)
+        arguments, keywords = tree_map_only(kinds, lambda x: self._moved(x, x is first), call)
         return ModuleInput(arguments, keywords, tuple(first.shape), *self._axes(first.shape))
 
     def _as_call(self, batch: Any) -> tuple[tuple, dict[str, Any]]:
@@ -96,16 +108,16 @@ class BatchReader:
             return (batch,), {}
         return tuple(batch[: self._count]), {}
 
-    def _copy(self, value: Any, is_input: bool) -> Tensor:
-        """A copy, because a module may change its input in place."""
+    def _moved(self, value: Any, is_input: bool) -> Tensor:
+        """A tensor on the module's device, and of its type."""
         if isinstance(value, np.ndarray):
             if value.dtype.kind not in "buif":
                 raise UserError(f"A batch must hold numbers, not {value.dtype}. Bin events first.")
             value = torch.from_numpy(value.copy())
         if (like := self._like) is None:
-            return value.detach().clone()
+            return value.detach()
         as_float = value.is_floating_point() or (is_input and not self._takes_indices)
-        return value.detach().to(like.device, like.dtype if as_float else None, copy=True)
+        return value.detach().to(like.device, like.dtype if as_float else None)
 
     def _axes(self, shape: tuple[int, ...]) -> tuple[int, int, int | None]:
         """The batch axis, the samples and the steps."""

@@ -128,6 +128,11 @@ def _reset(part: nn.Module) -> None:
                 reset()
 
 
+def passes_state(module: nn.Module) -> bool:
+    """Whether a module takes its neurons' state and returns the new one, as Norse's do."""
+    return "state" in inspect.signature(module.forward).parameters
+
+
 def required_arguments(function: Callable) -> int:
     """The number of positional arguments that a function has no default for."""
     return sum(

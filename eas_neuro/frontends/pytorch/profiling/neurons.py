@@ -1,7 +1,7 @@
 """Finding the neurons: the modules that turn real values into spikes or small whole numbers."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -40,6 +40,15 @@ class ModuleOutputs(ValueStream):
         self._total += active if total is None else total
 
 
+class InputForm(NamedTuple):
+    """What it takes to call a module again on other values: its input's form, and what followed."""
+
+    shape: torch.Size
+    dtype: torch.dtype
+    device: torch.device
+    others: tuple
+
+
 class ModuleCall:
     """A module, as called by one parent. Together they form the tree of calls.
 
@@ -52,6 +61,7 @@ class ModuleCall:
         candidate: Whether it may still prove to be a layer of neurons.
         has_layers: Whether convolutions or matrix products ran inside it.
         calls: How often it was called in this batch.
+        like: The form of its first call.
     """
 
     def __init__(self, name: str, module: nn.Module, streams: list[ModuleOutputs]) -> None:
@@ -61,6 +71,7 @@ class ModuleCall:
         self.candidate = not is_stateless(module)
         self.has_layers = self.holds_neurons = False
         self.calls = 0
+        self.like: InputForm | None = None
         self.inputs = ValueStream(ValueRange())
         self._input_size = 0
         self._outputs: list[ModuleOutputs] = []
@@ -68,6 +79,10 @@ class ModuleCall:
     def enter(self, arguments: Any) -> None:
         """Look at a candidate's input, before the module can change it."""
         self.calls += 1
+        if self.like is None and arguments and isinstance(x := arguments[0], Tensor):
+            self.like = (
+                None if x.is_nested else InputForm(x.shape, x.dtype, x.device, arguments[1:])
+            )
         if not self.library and (tensors := _tensors(arguments)):
             self._input_size = tensors[0].numel()
             self.inputs.add(tensors[0])

@@ -35,28 +35,40 @@ class ModuleObserver:
 
     def __init__(self, module: nn.Module) -> None:
         self.watcher = OperationWatcher(self._count, self._note_uncounted)
+        self._module, self._class_name = module, type(module).__name__
+        self._running = False
+        self.forget()
+        for name, part in module.named_modules():
+            vars(part)["forward"] = self._watched(name, part, part.forward)
+
+    def forget(self) -> None:
+        """Drop all that has been counted."""
         self.layers: dict[Hashable, LayerCounter] = {}
         self.outputs: list[ModuleOutputs] = []
         self.top = self._current = ModuleCall("", nn.Module(), self.outputs)
         self.order: dict[object, int] = {}
-        self._module, self._class_name = module, type(module).__name__
-        self._unread = dict(module.named_parameters())
+        self._unread = dict(self._module.named_parameters())
         self._names = {_memory(x): name for name, x in self._unread.items() if _memory(x)}
         self._shapes: dict[str, set[tuple[int, ...]]] = {}
         self._uncounted: dict[str, None] = {}
         self._last_layer: LayerCounter | None = None
         self._last_result: Tensor | None = None
         self._products = 0
-        for name, part in module.named_modules():
-            vars(part)["forward"] = self._watched(name, part, part.forward)
 
     def run(self, arguments: tuple, keywords: dict[str, Any]) -> Any:
         """Call the module once, and return its result."""
+        self._running = True
         try:
             with self.watcher.listening():
                 return self._module(*arguments, **keywords)
         finally:
-            self._last_layer = self._last_result = None
+            self._running, self._last_layer, self._last_result = False, None, None
+
+    @torch.inference_mode()
+    def flush(self) -> None:
+        """Measure all that the modules read and gave, so that the neurons can be told."""
+        for stream in (*self.outputs, *(call.inputs for call in self.top.walk())):
+            stream.flush()
 
     def uncounted(self, neurons: list[ModuleCall]) -> list[str]:
         """The operations that ran and were not counted, and the weights that no layer read."""
@@ -77,6 +89,8 @@ class ModuleObserver:
 
     def _watched(self, name: str, part: nn.Module, forward: Callable) -> Callable:
         def watched(*arguments: Any, **keywords: Any) -> Any:
+            if not self._running:
+                return forward(*arguments, **keywords)
             parent, products = self._current, self._products
             if (call := parent.children.get(name)) is None:
                 call = parent.children[name] = ModuleCall(name, part, self.outputs)

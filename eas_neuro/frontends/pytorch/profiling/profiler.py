@@ -26,11 +26,12 @@ from eas_neuro.energy.module_profile import ModuleProfile
 from eas_neuro.energy.neurobench import named_metrics
 from eas_neuro.errors import UserError
 from eas_neuro.frontends.pytorch.profiling.batches import BatchReader, ModuleInput
-from eas_neuro.frontends.pytorch.profiling.isolation import borrowed, rewinder, unwrapped
+from eas_neuro.frontends.pytorch.profiling.isolation import borrowed, unwrapped
 from eas_neuro.frontends.pytorch.profiling.layers import LayerCounter, LayerWork
 from eas_neuro.frontends.pytorch.profiling.neurons import ModuleCall
 from eas_neuro.frontends.pytorch.profiling.observer import ModuleObserver
-from eas_neuro.frontends.pytorch.profiling.steps import check_batch_axis, settle_steps
+from eas_neuro.frontends.pytorch.profiling.running import BatchRunner
+from eas_neuro.frontends.pytorch.profiling.steps import settle_steps
 
 log = logging.getLogger(__name__)
 
@@ -62,14 +63,11 @@ def profile_module(
     with TemporaryFile() as file:
         with borrowed(module):
             reader = BatchReader(module, batch_axis)
-            observer = ModuleObserver(module)
-            rewind = rewinder(module)
+            runner = BatchRunner(module, steps, batch_axis is not None)
+            observer = runner.observer
             with observer.watcher.installed():
                 for batch in reader.read(batches):
-                    rewind()
-                    result = _run(observer, batch, type(module).__name__)
-                    if batch_axis is None and steps != 1:
-                        check_batch_axis(observer, batch, result)
+                    runner.run(batch)
                     pickle.dump(_end_batch(observer, batch, steps), file)
         if not file.tell():
             raise UserError("There is no sample to profile.")
@@ -89,16 +87,6 @@ def _energy_models(name: str) -> tuple[str, dict[str, EnergyModel]]:
             "Export the module and profile its bundle, or choose paper, int8 or int8-memory."
         )
     return chosen, without_chips(energy_models)
-
-
-def _run(observer: ModuleObserver, batch: ModuleInput, name: str) -> Any:
-    try:
-        return observer.run(batch.arguments, batch.keywords)
-    except Exception as error:
-        raise UserError(
-            f"{name} fails on a batch of the shape {list(batch.shape)}, in evaluation mode. Give "
-            f"batches exactly as it is called.\n{type(error).__name__}: {error}"
-        ) from error
 
 
 @torch.inference_mode()

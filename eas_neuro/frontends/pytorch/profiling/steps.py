@@ -4,6 +4,7 @@ The samples divide every count. The steps only decide the ANN baseline, which ru
 """
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 from torch import Tensor
@@ -12,13 +13,21 @@ from torch.utils._pytree import tree_leaves
 from eas_neuro.errors import UserError
 from eas_neuro.frontends.pytorch.profiling.batches import ModuleInput
 from eas_neuro.frontends.pytorch.profiling.layers import CallGroup
-from eas_neuro.frontends.pytorch.profiling.libraries import takes_one_step
 from eas_neuro.frontends.pytorch.profiling.neurons import ModuleCall
 from eas_neuro.frontends.pytorch.profiling.observer import ModuleObserver
+from eas_neuro.frontends.pytorch.profiling.time_axes import NeuronSteps
 
 
-def check_batch_axis(observer: ModuleObserver, batch: ModuleInput, result: Any) -> None:
+def check_batch_axis(
+    observer: ModuleObserver, batch: ModuleInput, result: Any, neurons: Sequence[NeuronSteps]
+) -> None:
     """Refuse a batch axis that was taken from the shape, if the module's run contradicts it."""
+    for steps, samples in (x.sizes for x in neurons if x.sizes):
+        if samples != batch.samples and {steps, samples} == {*batch.shape[:2]}:
+            raise UserError(
+                f"{_reading(batch)}, but the module's neurons run {steps} steps of {samples} "
+                f"samples. Give batch_axis={1 - batch.axis}."
+            )
     if batch.axis == 0:
         return
     samples, first = batch.samples, batch.shape[0]
@@ -39,13 +48,6 @@ def settle_steps(observer: ModuleObserver, batch: ModuleInput, stated: int | Non
         UserError: The module did not run that many steps, or nothing shows how many it ran.
     """
     steps = stated or batch.steps
-    neurons = [call for call in observer.top.walk() if call.library and call.calls]
-    if steps != 1 and neurons and all(x.calls == 1 and takes_one_step(x.module) for x in neurons):
-        raise UserError(
-            "The module's neurons advance by one step in a call, and each was called once. Put "
-            "the loop over time in its forward(), or use SpikingJelly's step_mode 'm'. To count a "
-            "single step, give T=1."
-        )
     groups = _groups(observer)
     if steps and (
         steps == 1 or not groups or any(x.ann_share(batch.samples, steps) < 1 for x in groups)
@@ -94,4 +96,5 @@ def _groups(observer: ModuleObserver) -> list[CallGroup]:
 
 
 def _reading(batch: ModuleInput) -> str:
-    return f"{list(batch.shape)} was read as {batch.steps} steps of {batch.samples} samples"
+    steps = f"{batch.steps} steps of " if batch.steps else ""
+    return f"{list(batch.shape)} was read as {steps}{batch.samples} samples"

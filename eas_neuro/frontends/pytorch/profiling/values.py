@@ -118,15 +118,16 @@ class ValueStream:
         self._waiting.append(rows.clone())
         self._waiting_size += size
         if self._waiting_size >= 2 * _SMALL:
-            self._flush()
+            self.flush()
 
     def take(self) -> float:
         """The total since the last call."""
-        self._flush()
+        self.flush()
         total, self._total = self._total, 0.0
         return total
 
-    def _flush(self) -> None:
+    def flush(self) -> None:
+        """Measure the tensors that are still waiting."""
         if waiting := self._waiting:
             self._waiting, self._waiting_size = [], 0
             self._measure(_magnitudes(torch.cat(waiting) if len(waiting) > 1 else waiting[0]))

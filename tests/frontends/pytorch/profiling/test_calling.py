@@ -148,6 +148,46 @@ def test_work_outside_the_module_is_not_counted():
     assert costs(profile(Net(run, fc=nn.Linear(4, 3)), transformed).total) == (0, 12)
 
 
+def convolutional(neurons):
+    return nn.Sequential(nn.Conv2d(2, 4, 3), neurons(), nn.Flatten(), nn.Linear(36, 10), neurons())
+
+
+@pytest.mark.parametrize(("network", "shape"), [(mlp, (20,)), (convolutional, (2, 5, 5))])
+@pytest.mark.parametrize(
+    "neurons",
+    [StepLIF, lambda: neuron.IFNode(0.3), lambda: snntorch.Leaky(0.9, 0.3, init_hidden=True)],
+)
+def test_a_module_that_takes_one_step_is_called_for_each(network, shape, neurons):
+    module, x = network(neurons), spikes(2, 7, 3, *shape)
+    expected = profile(Looped(*module), list(x))
+    assert mean(expected.layers[-1], "spikes") > 0
+    first = profile(module, list(x.transpose(1, 2)), batch_axis=0)
+    for found in profile(module, list(x)), first:
+        assert (found.layers, found.estimates) == (expected.layers, expected.estimates)
+        assert (found.windows, found.steps) == (6, 7)
+    still = x[0, 0]
+    repeated = profile(Looped(*module), still.expand(5, *still.shape))
+    assert profile(module, still, T=5).layers == repeated.layers
+
+
+def test_norses_state_is_passed_from_step_to_step():
+    norse, whole, x = pytest.importorskip("norse.torch"), norse_network(), spikes(9, 3, 20)
+    cells = norse.SequentialState(whole[0], norse.LIFCell(whole[1].p), whole[2], norse.LICell())
+    expected = profile(whole, x)
+    assert mean(expected.total, "spikes") > 0
+    assert profile(cells, x).total.counts == expected.total.counts
+
+
+@pytest.mark.parametrize("neurons", [HandLIF, lambda: neuron.IFNode(0.3, step_mode="m")])
+def test_the_neurons_show_which_axis_is_time(neurons):
+    net, x = mlp(neurons), spikes(3, 8, 20)
+    module = Net(lambda self, x: self.net(x.transpose(0, 1)), net=net)
+    with pytest.raises(UserError, match=r"run 8 steps of 3 samples\. Give batch_axis=0"):
+        profile(module, x)
+    with pytest.raises(UserError, match=r"run 4 steps of 2 samples\. Give batch_axis=1"):
+        profile(net, spikes(4, 2, 5, 20))
+
+
 def test_samples_that_come_first_are_not_taken_for_steps():
     net = mlp()
     module = Net(lambda self, x: self.net(x.transpose(0, 1)).mean(0), net=net)
@@ -199,7 +239,10 @@ def test_steps_that_nothing_shows_are_asked_for():
         (mlp, torch.ones(4, 2, 20), {"T": 3}, "no layer runs 3 times"),
         (mlp, torch.ones(4, 2, 20), {"prices": "loihi"}, "Export the module"),
         (mlp, torch.ones(4, 2, 20), {"backend": "sim"}, "backend"),
-        (lambda: mlp(neuron.IFNode), torch.ones(4, 2, 20), {}, "one step in a call"),
+        (lambda: mlp(neuron.IFNode), torch.ones(2, 20), {}, "no time axis"),
+        (lambda: mlp(StepLIF), torch.ones(2, 20), {}, "no time axis"),
+        (lambda: mlp(StepLIF), torch.ones(1, 6, 20), {}, "one entry on its first axis"),
+        (lambda: mlp(StepLIF), torch.ones(4, 2, 20), {"T": 3}, "T is 3"),
         (lambda: nn.LazyLinear(3), torch.ones(2, 20), {}, "no weights yet"),
         (lambda: torch.jit.script(nn.Linear(20, 3)), torch.ones(2, 20), {}, "TorchScript"),
     ],
