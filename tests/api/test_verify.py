@@ -65,7 +65,7 @@ def test_the_float_comparison_needs_the_bundles_own_checkpoint(cli, small, tmp_p
     )
     assert (done.code, len(layers)) == (0, 58) and 0 < wrong < min(chained, 0.03 * spikes)
 
-    answer, against_float, *_, last = (
+    answer, against_float, *_, last, _, _ = (
         cli(*command, small / "checkpoint.pt").out.strip().splitlines()
     )
     assert answer.startswith("cpu matches cpu: 0 differences in ")
