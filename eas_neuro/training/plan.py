@@ -96,7 +96,7 @@ class TrainingPlan:
         state = network.state_dict()
         # Only the class predictors can differ in shape, and they then start afresh.
         for key, value in self.init.weights_to_quantize(lambda _: bits).items():
-            if value.shape == state[key].shape:
+            if key in state and value.shape == state[key].shape:
                 state[key].copy_(torch.from_numpy(value))
         return network
 

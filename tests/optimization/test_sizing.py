@@ -7,6 +7,7 @@ from eas_neuro.events import BOX, Frame, Sensor
 from eas_neuro.models import configure
 from eas_neuro.optimization.sizing import Sizing
 from eas_neuro.optimization.student_recipe import recipe_fields
+from eas_neuro.training.recipe import read_preset
 from eas_neuro.training.survey import ObjectSizes
 
 
@@ -78,7 +79,8 @@ def test_what_is_set_outranks_the_sizing(given):
 def test_objects_that_a_mosaic_would_cut_get_more_whole_windows():
     config = configure(architecture="chain", input_size="96x128")
     small, large = (recipe_fields(config, Scene(Sensor(128, 96), x).objects) for x in (20, 60))
-    assert small["finish"] < large["finish"]
+    preset = read_preset("one-chip")
+    assert (preset | small)["finish"] < (preset | large)["finish"]
 
 
 @pytest.mark.parametrize(("size", "warns"), [("256x320", False), ("64x64", True)])
