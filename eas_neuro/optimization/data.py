@@ -114,7 +114,7 @@ def open_data(
         unlabelled.add(folder.absolute())
         return _open_unlabelled(folder, teacher, spec_for(), reading)
 
-    train, val, test, is_cut = open_splits(path, open_one, spec_for, with_test=True)
+    train, val, test, is_cut = open_splits(path, open_one, spec_for, for_comparison=True)
     splits = {"train": train, "val": val} | ({"held_out": test} if test else {})
     labelled = [split for split in splits.values() if split.folder not in unlabelled]
     settings = inherited | data_settings(*labelled or [train]) | {"sensor": tuple(train.sensor)}

@@ -148,7 +148,10 @@ def make_plan(
         return resolve({"the classes": classes, **layers(split)})[0].input
 
     train, val, *_ = open_splits(
-        data, lambda x: open_for_training(x, stated, **reading or {}), spec_for, with_test=False
+        data,
+        lambda x: open_for_training(x, stated, **reading or {}),
+        spec_for,
+        for_comparison=False,
     )
     config, classes = resolve(layers(train, val))[0], class_names(train, val)
     if checkpoint:

@@ -71,25 +71,29 @@ def open_splits(
     data: Path,
     open_split: Callable[[Path], Split],
     spec_for: Callable[[Split], InputSpec],
-    with_test: bool,
+    for_comparison: bool,
 ) -> Splits:
-    """Open a data set, so that no window of val or test has events that are in train.
+    """Open a data set. Without a val split, hold out windows that share no event with the rest.
 
     Args:
         data: The data set's folder, one split, or one recording.
         open_split: Opens one split.
         spec_for: Gives the input specification of a model for this train split.
-        with_test: Whether to open the test split too.
+        for_comparison: Whether the final score is to be one of unseen windows. The test split is
+            then opened too, and both it and val go without the recordings that train has.
 
     Raises:
         UserError: A split cannot be read, only repeats train, or is too short to divide.
     """
     folders = split_folders(data)
-    opened = {k: open_split(x) for k, x in folders.items() if with_test or k != "test"}
+    opened = {k: open_split(x) for k, x in folders.items() if for_comparison or k != "test"}
     _name_unused(data, folders, opened)
     train, spec = opened["train"], spec_for(opened["train"])
+    held = {name: split for name, split in opened.items() if name != "train"}
+    if "val" in held and not for_comparison:
+        return Splits(train, held["val"], None, False)
     marks = [_signature(recording, spec) for recording in train.recordings]
-    held = {k: _without(x, set(marks), spec) for k, x in opened.items() if k != "train"}
+    held = {name: _without(split, set(marks), spec) for name, split in held.items()}
     if "val" in held:
         return Splits(train, held["val"], held.get("test"), False)
     train, val = _hold_out(_distinct(train, marks), spec)
