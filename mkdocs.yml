@@ -21,8 +21,8 @@ nav:
       - EAS-SNN checkpoints and settings: deploy.md
       - PyTorch modules: networks.md
       - NIR and netx files: network-files.md
-      - Optimizing for one chip: optimize.md
-      - Training: training.md
+      - Training for one chip: optimize.md
+      - Training EAS-SNN: training.md
       - Exports: exports.md
       - The report and clips: report.md
       - Inspecting and comparing: inspect.md
