@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from eas_neuro import graph as op
@@ -24,6 +25,7 @@ class _Behaviour:
     """What the modules of one class, which may be hand-written neurons, were seen to do."""
 
     quantizes: bool = False
+    random: bool = False
     peak: float = 0
     others: set[str] = field(default_factory=set)
     names: set[str] = field(default_factory=set)
@@ -32,12 +34,17 @@ class _Behaviour:
 class UnstatedAdapter(NeuronAdapter):
     """A module that turns real values into spikes, and whose equations nobody has stated."""
 
-    def __init__(self, module: nn.Module, peak: float) -> None:
+    def __init__(self, module: nn.Module, seen: _Behaviour) -> None:
         super().__init__(module)
-        self._peak = peak
+        self._seen = seen
 
     def equations(self) -> op.Neuron:
-        if self._peak > 1:
+        if self._seen.random:
+            raise Unsupported(
+                "draws random spikes, which a bundle cannot. Encode the input outside the module, "
+                "and give those spikes as the example"
+            )
+        if self._seen.peak > 1:
             raise Unsupported(SEVERAL_SPIKES)
         raise Unsupported(
             "is a hand-written neuron. If it is a LIF neuron, state its equations, with "
@@ -59,12 +66,14 @@ class Survey:
     def __init__(self, module: nn.Module, neurons: Mapping[str, NeuronAdapter]) -> None:
         self.steps, self._active = Counter[str](), set[str]()
         self._classes: dict[type, _Behaviour] = defaultdict(_Behaviour)
+        self._generator: dict[nn.Module, Tensor] = {}
         known = {part for adapter in neurons.values() for part in adapter.module.modules()}
         for name, part in module.named_modules():
             if name in neurons:
                 watch = partial(self._count, name, neurons[name])
             elif name and _might_be_neurons(part) and known.isdisjoint(part.modules()):
                 watch = partial(self._observe, name)
+                part.register_forward_pre_hook(self._note_generator)
             else:
                 continue
             part.register_forward_hook(watch, with_kwargs=True, prepend=True)
@@ -77,7 +86,7 @@ class Survey:
     def unstated(self, module: nn.Module) -> dict[str, NeuronAdapter]:
         """Give an adapter for each hand-written neuron that was seen, in another copy."""
         return {
-            name: UnstatedAdapter(module.get_submodule(name), seen.peak)
+            name: UnstatedAdapter(module.get_submodule(name), seen)
             for seen in self._classes.values()
             if seen.quantizes and seen.peak
             for name in seen.names - seen.others
@@ -91,6 +100,9 @@ class Survey:
         if any(spikes.any() for spikes in list(tensors_in(y))[:1]):
             self._active.add(name)
 
+    def _note_generator(self, part: nn.Module, _: tuple) -> None:
+        self._generator[part] = torch.get_rng_state()
+
     def _observe(self, name: str, part: nn.Module, args: tuple, kwargs: dict, result: Any) -> None:
         seen, x = self._classes[type(part)], next(tensors_in((args, kwargs)), None)
         outputs = (y for y in tensors_in(result) if x is not None and y.shape == x.shape)
@@ -99,6 +111,7 @@ class Survey:
             seen.others.add(name)
             return
         seen.names.add(name)
+        seen.random |= not torch.equal(self._generator[part], torch.get_rng_state())
         seen.peak = max(seen.peak, float(y.max()))
         # Scaling can make whole numbers too, but it gives zero for only one value.
         quiet = x[y == 0].float()

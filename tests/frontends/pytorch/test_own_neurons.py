@@ -136,6 +136,19 @@ def test_a_stated_neuron_converts(name):
         assert np.abs(session(x) - expected.numpy()).mean() < 0.05
 
 
+class Encoder(nn.Module):
+    def forward(self, x):
+        return (torch.rand_like(x) < x).float()
+
+
+def test_a_random_encoder_is_not_taken_for_a_neuron():
+    module = nn.Sequential(Encoder(), *chain(WholeWindow(), WholeWindow()))
+    neurons, rates = {WholeWindow: LIF(**RULE)}, torch.rand(T, 3, 20)
+    with pytest.raises(UserError, match=r"0 \(Encoder\).*draws random spikes"):
+        export(module, example=rates, neurons=neurons)
+    export(module[1:], example=module[0](rates), neurons=neurons)
+
+
 def test_a_whole_module_may_take_one_step():
     module = chain(Remembering(), Remembering())
     graph = import_module(module, X, neurons={Remembering: LIF(**RULE)}).graph
