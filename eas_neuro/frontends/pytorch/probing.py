@@ -1,7 +1,7 @@
 """Tests the equations of stated neurons, and of subclasses of a library's, on made-up currents.
 
 An example may leave a layer silent, or never bring it to its threshold twice. These currents
-range from too weak to fire to several thresholds, and one equals the threshold exactly.
+range from too weak to fire to many thresholds of either sign, and one equals the threshold exactly.
 """
 
 import math
@@ -17,8 +17,9 @@ from eas_neuro.frontends.pytorch.adapters.base import NeuronAdapter
 from eas_neuro.frontends.pytorch.checking import wrong_spikes
 from eas_neuro.frontends.pytorch.obstacles import Unsupported
 
-# Each neuron's greatest current, in thresholds.
-_STRENGTHS = torch.tensor([0.7, 1.2, 0.35, 3.5, 0.9, 0.15, 1.8])
+# The range of each neuron's currents, in thresholds. The wide ones show a floor on the potential.
+_LEAST = torch.tensor([-0.2, -0.4, -6, -0.1, -1, -0.3, -40, -0.05, -0.5])
+_GREATEST = torch.tensor([0.7, 1.2, 6, 0.35, 3.5, 0.9, 40, 0.15, 1.8])
 _COMPARED_NEURONS = 2048
 
 
@@ -66,10 +67,9 @@ class Probe:
         )
         x = torch.empty(like.shape)
         steps = self._adapter.by_step(x)
-        currents = torch.empty(len(steps), steps[0].numel()).uniform_(
-            -0.3, 1, generator=self._random
-        )
-        currents *= unit * _STRENGTHS[torch.arange(currents.shape[1]) % len(_STRENGTHS)]
+        shares = torch.rand(len(steps), steps[0].numel(), generator=self._random)
+        ranges = torch.arange(shares.shape[1]) % len(_LEAST)
+        currents = unit * torch.lerp(_LEAST[ranges], _GREATEST[ranges], shares)
         if not self._currents:
             currents[0, 0] = unit
         steps.copy_(currents.view(steps.shape))

@@ -136,6 +136,25 @@ def test_a_stated_neuron_converts(name):
         assert np.abs(session(x) - expected.numpy()).mean() < 0.05
 
 
+class Floored(Remembering):
+    def __init__(self, floor):
+        super().__init__()
+        self.floor = floor
+
+    def forward(self, x):
+        spike = super().forward(x)
+        self.v = self.v.clamp(min=self.floor)
+        return spike
+
+
+@pytest.mark.parametrize("floor", [-1, -5])
+def test_a_floor_that_the_example_never_reaches_is_refuted(floor):
+    module = nn.Sequential(nn.Linear(20, 100), Floored(floor))
+    module[0].weight.abs_()
+    with pytest.raises(UserError, match="does not give the spikes"):
+        export(module, example=X, neurons={Floored: LIF(**RULE)})
+
+
 class Encoder(nn.Module):
     def forward(self, x):
         return (torch.rand_like(x) < x).float()
