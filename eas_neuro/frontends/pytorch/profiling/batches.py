@@ -38,6 +38,12 @@ class ModuleInput:
     samples: int
     steps: int | None
 
+    @property
+    def reading(self) -> str:
+        """How its axes were read, for messages."""
+        steps = f"{self.steps} steps of " if self.steps else ""
+        return f"{list(self.shape)} was read as {steps}{self.samples} samples"
+
     def call(self, step: int | None = None) -> tuple[tuple, dict[str, Any]]:
         """The arguments and keywords of the whole batch, or of one step if it has a time axis.
 
@@ -96,7 +102,10 @@ class BatchReader:
         if first is None or not first.ndim:
             raise UserError(f"A batch is a {type(batch).__name__}, with no input. {_WHAT_TO_GIVE}.")
         arguments, keywords = tree_map_only(kinds, lambda x: self._moved(x, x is first), call)
-        return ModuleInput(arguments, keywords, tuple(first.shape), *self._axes(first.shape))
+        prepared = ModuleInput(arguments, keywords, tuple(first.shape), *self._axes(first.shape))
+        if self._axis is None and prepared.axis and isinstance(batch, tuple | list):
+            _check_labels(prepared, batch[1:])
+        return prepared
 
     def _as_call(self, batch: Any) -> tuple[tuple, dict[str, Any]]:
         if isinstance(batch, Mapping) and self._names and self._names[0] in batch:
@@ -139,3 +148,14 @@ class BatchReader:
             return axis, shape[1], shape[0]
         timed = axis == 0 and (has_time or (self._batch_first and len(shape) > 2))
         return axis, shape[axis], shape[1] if timed else None
+
+
+def _check_labels(batch: ModuleInput, others: Iterable[Any]) -> None:
+    """Refuse to read time first where the labels put the samples there, as a DataLoader does."""
+    if batch.steps != batch.samples and any(
+        getattr(x, "shape", None) == (batch.steps,) for x in others
+    ):
+        raise UserError(
+            f"{batch.reading}, but it comes with {batch.steps} labels. Give batch_axis=0 if the "
+            "samples come first, or batch_axis=1 if that reading is right."
+        )

@@ -107,10 +107,7 @@ class BatchRunner:
                 "Give all the steps, as [T, N, ...], or give T to repeat this input so many times."
             )
         if self._steps not in (None, steps):
-            raise UserError(
-                f"T is {self._steps}, but {list(batch.shape)} was read as {steps} steps of "
-                f"{batch.samples} samples. Check T and batch_axis."
-            )
+            raise UserError(f"T is {self._steps}, but {batch.reading}. Check T and batch_axis.")
         self._rewind()
         state: dict[str, Any] = {}
         for step in range(steps):

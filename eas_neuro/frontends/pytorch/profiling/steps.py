@@ -25,7 +25,7 @@ def check_batch_axis(
     for steps, samples in (x.sizes for x in neurons if x.sizes):
         if samples != batch.samples and {steps, samples} == {*batch.shape[:2]}:
             raise UserError(
-                f"{_reading(batch)}, but the module's neurons run {steps} steps of {samples} "
+                f"{batch.reading}, but the module's neurons run {steps} steps of {samples} "
                 f"samples. Give batch_axis={1 - batch.axis}."
             )
     if batch.axis == 0:
@@ -36,7 +36,7 @@ def check_batch_axis(
     groups = _groups(observer)
     if batch_first or (groups and all(math.prod(x.leading) % samples for x in groups)):
         raise UserError(
-            f"{_reading(batch)}, but the module does not treat it so. Give batch_axis=0 if the "
+            f"{batch.reading}, but the module does not treat it so. Give batch_axis=0 if the "
             "samples come first, or batch_axis=1 if that reading is right."
         )
 
@@ -60,7 +60,7 @@ def settle_steps(observer: ModuleObserver, batch: ModuleInput, stated: int | Non
         )
     if steps and batch.axis:
         raise UserError(
-            f"{_reading(batch)}, but no layer runs {steps} times for a sample. Give batch_axis=0 "
+            f"{batch.reading}, but no layer runs {steps} times for a sample. Give batch_axis=0 "
             "if the samples come first, or T=1 if the module runs a single step."
         )
     evident = _evident_steps(observer, batch.samples)
@@ -93,8 +93,3 @@ def _may_be_neurons(call: ModuleCall) -> bool:
 
 def _groups(observer: ModuleObserver) -> list[CallGroup]:
     return [x for layer in observer.layers.values() for x in layer.groups.values() if x.calls]
-
-
-def _reading(batch: ModuleInput) -> str:
-    steps = f"{batch.steps} steps of " if batch.steps else ""
-    return f"{list(batch.shape)} was read as {steps}{batch.samples} samples"

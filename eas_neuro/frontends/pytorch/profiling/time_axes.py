@@ -5,6 +5,7 @@ the entries matters along time, and never along the batch.
 """
 
 from collections.abc import Callable, Iterator
+from inspect import signature
 from typing import Any, NamedTuple
 
 import torch
@@ -79,10 +80,12 @@ def _by_trial(call: ModuleCall, rewind: Callable[[], None]) -> NeuronSteps:
     spikes, *state = run(currents)
     ordered = [not torch.equal(each, spikes) for each in flipped]
     if not any(ordered):
-        # With no memory along its axes, it takes one step if it keeps a state for every entry.
+        # With no memory along its axes, it takes one step if it carries a state for every entry.
         before = stored()
         run(currents, from_rest=False)
-        return NeuronSteps(one_step=bool(state) or not all(map(torch.equal, before, stored())))
+        keeps_state = not all(map(torch.equal, before, stored()))
+        takes_state = bool(state) and len(signature(call.module.forward).parameters) > 1
+        return NeuronSteps(one_step=keeps_state or takes_state)
     if all(ordered) or len(shape) < 3 or call.calls > 1:
         return NeuronSteps()
     return NeuronSteps(sizes=(shape[ordered.index(True)], shape[ordered.index(False)]))

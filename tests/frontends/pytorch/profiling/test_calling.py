@@ -170,6 +170,15 @@ def test_a_module_that_takes_one_step_is_called_for_each(network, shape, neurons
     assert profile(module, still, T=5).layers == repeated.layers
 
 
+def test_a_loaders_labels_show_that_its_samples_come_first():
+    module, x = mlp(StepLIF), spikes(10, 6, 20)
+    loader = DataLoader(TensorDataset(x, torch.arange(10)), 4)
+    with pytest.raises(UserError, match=r"4 labels\. Give batch_axis=0"):
+        profile(module, loader)
+    found = profile(module, loader, batch_axis=0)
+    assert (found.windows, found.steps) == (10, 6)
+
+
 def test_norses_state_is_passed_from_step_to_step():
     norse, whole, x = pytest.importorskip("norse.torch"), norse_network(), spikes(9, 3, 20)
     cells = norse.SequentialState(whole[0], norse.LIFCell(whole[1].p), whole[2], norse.LICell())
@@ -186,6 +195,17 @@ def test_the_neurons_show_which_axis_is_time(neurons):
         profile(module, x)
     with pytest.raises(UserError, match=r"run 4 steps of 2 samples\. Give batch_axis=1"):
         profile(net, spikes(4, 2, 5, 20))
+
+
+class TimeLast(HandLIF):
+    def forward(self, x):
+        return super().forward(x.movedim(-1, 0)).movedim(0, -1), x
+
+
+def test_neurons_with_time_last_are_not_taken_to_run_one_step():
+    module = Net(lambda m, x: m.lif(m.fc(x))[0], fc=nn.Conv1d(20, 8, 1), lif=TimeLast())
+    found = profile(module, spikes(3, 20, 6), batch_axis=0, T=6)
+    assert (mean(found.total, "updates"), found.steps) == (8 * 6, 6)
 
 
 def test_samples_that_come_first_are_not_taken_for_steps():
