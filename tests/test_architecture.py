@@ -44,4 +44,5 @@ def test_only_models_and_migrations_name_an_architecture():
 
 def test_each_folder_of_tests_mirrors_one_of_the_source():
     folders = {path.parent for path in (ROOT / "tests").rglob("test_*.py")}
+    folders -= {ROOT / "tests" / "docs"}  # It tests the manual.
     assert all((ROOT / "eas_neuro" / x.relative_to(ROOT / "tests")).is_dir() for x in folders)
