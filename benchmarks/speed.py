@@ -32,7 +32,7 @@ import onnxruntime
 import speed_peer
 import torch
 from numpy.typing import NDArray
-from speed_case import Case, Exported, python
+from speed_case import Case, Exported, children_seconds, python
 
 from eas_neuro import Bundle, Detector, Session, export
 from eas_neuro.api.profiling import profile
@@ -300,13 +300,12 @@ def builtin(case: Case) -> Iterator[Row]:
 def process(case: Case) -> Iterator[Row]:
     def probe(recording: Path) -> tuple[float, float]:
         command = Path(__file__).with_name("speed_probe.py"), case.s.path, recording
-        start = time.time()
         first_boxes, peak = map(float, python(*command).split())
-        return first_boxes - start, peak
+        return first_boxes, peak
 
     probe(case.recording)  # Fills the cache of kernels.
     (wait, peak), (_, long_peak) = probe(case.recording), probe(case.long_recording)
-    yield Row("from starting Python to the first boxes, s", wait, ("<", 3))
+    yield Row("from starting Python to the first boxes, s of CPU time", wait, ("<", 3))
     yield Row("peak memory, MB", peak, ("<", 400))
     yield Row(
         "peak memory on ten times the recording, times as much", long_peak / peak, ("<=", 1.1)
@@ -348,9 +347,9 @@ def profiling(case: Case) -> Iterator[Row]:
 
 def exporting(case: Case) -> Iterator[Row]:
     arguments = "export", case.checkpoint.path, "-o", case.folder / "timed.eas.h5"
-    start = time.perf_counter()
-    python("-c", "from eas_neuro.cli import main; main()", *arguments)
-    yield Row("eas-neuro export, s", time.perf_counter() - start, ("<", 30))
+    before = children_seconds()
+    python("-m", "eas_neuro", *arguments)
+    yield Row("eas-neuro export, s of CPU time", children_seconds() - before, ("<", 30))
 
 
 USUAL = (cars, digits, models, nmnist)

@@ -1,6 +1,7 @@
 """The models and recordings that speed.py times, made from the reference material."""
 
 import re
+import resource
 import subprocess
 import sys
 from collections.abc import Sequence
@@ -25,6 +26,12 @@ NMNIST_STEPS = 60
 def python(*arguments: object) -> str:
     command = [sys.executable, *map(str, arguments)]
     return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+def children_seconds() -> float:
+    """The CPU time of all child processes that have ended."""
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
 
 
 class Exported(NamedTuple):
