@@ -19,6 +19,8 @@ from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any, NamedTuple
 
+from eas_neuro.events import find_splits
+
 ROOT = Path(__file__).parents[1]
 BUDGET = "--energy-budget", 0.21, "--energy-model", "loihi"
 CARS_WINDOW = "--set", "window=-100"
@@ -73,10 +75,20 @@ def kept(path: Path, *arguments: Any, check: bool = True) -> str:
     return path.read_text()
 
 
-def differing_spikes(folder: Path) -> str:
-    """How many spikes differ on chip-sim, and through lava-dl."""
+def differing_spikes(folder: Path, data: Path) -> str:
+    """How many spikes differ on chip-sim in test windows, and through lava-dl in test vectors."""
     bundle, netx = folder / "student.eas.h5", folder / "student.net"
-    verify = "-m", "eas_neuro", "verify", "-m", bundle, "--backend", "chip-sim", "--json"
+    verify = (
+        "-m",
+        "eas_neuro",
+        "verify",
+        find_splits(data)["test"],
+        "-m",
+        bundle,
+        "--backend",
+        "chip-sim",
+        "--json",
+    )
     found = json.loads(kept(folder / "chip-sim.json", *verify, check=False))
     if not netx.exists():
         python("-m", "eas_neuro", "export", bundle, "-o", netx)
@@ -86,6 +98,7 @@ def differing_spikes(folder: Path) -> str:
 
 
 def student_row(run: Run, result: dict[str, Any], folder: Path) -> str:
+    *_, data = (x for x in run.arguments if isinstance(x, Path))
     student, teacher = result["student"], result["teacher_score"]
     energies = (
         f"{student['energy_mj'][name]:.3g} ({result['budgets_mj'].get(name, 'none')})"
@@ -93,7 +106,7 @@ def student_row(run: Run, result: dict[str, Any], folder: Path) -> str:
     )
     scores = f"{student['score']:.3f}", "" if teacher is None else f"{teacher:.3f}"
     cells = run.name, f"{result['steps']:,}", *scores, student["cores"], *energies
-    return f"| {' | '.join(map(str, cells))} | {differing_spikes(folder)} |"
+    return f"| {' | '.join(map(str, cells))} | {differing_spikes(folder, data)} |"
 
 
 def spread(name: str, scores: list[float]) -> str:

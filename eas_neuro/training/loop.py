@@ -103,7 +103,8 @@ class _Run:
         self.started = self.reported = self.saved = time.monotonic()
         self.learner = Learner(plan.network(), plan.recipe, group)
         self.history, self.best_score = History(), -1.0
-        self.controller, self.energy = EnergyController(), ""
+        self.controller = EnergyController()
+        self.tightest = ""  # The latest energy, beside the limit that it comes closest to.
         self.probe_seconds, self.validated = 0.0, -math.inf
         self.losses: list[float] = []
         self.unread: list[Tensor] = []  # The latest steps' losses. Reading one waits for the GPU.
@@ -199,7 +200,8 @@ class _Run:
         for attempt in range(_MOST_QUIETINGS if self.plan.budget else 0):
             if (excess := self.excess(LAST_AIM, closely=True)) <= 0:
                 return
-            self.say(f"Training ended at{self.energy[1:]}, so its neurons are made quieter.")
+            if not attempt:
+                self.say(f"Training ended at {self.tightest}, so the neurons are made quieter.")
             self.learner.quieten(quieting(excess) * 1.5**attempt)
 
     def excess(self, aim: float, closely: bool) -> float:
@@ -207,7 +209,9 @@ class _Run:
         budget = self.plan.budget
         assert budget
         measured = budget.profile(self.plan.config, self.learner.average_weights(), closely)
-        self.energy = f"  {measured.energy_mj:.3g} mJ"
+        energies = {name: measured.estimates[name].energy_mj.mean for name in budget.limits_mj}
+        name = max(energies, key=lambda name: energies[name] / budget.limits_mj[name])
+        self.tightest = f"{energies[name]:.3g} of {budget.limits_mj[name]:g} mJ under {name}"
         return self.group.broadcast(budget.excess(measured, aim))
 
     def validate(self) -> None:
@@ -242,7 +246,7 @@ class _Run:
             scored = f"  val {self.plan.metric or scores.metric} {scores.value:.3f}"
         self.losses.clear()
         left = timedelta(seconds=round(seconds * (1 / max(history.progress, 1e-6) - 1)))
-        figures = f"step {step:,}  loss {loss:.3f}{self.energy}"
+        figures = f"step {step:,}  loss {loss:.3f}  {self.tightest}".rstrip()
         self.say(f"{history.progress:4.0%}  {figures}  {left} left{scored}")
 
     def save(self) -> None:
