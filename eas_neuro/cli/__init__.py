@@ -1,5 +1,7 @@
 """The command line. Each command is a thin module that imports its work only when it runs."""
 
+import atexit
+import gc
 import importlib
 import io
 import signal
@@ -54,6 +56,8 @@ def _group(
 
 
 def main() -> None:
+    # Python's last collection, over all of Numba's objects, would add 0.2 s to every command.
+    atexit.register(gc.freeze)
     # Unwind as for Ctrl-C, so that workers and drafts are cleaned up.
     for ending in (signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
         if signal.getsignal(ending) != signal.SIG_IGN:  # As under nohup.

@@ -43,7 +43,7 @@ class InputSpec(SettingGroup):
         published_sets: The `data_name` of each published data set that the network may be for.
     """
 
-    window: int = Field(-200, ge=-MAX_WINDOW_MS, le=0)
+    window: int = Field(-200, ge=-MAX_WINDOW_MS)
     Tm: Steps = 4
     Tl: Steps = 1
     binning: Literal["stretched", "fixed"] = "stretched"
@@ -66,6 +66,14 @@ class InputSpec(SettingGroup):
     def in_dim(self) -> int:
         """The number of channels in a bin."""
         return CHANNELS_OF_AGGREGATION[self.aggregation]
+
+    @model_validator(mode="after")
+    def _check_window(self) -> "InputSpec":
+        if self.window > 0:
+            raise ValueError(
+                f"window is minus the length in milliseconds, so give window=-{self.window}"
+            )
+        return self
 
     @model_validator(mode="after")
     def _check_histograms(self) -> "InputSpec":

@@ -38,6 +38,9 @@ from eas_neuro.limits import MAX_STEPS
 
 log = logging.getLogger(__name__)
 
+# PyTorch rounds differently at another batch size, which can flip a few spikes.
+_BATCH_TOLERANCE = 0.1
+
 # Gives a new copy of the module at rest, with the adapters of its neurons.
 _Copier = Callable[[], tuple[nn.Module, dict[str, NeuronAdapter]]]
 
@@ -210,6 +213,7 @@ def _record(interface: Interface, survey: Survey, copier: _Copier) -> op.Graph:
     graph = op.Graph(tuple(nodes), outputs, steps)
     _check(graph, interface, tracer, results)
     _check_constants(interface, tracer, results, copier)
+    _check_batch_size(interface, copier)
     return graph
 
 
@@ -269,6 +273,21 @@ def _check_constants(
         if not all(torch.equal(results[n], others[n]) for n in constants):
             raise GraphError(
                 f"{interface.name} returns a tensor that no supported op computes from the input."
+            )
+
+
+def _check_batch_size(interface: Interface, copier: _Copier) -> None:
+    """Refuse a module that computes with its batch size, which the pass takes for a constant."""
+    once, twice = (
+        interface.run(copier()[0], interface.as_input(np.concatenate([interface.batch] * copies)))
+        for copies in (1, 2)
+    )
+    for outputs in zip(once, twice, strict=True):
+        size, again = (y.double().abs().mean() for y in outputs)
+        if not torch.isclose(size, again, rtol=_BATCH_TOLERANCE):
+            raise GraphError(
+                f"{interface.name} gives other results for the same windows in a larger batch. "
+                "A window's result may not depend on the size of its batch."
             )
 
 

@@ -435,6 +435,7 @@ REFUSED = [
     (r"2 .* torch\.int64", lambda: after_spikes(lambda m, x: x.max(0).indices)),
     (r"2 .* as attention does", lambda: after_spikes(lambda m, x: x @ x)),
     (r"2 .* three axes", lambda: after_spikes(lambda m, x: F.max_pool3d(x, 2))),
+    (r"size of its batch", lambda: after_spikes(lambda m, x: x.sum(0) / x.shape[1])),
     (r"no supported op computes", lambda: after_spikes(lambda m, x: (x, unseen_mean(x)))),
     (r"2\.n .* cropped", lambda: after_spikes(lambda m, x: m.n(x[..., 1:, 1:]), n=lif())),
     (
