@@ -60,10 +60,13 @@ def test_a_file_that_would_crash_is_refused(tmp_path):
         export(path)
 
 
-def test_ctrl_c_ends_the_check_and_its_helper(tmp_path, monkeypatch):
+def test_ctrl_c_ends_the_check_and_its_helper(tmp_path, monkeypatch, request):
     path, helper = with_endless_text(tmp_path / "a.nir"), hdf5_guard._take_helper()
     monkeypatch.setattr(hdf5_guard, "_take_helper", lambda: helper)
     main = threading.main_thread().ident
+    # A shell starts a background job with Ctrl-C ignored.
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, previous))
     threading.Timer(0.2, signal.pthread_kill, (main, signal.SIGINT)).start()
     with pytest.raises(KeyboardInterrupt):
         hdf5_guard.check_hdf5(path)

@@ -42,7 +42,7 @@ def test_what_is_displayed_can_be_typed_back():
         ("Tm=100000", "less than or equal to 64"),
         ("thresh=nan", "thresh cannot be"),
         ("Ts=2", "Ts must be 1 or equal T"),
-        ("window=200", "window cannot be"),
+        ("window=200", "window cannot be .* give window=-200"),
         ("input_size=100x100", "multiple of 32"),
         ("input_size=64000x64000", "less than or equal to 4096"),
         ("class_names=a,b,c", "3 names for 2 classes"),

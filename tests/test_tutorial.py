@@ -37,7 +37,7 @@ def test_it_goes_from_a_checkpoint_to_a_netx_file(notebook, tmp_path):
     with_tables = [each["text/plain"] for each in shown if "<table" in each.get("text/html", "")]
     assert len(with_tables) == 8 and max(map(len, with_tables)) < 800
     assert any("image/png" in each for each in shown)
-    assert "The student fits Oheo Gulch" in with_tables[-2]
+    assert "It fits Oheo Gulch" in with_tables[-2]
     assert re.match(r"chip-sim matches cpu: 0 differences in [\d,]{3,} spikes", with_tables[-1])
     with h5py.File(tmp_path / "tutorial" / "student.net") as netx:
         assert len(netx["layer"]) > 2 and netx["test/input"][()].any()

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from eas_neuro.limits import MAX_INPUT_SIDE, MAX_SENSOR_SIDE, MAX_WINDOW_MS
 from eas_neuro.settings import OrNone, SettingGroup, Steps, size_reader
@@ -67,13 +67,12 @@ class InputSpec(SettingGroup):
         """The number of channels in a bin."""
         return CHANNELS_OF_AGGREGATION[self.aggregation]
 
-    @model_validator(mode="after")
-    def _check_window(self) -> "InputSpec":
-        if self.window > 0:
-            raise ValueError(
-                f"window is minus the length in milliseconds, so give window=-{self.window}"
-            )
-        return self
+    @field_validator("window")
+    @classmethod
+    def _check_window(cls, window: int) -> int:
+        if window > 0:
+            raise ValueError(f"it is minus the length in milliseconds, so give window=-{window}")
+        return window
 
     @model_validator(mode="after")
     def _check_histograms(self) -> "InputSpec":

@@ -38,7 +38,8 @@ def test_a_bundle_gives_its_spikes_and_outputs_once_written_anew(name, tmp_path)
 def test_a_trained_model_keeps_its_bins_and_its_filter(name):
     bundle, again = read_bundle(FIXTURES / f"{name}.eas.h5"), export(FIXTURES / f"{name}.pth")
     expected = np.load(FIXTURES / f"{name}.npz")["resized"]
-    assert expected.any() and bundle.settings == again.settings
+    assert expected.any() and (bundle.input, bundle.task) == (again.input, again.task)
+    assert bundle.provenance.configuration.items() <= again.provenance.configuration.items()
     assert bundle.settings.labels == ("disc", "bar")
     assert_array_equal(first_window(bundle).bins(), expected)
 

@@ -1,6 +1,6 @@
 import csv
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -140,7 +140,8 @@ def test_a_chips_own_measurement_is_shown(profile_energy, small, monkeypatch):
     class Measured:
         total_watts: float
 
-    monkeypatch.setitem(backends._CLASSES, "loihi", backends._CLASSES["cpu"])
+    stand_in = replace(backends.BACKENDS["cpu"], is_board=True)
+    monkeypatch.setitem(backends.BACKENDS, "loihi", stand_in)
     monkeypatch.setattr(CpuBackend, "measured", lambda self: Measured(1.5))
     on_chip = small / "clip_td.dat", "--backend", "loihi"
     assert "Measured on the chip" in profile_energy(*on_chip).out

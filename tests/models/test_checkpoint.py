@@ -110,7 +110,7 @@ def test_a_live_module_is_copied(network):
     checkpoint = from_module(network)
     assert checkpoint.config.settings == network.config.settings and network.training
     assert not np.shares_memory(checkpoint.weights[WEIGHT], network.state_dict()[WEIGHT].numpy())
-    assert from_module(torch.nn.DataParallel(network), {"Tm": 9}).settings.Tm == 9
+    assert from_module(torch.nn.DataParallel(network), {"Tm": 9}).config.input.Tm == 9
 
 
 def test_set_may_repeat_the_architecture_but_not_change_it(path, state):

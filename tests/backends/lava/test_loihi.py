@@ -226,7 +226,7 @@ def test_a_report_reads_only_the_outputs_from_the_board(small, opened):
     assert found.profile.windows == expected.profile.windows
     assert found.profile.total.counts["ac"].mean == expected.profile.total.counts["ac"].mean > 0
     for ours, theirs in zip(found.seen.snapshots, expected.seen.snapshots, strict=True):
-        assert len(ours.boxes) and np.array_equal(ours.boxes, theirs.boxes)
+        assert len(ours.predictions) and np.array_equal(ours.predictions, theirs.predictions)
 
 
 def test_two_models_do_not_share_a_board(small, opened):
