@@ -75,7 +75,8 @@ class Report(Displayed):
         lines = [f"{self.models[-1].name} {clauses}."]
         *cards, _, _ = verdict.cards(self.models)
         for card in cards:
-            figure = f"{card.figure} {card.unit}".strip()
+            unit = "" if card.unit == card.title.lower() else card.unit
+            figure = f"{card.figure} {unit}".strip()
             lines.append(f"  {card.title:<9} {figure:<17} {card.answer}".rstrip())
         lines += self.profile.verdict()
         lines += self.profile.latency.verdict() if self.profile.latency else []
