@@ -162,7 +162,7 @@ def _uncompared(origin: Provenance) -> Iterator[str]:
     """Say that agreement between backends does not show how close the source network is."""
     can_compare = Path(origin.name).suffix and not origin.own_axes
     advice = " Give it with --checkpoint." if can_compare else ""
-    yield f"The network that it was exported from, {origin.name}, was not compared.{advice}"
+    yield f"Its float network, {origin.name}, was not compared.{advice}"
     yield from (loss.description for loss in origin.losses)
 
 

@@ -54,10 +54,16 @@ def copy_at_rest(
     neurons = find_neurons(module, stated)
     for adapter in neurons.values():
         adapter.rest()
-    for part in module.modules():
-        if library_of(type(part)) == "sinabs" and type(part).__name__ == "UnflattenTime":
-            vars(part)["batch_size"] = BATCH
+    set_batch_size(module, BATCH)
     return module.to("cpu", torch.float32).eval(), neurons
+
+
+def set_batch_size(module: nn.Module, size: int) -> None:
+    """Tell sinabs' layers that take merged samples and steps how many samples there are."""
+    for part in module.modules():
+        is_sinabs = any(library_of(kind) == "sinabs" for kind in type(part).__mro__)
+        if is_sinabs and "batch_size" in vars(part):
+            vars(part)["batch_size"] = size
 
 
 class _Detaching(TorchFunctionMode):

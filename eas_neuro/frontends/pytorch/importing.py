@@ -24,7 +24,7 @@ from eas_neuro.frontends.pytorch.adapters.stated import Statements
 from eas_neuro.frontends.pytorch.calling import callings
 from eas_neuro.frontends.pytorch.checking import as_steps, check
 from eas_neuro.frontends.pytorch.compiler_obstacles import compiler_obstacles
-from eas_neuro.frontends.pytorch.copying import copy_at_rest, for_inference
+from eas_neuro.frontends.pytorch.copying import copy_at_rest, for_inference, set_batch_size
 from eas_neuro.frontends.pytorch.interface import Interface, ModuleInterface
 from eas_neuro.frontends.pytorch.obstacles import Obstacle, Unsupported, describe, refusal
 from eas_neuro.frontends.pytorch.outputs import windows_in
@@ -278,10 +278,13 @@ def _check_constants(
 
 def _check_batch_size(interface: Interface, copier: _Copier) -> None:
     """Refuse a module that computes with its batch size, which the pass takes for a constant."""
-    once, twice = (
-        interface.run(copier()[0], interface.as_input(np.concatenate([interface.batch] * copies)))
-        for copies in (1, 2)
-    )
+    once = interface.run(copier()[0], interface.as_input(interface.batch))
+    module, _ = copier()
+    set_batch_size(module, 2 * BATCH)
+    try:
+        twice = interface.run(module, interface.as_input(np.concatenate([interface.batch] * 2)))
+    except RuntimeError:  # It takes one size of batch, so its results cannot differ by size.
+        return
     for outputs in zip(once, twice, strict=True):
         size, again = (y.double().abs().mean() for y in outputs)
         if not torch.isclose(size, again, rtol=_BATCH_TOLERANCE):

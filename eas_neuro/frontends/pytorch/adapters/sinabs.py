@@ -35,8 +35,6 @@ class SinabsAdapter(NeuronAdapter):
     def rest(self) -> None:
         for name, _ in list(self.module.named_buffers(recurse=False)):
             self.module.register_buffer(name, torch.zeros(0))
-        if self._squeezed:
-            self.module.batch_size = BATCH
 
     def merged_steps(self, rows: int) -> int | None:
         if not self._squeezed:

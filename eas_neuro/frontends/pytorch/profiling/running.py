@@ -8,7 +8,7 @@ from eas_neuro.errors import UserError
 from eas_neuro.frontends.pytorch.profiling.batches import ModuleInput
 from eas_neuro.frontends.pytorch.profiling.isolation import passes_state, rewinder
 from eas_neuro.frontends.pytorch.profiling.observer import ModuleObserver
-from eas_neuro.frontends.pytorch.profiling.steps import check_batch_axis
+from eas_neuro.frontends.pytorch.profiling.steps import check_batch_axis, check_neuron_axes
 from eas_neuro.frontends.pytorch.profiling.time_axes import NeuronSteps, neuron_steps
 
 
@@ -92,8 +92,10 @@ class BatchRunner:
         return list(neuron_steps(self.observer, self._rewind))
 
     def _check_axis(self, batch: ModuleInput, result: Any, neurons: list[NeuronSteps]) -> None:
-        if not self._stated_axis and self._steps != 1:
-            check_batch_axis(self.observer, batch, result, neurons)
+        if self._steps != 1:
+            check_neuron_axes(batch, neurons)
+            if not self._stated_axis:
+                check_batch_axis(self.observer, batch, result)
 
     def _run_whole(self, batch: ModuleInput) -> Any:
         self._rewind()

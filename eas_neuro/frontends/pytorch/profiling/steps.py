@@ -18,16 +18,19 @@ from eas_neuro.frontends.pytorch.profiling.observer import ModuleObserver
 from eas_neuro.frontends.pytorch.profiling.time_axes import NeuronSteps
 
 
-def check_batch_axis(
-    observer: ModuleObserver, batch: ModuleInput, result: Any, neurons: Sequence[NeuronSteps]
-) -> None:
-    """Refuse a batch axis that was taken from the shape, if the module's run contradicts it."""
+def check_neuron_axes(batch: ModuleInput, neurons: Sequence[NeuronSteps]) -> None:
+    """Refuse a batch whose samples the module's neurons take for time steps."""
     for steps, samples in (x.sizes for x in neurons if x.sizes):
         if samples != batch.samples and {steps, samples} == {*batch.shape[:2]}:
             raise UserError(
                 f"{batch.reading}, but the module's neurons run {steps} steps of {samples} "
-                f"samples. Give batch_axis={1 - batch.axis}."
+                f"samples. Give batch_axis={1 - batch.axis} if they are right, or else swap the "
+                "first two axes of each batch, as with x.transpose(0, 1)."
             )
+
+
+def check_batch_axis(observer: ModuleObserver, batch: ModuleInput, result: Any) -> None:
+    """Refuse a batch axis that was taken from the shape, if the module's run contradicts it."""
     if batch.axis == 0:
         return
     samples, first = batch.samples, batch.shape[0]

@@ -195,6 +195,8 @@ def test_the_neurons_show_which_axis_is_time(neurons):
         profile(module, x)
     with pytest.raises(UserError, match=r"run 4 steps of 2 samples\. Give batch_axis=1"):
         profile(net, spikes(4, 2, 5, 20))
+    with pytest.raises(UserError, match=r"run 3 steps of 8 samples\..* x\.transpose\(0, 1\)"):
+        profile(net, x, batch_axis=0)
 
 
 class TimeLast(HandLIF):
