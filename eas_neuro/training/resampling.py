@@ -38,18 +38,22 @@ class Axis(NamedTuple):
         return cls(np.array([first, first + 1], np.intp), weights)
 
     @classmethod
-    def summing(cls, pixels: NDArray, sources: int, length: float) -> "Axis":
-        """Some pixels of a line of `sources` pixels that is resized to `length`, losing no event.
+    def summing(cls, pixels: NDArray, sources: int, scaled: int, zoom: float) -> "Axis":
+        """Some pixels of a line that is resized from `sources` to `scaled` pixels, and zoomed.
 
-        This is the letterbox's "sum" filter: shrinking adds pixels up, and enlarging repeats them.
+        This is the letterbox's "sum" filter, which loses no event: shrinking adds pixels up, and
+        enlarging repeats them. Every zoom displaces the events from their labels as inference does.
         """
-        if length >= sources:
-            first = np.floor(pixels * sources / length)
-            indices, read = first[None], True
+        # The filter rounds down, so unless its factor is whole it moves events by so many sources.
+        common = math.gcd(sources, scaled)
+        moved = (sources - common if scaled > sources else common - scaled) / (2 * scaled)
+        step = sources / (scaled * zoom)
+        if step <= 1:
+            indices, read = np.floor((pixels + 0.5) * step - moved)[None], True
         else:
-            first = np.ceil(pixels * sources / length)
-            indices = first + np.arange(math.ceil(sources / length))[:, None]
-            read = indices < (pixels + 1) * sources / length
+            first, end = (np.ceil(edge * step - 0.5 - moved) for edge in (pixels, pixels + 1))
+            indices = first + np.arange(math.ceil(step))[:, None]
+            read = indices < end
         inside = np.minimum(np.maximum(indices, 0), sources - 1)
         return cls(inside.astype(np.intp), (read & (inside == indices)).astype(np.float32))
 
@@ -102,7 +106,7 @@ class BinnedWindow(NamedTuple):
         letterbox, size = self.letterbox, self.bins.shape[2:]
         if letterbox.method == "sum":
             lines = zip((rows, columns), size, letterbox.scaled, zoom, strict=True)
-            return Crop(self.bins, *(Axis.summing(x, n, m * z) for x, n, m, z in lines))
+            return Crop(self.bins, *(Axis.summing(*line) for line in lines))
         whole_counts = letterbox.method == "nearest" or zoom == (1, 1)
         resample = Axis.nearest if whole_counts else Axis.linear
         taps = [np.array(part) for part in letterbox.taps(*size)]

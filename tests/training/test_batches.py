@@ -1,3 +1,5 @@
+import math
+
 import numpy as np
 import pytest
 import torch
@@ -7,7 +9,7 @@ from eas_neuro.events import BOX, Frame, Sensor
 from eas_neuro.models import configure
 from eas_neuro.training.batches import Batches
 from eas_neuro.training.recipe import Recipe
-from eas_neuro.training.resampling import BinnedWindow, Packed, collate
+from eas_neuro.training.resampling import Axis, BinnedWindow, Packed, collate
 
 SETTINGS = configure(input_size=(128, 192), num_classes=6)
 
@@ -85,6 +87,19 @@ def test_zooming_out_loses_no_event(zoom):
     frame = noisy_frame(configure(architecture="chain", input_size="32x64"))
     crop = BinnedWindow.of(frame, packed=False).crop(np.arange(-2, 32), np.arange(64)[::-1], zoom)
     assert collate([[crop]]).sum() == frame.sensor_bins().sum() > 0
+
+
+@pytest.mark.parametrize("zoom", [0.61, 0.83, 0.97, 1.03, 1.24])
+@pytest.mark.parametrize(("sources", "scaled"), [(300, 300), (300, 150), (304, 160), (150, 300)])
+def test_a_zoom_leaves_events_as_near_their_labels_as_inference_does(sources, scaled, zoom):
+    def displacement(zoom):
+        """How far events lie from their labels on average, in pixels before the zoom."""
+        pixels = np.arange(math.ceil(scaled * zoom) + 1)
+        indices, weights = Axis.summing(pixels, sources, scaled, zoom)
+        moved = (pixels + 0.5) / zoom - (indices + 0.5) * scaled / sources
+        return np.average(moved, weights=weights)
+
+    assert displacement(zoom) == pytest.approx(displacement(1), abs=0.03)
 
 
 @pytest.mark.parametrize("mosaic_prob", [0, 1])
