@@ -24,6 +24,9 @@ from eas_neuro.events.recording import ClockName
 log = logging.getLogger(__name__)
 
 _HELD_OUT_SHARE = 0.1
+# Beside a test split, val only shows progress. A class's files often come scene by scene, so a
+# whole tenth could keep a kind of scene from the classifier.
+_SHARE_OF_A_CLASS_BESIDE_TEST = 0.02
 # Two recordings are one if this many of their first events have the same pixels. Times and
 # polarities are left out, since converters change them. A few hot pixels prove nothing.
 _COMPARED_EVENTS, _FEWEST_PIXELS = 256, 16
@@ -96,7 +99,9 @@ def open_splits(
     held = {name: _without(split, set(marks), spec) for name, split in held.items()}
     if "val" in held:
         return Splits(train, held["val"], held.get("test"), False)
-    train, val = _hold_out(_distinct(train, marks), spec)
+    is_brief = "test" in held and train.task == "classification"
+    share = _SHARE_OF_A_CLASS_BESIDE_TEST if is_brief else _HELD_OUT_SHARE
+    train, val = _hold_out(_distinct(train, marks), spec, share)
     return Splits(train, replace(val, name=f"the end of {val.name}"), held.get("test"), True)
 
 
@@ -186,12 +191,12 @@ def _leaving_out(split: Split, copies: Sequence[LabelledRecording], reason: str)
     return replace(split, recordings=kept, reopen=None)
 
 
-def _hold_out(split: Split, spec: InputSpec) -> tuple[Split, Split]:
+def _hold_out(split: Split, spec: InputSpec, share: float) -> tuple[Split, Split]:
     """Divide a split into its first windows and its last, class by class if it lists them so."""
     train: list[int] = []
     val: list[int] = []
     for run in _runs_of_one_class(split):
-        first = kept = run.start + int(len(run) * (1 - _HELD_OUT_SHARE))
+        first = kept = run.start + int(len(run) * (1 - share))
         starts = list(accumulate(map(len, split.recordings), initial=0))
         own = max(start for start in starts if start <= first)
         # Earlier windows of the same recording may share events with the first held-out one.

@@ -84,9 +84,12 @@ def test_val_goes_without_the_recordings_that_train_has(opened, shapes, tmp_path
         opened(folder)
 
 
-def test_each_class_gives_its_last_tenth_to_val(bars, spec, alone):
-    data = open_data(bars, None, {}, 0, {}, alone)
+@pytest.mark.parametrize(
+    ("part", "last", "sizes"), [("bars_train", (27, 28, 29), (54, 6)), (".", (29,), (58, 20))]
+)
+def test_each_class_gives_its_end_to_val_and_less_beside_test(bars, alone, part, last, sizes):
+    data = open_data(bars / part, None, {}, 0, {}, alone)
     assert [x.name for x in data.val.recordings] == [
-        f"{name}/{number}.dat" for name in ("across", "down") for number in (27, 28, 29)
+        f"{name}/{number}.dat" for name in ("across", "down") for number in last
     ]
-    assert (len(data.train), len(data.held_out)) == (54, 20)
+    assert (len(data.train), len(data.held_out)) == sizes
