@@ -46,12 +46,13 @@ class _FusedOnCpu(torch.autograd.Function):
     ) -> Tensor:
         rows, spikes = _rows(summed), summed.new_empty(cells.steps, *summed.shape[1:])
         running = norm.running_mean.numpy(), norm.running_var.numpy()
-        norm.num_batches_tracked.numpy()[...] += 1
-        terms = _normalize(rows, gain.numpy(), bias.numpy(), *running, norm.momentum, norm.eps)
+        norm.num_batches_tracked.numpy()[...] += norm.training
+        statistics = _measure(rows, *running, norm.momentum) if norm.training else running
+        terms = _terms(rows.shape[2], *statistics, norm.eps, gain.numpy(), bias.numpy())
         ctx.constants = terms, np.float32(decay.item()), cells.hard
         _fire(rows, *ctx.constants, _rows(spikes))
         ctx.save_for_backward(summed)
-        ctx.alpha = np.float32(cells.alpha)
+        ctx.slopes = np.float32(cells.alpha), norm.training
         return spikes
 
     @staticmethod
@@ -59,7 +60,7 @@ class _FusedOnCpu(torch.autograd.Function):
         (summed,) = ctx.saved_tensors
         by_summed, by_norm = torch.empty_like(summed), np.zeros((2, summed.shape[-1]), np.float32)
         arrays = _rows(by_spikes.contiguous()), _rows(by_summed), by_norm
-        by_decay = _fire_backward(_rows(summed), *ctx.constants, ctx.alpha, *arrays)
+        by_decay = _fire_backward(_rows(summed), *ctx.constants, *ctx.slopes, *arrays)
         return by_summed, *map(torch.from_numpy, by_norm), torch.tensor(by_decay), None, None
 
 
@@ -101,17 +102,11 @@ def _typed_store(row, at, value):  # type: ignore[no-untyped-def]
 
 
 @_kernel
-def _normalize(
-    summed: NDArray,
-    gain: NDArray,
-    bias: NDArray,
-    running_mean: NDArray,
-    running_variance: NDArray,
-    momentum: float,
-    eps: float,
-) -> NDArray:
-    """Update the running statistics. Give rows of means, inverse deviations, gains and biases."""
-    values, channels = summed.shape[2], len(gain)
+def _measure(
+    summed: NDArray, running_mean: NDArray, running_variance: NDArray, momentum: float
+) -> tuple[NDArray, NDArray]:
+    """Give each channel's mean and variance, and update the running ones."""
+    values, channels = summed.shape[2], len(running_mean)
     sums, squares = np.zeros(values), np.zeros(values)
     for step in range(len(summed)):
         for number in range(summed.shape[1]):
@@ -120,7 +115,8 @@ def _normalize(
                 x = np.float64(_load(row, at))
                 sums[at] += x
                 squares[at] += x * x
-    count, terms = summed.size // channels, np.empty((4, values), np.float32)
+    count = summed.size // channels
+    means, variances = np.empty_like(running_mean), np.empty_like(running_variance)
     for channel in range(channels):
         mean = square = 0.0
         for at in range(channel, values, channels):
@@ -129,9 +125,20 @@ def _normalize(
         unbiased = variance * count / max(count - 1, 1)
         running_mean[channel] += momentum * (mean - running_mean[channel])
         running_variance[channel] += momentum * (unbiased - running_variance[channel])
-        for at in range(channel, values, channels):
-            terms[0, at], terms[1, at] = mean, 1 / math.sqrt(variance + eps)
-            terms[2, at], terms[3, at] = gain[channel], bias[channel]
+        means[channel], variances[channel] = mean, variance
+    return means, variances
+
+
+@_kernel
+def _terms(
+    values: int, mean: NDArray, variance: NDArray, eps: float, gain: NDArray, bias: NDArray
+) -> NDArray:
+    """A row of so many values for each of the means, inverse deviations, gains and biases."""
+    terms = np.empty((4, values), np.float32)
+    for at in range(values):
+        channel = at % len(gain)
+        terms[0, at], terms[1, at] = mean[channel], 1 / math.sqrt(variance[channel] + eps)
+        terms[2, at], terms[3, at] = gain[channel], bias[channel]
     return terms
 
 
@@ -174,11 +181,15 @@ def _fire_backward(
     decay: np.float32,
     hard: bool,
     alpha: np.float32,
+    measured: bool,
     by_spikes: NDArray,
     by_summed: NDArray,
     by_norm: NDArray,
 ) -> float:
-    """Fill `by_summed`, and `by_norm` with the gradients of gain and bias. Give the decay's."""
+    """Fill `by_summed`, and `by_norm` with the gradients of gain and bias. Give the decay's.
+
+    The statistics pass a gradient only if they were `measured` on this batch.
+    """
     steps, rows, values = by_spikes.shape
     zero, one, sharpness = np.float32(0), np.float32(1), np.float32(math.pi / 2) * alpha
     mean, inverse, gain, peak = terms[0], terms[1], terms[2], alpha / np.float32(2)
@@ -216,9 +227,10 @@ def _fire_backward(
         by_norm[0, at % channels] += by_gain[at]
         by_norm[1, at % channels] += by_bias[at]
         total += by_decay[at]
+    share = measured * channels / summed.size
     for at in range(values):
-        by_gain[at] = by_norm[0, at % channels] * inverse[at] * channels / summed.size
-        by_bias[at] = by_norm[1, at % channels] * channels / summed.size
+        by_gain[at] = by_norm[0, at % channels] * inverse[at] * share
+        by_bias[at] = by_norm[1, at % channels] * share
     for step in range(len(summed)):
         for number in range(rows):
             row, result = summed[step, number], by_summed[step, number]

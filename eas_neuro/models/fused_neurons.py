@@ -17,8 +17,6 @@ from eas_neuro.models.neurons import PLIF
 
 def normalize_and_fire(summed: Tensor, norm: nn.BatchNorm2d, neurons: PLIF) -> Tensor:
     """A convolution's output [steps or 1, ..., C] to spikes [steps, ..., C], while training."""
-    assert norm.num_batches_tracked is not None
-    norm.num_batches_tracked.add_(1)
     return _Fused.apply(summed.contiguous(), norm.weight, norm.bias, neurons.decay, norm, neurons)
 
 
@@ -27,26 +25,29 @@ class _Fused(torch.autograd.Function):
     def forward(
         ctx: Any, summed: Tensor, gain: Tensor, bias: Tensor, decay: Tensor, norm: Any, cells: PLIF
     ) -> Tensor:
-        mean, variance = torch.batch_norm_update_stats(
-            summed.flatten(0, -2), norm.running_mean, norm.running_var, norm.momentum
-        )
-        inputs = summed, mean, variance.add_(norm.eps).rsqrt_(), gain, bias, decay
+        mean, variance = running = norm.running_mean, norm.running_var
+        if norm.training:
+            norm.num_batches_tracked.add_(1)
+            pixels = summed.flatten(0, -2)
+            mean, variance = torch.batch_norm_update_stats(pixels, *running, norm.momentum)
+        inputs = summed, mean, (variance + norm.eps).rsqrt_(), gain, bias, decay
         spikes = summed.new_empty(cells.steps, *summed.shape[1:])
         _launch(fire, cells, inputs, spikes)
         ctx.save_for_backward(*inputs)
-        ctx.cells, ctx.eps = cells, norm.eps
+        ctx.cells, ctx.norm = cells, norm
         return spikes
 
     @staticmethod
     def backward(ctx: Any, by_spikes: Tensor) -> tuple[Tensor | None, ...]:
         summed, mean, inverse_std, gain, _, decay = inputs = ctx.saved_tensors
-        by_current, cells = torch.empty_like(summed), ctx.cells
+        by_current, cells, norm = torch.empty_like(summed), ctx.cells, ctx.norm
         by_decay = decay.new_empty(_programs(summed, cells))
         alpha = float(cells.alpha)
         _launch(fire_backward, cells, inputs, by_spikes.contiguous(), by_current, by_decay, alpha)
         by_summed, by_gain, by_bias = torch.ops.aten.native_batch_norm_backward(
-            *(by_current.flatten(0, -2), summed.flatten(0, -2), gain, None, None),
-            *(mean, inverse_std, True, ctx.eps, [True] * 3),
+            *(by_current.flatten(0, -2), summed.flatten(0, -2), gain),
+            *(norm.running_mean, norm.running_var, mean, inverse_std),
+            *(norm.training, norm.eps, [True] * 3),
         )
         return by_summed.view_as(summed), by_gain, by_bias, by_decay.sum(), None, None
 

@@ -7,9 +7,10 @@ from eas_neuro.training.survey import ObjectSizes
 
 # A mosaic's tile has half the input's sides, so objects beyond this share of them are often cut.
 _FITS_A_TILE = 0.4
-_FINISH_OF_SMALL_OBJECTS = 0.15
+_SMALL_OBJECTS = {"mosaic_prob": 1, "finish": 0.15}
 # A sample of one class teaches less than a window of boxes, and its size may tell its class.
-_CLASSIFIER = {"batch_size": 64, "lr": 0.008, "contrast": 1}
+# It is never part of a mosaic, so the batch norms' statistics have no reason to change.
+_CLASSIFIER = {"batch_size": 64, "lr": 0.008, "contrast": 1, "freeze_norms": False}
 
 
 def recipe_fields(config: ChainConfig, objects: ObjectSizes | None) -> dict[str, Any]:
@@ -17,5 +18,5 @@ def recipe_fields(config: ChainConfig, objects: ObjectSizes | None) -> dict[str,
     if config.classifies:
         return dict(_CLASSIFIER)
     if objects and objects.large_share(config.input) <= _FITS_A_TILE:
-        return {"finish": _FINISH_OF_SMALL_OBJECTS}
+        return dict(_SMALL_OBJECTS)
     return {}

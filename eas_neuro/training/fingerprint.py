@@ -19,7 +19,7 @@ _LABEL_ENDINGS = ("_bbox.npy", "labels.npz", "_us.npy", "_idx.npy", ".txt")
 _BLOCKS, _BLOCK_BYTES = 16, 4096
 _DIGITS = 12
 # Raise this when a preset or the sizing changes. Runs from before then keep their own design.
-_DEFAULTS, _DEFAULTS_KEY = 3, "defaults"
+_DEFAULTS, _DEFAULTS_KEY = 4, "defaults"
 BUDGET_KEY = "energy budget"
 _LENGTH = ("minutes", "steps")
 _CAUSES = {

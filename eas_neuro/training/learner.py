@@ -43,6 +43,7 @@ class Learner:
         self._optimizers = _optimizers(network, recipe, self._bfloat16)
         self._live, self._averaged = _reals(network), _reals(self._average)
         self._parameters = list(network.parameters())
+        self._norms = [x for x in network.modules() if isinstance(x, nn.BatchNorm2d)]
         self._fitting: dict[bool, int] = {}
         self._passes = 1
         # Once glibc has freed a block this large, it keeps smaller ones for reuse. Otherwise each
@@ -60,10 +61,7 @@ class Learner:
             due = self.steps % _STEPS_BETWEEN_QUANTIZATIONS == 0 or not network.quantized
             if due and self.is_finite():
                 network.quantize()
-        if self.steps <= 1 / BATCH_NORM_MOMENTUM:
-            # A plain mean at first, or a short run would end with statistics that are still unset.
-            for norm in (x for x in network.modules() if isinstance(x, nn.BatchNorm2d)):
-                norm.momentum = max(1 / (self.steps + 1), BATCH_NORM_MOMENTUM)
+        self._schedule_norms(progress)
         for parameter in self._parameters:
             parameter.grad = None
         # bfloat16 would blur the quantization.
@@ -81,6 +79,16 @@ class Learner:
         decay = self.recipe.ema_decay * (1 - math.exp(-self.steps / _RAMP_STEPS))
         torch._foreach_lerp_(self._averaged, self._live, 1 - decay)
         return loss.where(finite, math.nan)
+
+    def _schedule_norms(self, progress: float) -> None:
+        """Decide how the batch norms' statistics follow this step's batch, if at all."""
+        if self.steps <= 1 / BATCH_NORM_MOMENTUM:
+            # A plain mean at first, or a short run would end with statistics that are still unset.
+            for norm in self._norms:
+                norm.momentum = max(1 / (self.steps + 1), BATCH_NORM_MOMENTUM)
+        elif self.recipe.freeze_norms and self.recipe.finishing(progress):
+            for norm in self._norms:
+                norm.training = False
 
     def _accumulate(self, batch: Batch, progress: float, penalty: float, bfloat16: bool) -> Tensor:
         """Add up the gradients and losses of micro-batches, each weighted by its samples."""

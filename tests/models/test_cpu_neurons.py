@@ -14,15 +14,18 @@ def plain(summed, norm, neurons):
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("frozen", [False, True])
 @pytest.mark.parametrize("hard", [False, True])
 @pytest.mark.parametrize(("given", "steps"), [(1, 1), (1, 3), (3, 3)])
-def test_the_fused_kernels_give_pytorchs_spikes_and_gradients(given, steps, hard, dtype):
+def test_the_fused_kernels_give_pytorchs_spikes_and_gradients(given, steps, hard, frozen, dtype):
     torch.manual_seed(0)
     summed = (3 * torch.randn(given, 2, 6, 5, 7) + 1).to(dtype)
     by_spikes = torch.randn(steps, 2, 6, 5, 7).to(dtype)
     layers = nn.BatchNorm2d(7, 1e-3, 0.03), PLIF(steps, 2.5, hard)
     for parameter in nn.Sequential(*layers).parameters():
         nn.init.uniform_(parameter, 0.3, 1.2)
+    nn.init.uniform_(layers[0].running_mean, 0, 2), nn.init.uniform_(layers[0].running_var, 6, 12)
+    layers[0].train(not frozen)
     results = []
     for function in (plain, normalize_and_fire):
         x, modules = summed.clone().requires_grad_(), copy.deepcopy(nn.Sequential(*layers))

@@ -81,6 +81,7 @@ def test_objects_that_a_mosaic_would_cut_get_more_whole_windows():
     small, large = (recipe_fields(config, Scene(Sensor(128, 96), x).objects) for x in (20, 60))
     preset = read_preset("one-chip")
     assert (preset | small)["finish"] < (preset | large)["finish"]
+    assert (preset | small)["mosaic_prob"] > (preset | large)["mosaic_prob"]
 
 
 @pytest.mark.parametrize(("size", "warns"), [("256x320", False), ("64x64", True)])

@@ -86,6 +86,22 @@ def test_the_average_ramps_up_to_its_decay(shapes, quick, alone):
     torch.testing.assert_close(learner.average().get_parameter(name), expected)
 
 
+@pytest.mark.parametrize(
+    ("freeze", "steps", "progress", "is_frozen"),
+    [(True, 50, 0.9, True), (True, 50, 0.5, False), (True, 5, 0.9, False), (False, 50, 0.9, False)],
+)
+def test_the_finish_keeps_the_norms_statistics_once_they_are_set(
+    shapes, quick, alone, freeze, steps, progress, is_frozen
+):
+    plan = make_plan(shapes, "tiny", quick | {"freeze_norms": freeze})
+    learner = Learner(plan.network(), plan.recipe, alone)
+    learner.steps = steps
+    learner.step(Batches(plan.train, plan.config, plan.recipe).make(0), progress)
+    norms = [x for x in learner.network.modules() if isinstance(x, torch.nn.BatchNorm2d)]
+    assert {bool((x.running_var == 1).all()) for x in norms} == {is_frozen}
+    assert any(x.bias.any() for x in norms)
+
+
 def test_a_stopped_run_resumes_to_the_same_weights(shapes, quick, tmp_path, alone, monkeypatch):
     plan, step = make_plan(shapes, "tiny", quick), Learner.step
     loop.train(plan, tmp_path / "whole", alone)

@@ -26,7 +26,7 @@ def plain(summed, norm, cells):
     return cells(norm(images).movedim(1, -1).unflatten(0, summed.shape[:2]))
 
 
-@pytest.mark.parametrize("hard", [False, True])
+@pytest.mark.parametrize(("hard", "frozen"), [(False, False), (True, False), (True, True)])
 @pytest.mark.parametrize(
     ("steps", "given", "dtype"),
     [
@@ -37,12 +37,14 @@ def plain(summed, norm, cells):
         (3, 3, "bfloat16"),
     ],
 )
-def test_the_kernels_give_the_plain_neurons_spikes_and_gradients(steps, given, dtype, hard):
+def test_the_kernels_give_the_plain_neurons_spikes_and_gradients(steps, given, dtype, hard, frozen):
     from eas_neuro.models.fused_neurons import normalize_and_fire
 
     # Neither a power of two, so that programs start amid a pixel and the last is partly empty.
     shape = (2, 7, 9, 12) if steps < 9 else (1, 3, 4, 12)
     parts, dtype, results = layer(steps, hard, shape[-1]), getattr(torch, dtype), []
+    parts[0].running_mean, parts[0].running_var = torch.linspace(1, 3, 12), torch.linspace(6, 9, 12)
+    parts[0].train(not frozen)
     summed = (3 * torch.randn(given, *shape) + 2).to(dtype)
     by_spikes = torch.randn(steps, *shape[:-1], 24).to(dtype)[..., ::2]
     for function, device in ((normalize_and_fire, DEVICE), (plain, "cpu")):
