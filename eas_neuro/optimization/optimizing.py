@@ -189,8 +189,7 @@ class _Student:
             return {name: rounded(x * reference[name]) for name, x in _DEFAULT_SHARES.items()}
 
         objects = ObjectSizes.of(data.train, data.spec)
-        splits = [data.train, data.val] + [data.held_out] * (data.held_out is not data.val)
-        sizing = Sizing(layers, board, splits, objects, self.bits)
+        sizing = Sizing(layers, board, (data.train, data.val), objects, self.bits)
         if older and older.limits_mj:
             design = sizing.as_given(budget or older.limits_mj)
         else:

@@ -13,8 +13,9 @@ from eas_neuro.events import Frame, InputSpec, Split
 from eas_neuro.models import ModelConfig
 from eas_neuro.models.exporting import float_network
 
-# The controller aims at this share of the budget, and a finished model may take that share.
-AIM, LAST_AIM = 0.97, 0.99
+# The controller aims at this share of the budget, and a finished model may take that share. The
+# rest is room for unseen windows, whose mean differs by a few percent from that of those measured.
+AIM, LAST_AIM = 0.95, 0.96
 CLOSE_FROM = 0.85
 """From this share of a run on, the energy is measured on more windows."""
 _SURVEYED, _PROBED, _CHECKED = 768, 16, 192
@@ -52,8 +53,12 @@ class EnergyBudget:
         limits_mj: Mapping[str, float],
         bits: int | None,
     ) -> "EnergyBudget":
-        """A budget that is measured on the split with the most events. No label is used."""
-        surveys = [_Survey(split, spec) for split in splits]
+        """A budget that is measured on the split with the most events. No label is used.
+
+        Any but the first is passed over if it has too few windows to stand for the data.
+        """
+        telling = splits[0], *(split for split in splits[1:] if len(split) >= _PROBED)
+        surveys = [_Survey(split, spec) for split in telling]
         busiest = max(surveys, key=lambda survey: survey.counts.mean())
         return cls(limits_mj, busiest.typical(_PROBED), busiest.typical(_CHECKED), bits)
 

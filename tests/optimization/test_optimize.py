@@ -12,6 +12,7 @@ from eas_neuro.events import open_split
 from eas_neuro.models import configure
 from eas_neuro.optimization.comparison import Measured, Optimization
 from eas_neuro.runtime.demo import DEMO_CHECKPOINT, DEMO_CLIP
+from eas_neuro.training.energy_controller import EnergyBudget
 from eas_neuro.training.simulator import write_data_set
 
 BRIEF = "--steps", 2, "--set", "batch_size=1", "--set", "validations=1", "--set", "bfloat16=false"
@@ -116,6 +117,18 @@ def test_from_labels_alone_a_detector_learns_within_its_goals(cli, tmp_path):
     assert result["reference_mj"]["int8-memory"] == baseline
     assert result["budgets_mj"]["loihi"] == pytest.approx(baseline / 2, rel=0.01)
     assert "No window is mirrored" in done.err
+
+
+def test_the_test_split_has_no_part_in_meeting_the_budget(bars, monkeypatch):
+    on, probed = EnergyBudget.on, []
+
+    def spy(splits, *others):
+        probed.extend(split.folder.name for split in splits)
+        return on(splits, *others)
+
+    monkeypatch.setattr(EnergyBudget, "on", spy)
+    assert eas_neuro.optimize(bars, output="run", steps=1).split == "bars_test"
+    assert set(probed) == {"bars_train"}
 
 
 def test_class_folders_give_a_classifier_that_learns_and_runs_on_the_chip(cli, bars):

@@ -36,6 +36,13 @@ def test_the_probe_is_as_busy_as_the_busiest_split(shapes):
     assert min(means) > 100
 
 
+def test_a_few_busy_windows_of_val_do_not_stand_for_the_data(shapes):
+    plan = make_plan(shapes, "one-chip")
+    spec = plan.config.input
+    busiest = np.argmax([np.count_nonzero(x.bins()) for x in plan.train.frames(spec)])
+    assert len(EnergyBudget.on((plan.train, plan.train.subset([busiest])), spec, {}, 8).probe) > 1
+
+
 @pytest.fixture
 def budgeted(shapes, monkeypatch):
     monkeypatch.setattr("eas_neuro.training.loop._STEPS_BETWEEN_PROBES", 1)
