@@ -18,7 +18,7 @@ from eas_neuro.models.config import SIDE_MULTIPLE
 from eas_neuro.models.float_graph import float_graph
 from eas_neuro.settings import Layers, merge
 from eas_neuro.targets.loihi2.fit import Fit, fit
-from eas_neuro.training.energy_controller import EnergyBudget
+from eas_neuro.training.energy_controller import AIM, EnergyBudget
 from eas_neuro.training.plan import input_size
 from eas_neuro.training.survey import LEAST_OBJECT, ObjectSizes, clipped_shares
 
@@ -132,10 +132,10 @@ class Sizing:
         while not _is_affordable(chosen, budget) and (smaller := next(students, None)):
             chosen = smaller
         for name, least in _needs(chosen, budget, _LEAST_ACTIVITY).items():
-            if limits[name] < least:
+            if AIM * limits[name] < least:
                 raise UserError(
                     f"No student can meet {limits[name]:g} mJ per window under {name}. The "
-                    f"smallest needs about {least:.2g} mJ on this data."
+                    f"smallest needs about {least / AIM:.2g} mJ on this data."
                 )
         return self._with_widest_head(chosen, budget)
 

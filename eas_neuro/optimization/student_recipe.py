@@ -9,8 +9,7 @@ from eas_neuro.training.survey import ObjectSizes
 _FITS_A_TILE = 0.4
 _SMALL_OBJECTS = {"mosaic_prob": 1, "finish": 0.15}
 # A sample of one class teaches less than a window of boxes, and its size may tell its class.
-# It is never part of a mosaic, so the batch norms' statistics have no reason to change.
-_CLASSIFIER = {"batch_size": 64, "lr": 0.008, "contrast": 1, "freeze_norms": False}
+_CLASSIFIER = {"batch_size": 64, "lr": 0.008, "contrast": 1}
 
 
 def recipe_fields(config: ChainConfig, objects: ObjectSizes | None) -> dict[str, Any]:

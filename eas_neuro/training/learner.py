@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from eas_neuro.models.checkpoint import save_checkpoint
 from eas_neuro.models.network import Network
 from eas_neuro.models.sampled import BATCH_NORM_MOMENTUM
+from eas_neuro.tasks import Detection
 from eas_neuro.training.batches import Batch
 from eas_neuro.training.loss import Objective
 from eas_neuro.training.memory import samples_that_fit
@@ -44,6 +45,8 @@ class Learner:
         self._live, self._averaged = _reals(network), _reals(self._average)
         self._parameters = list(network.parameters())
         self._norms = [x for x in network.modules() if isinstance(x, nn.BatchNorm2d)]
+        has_mosaics = recipe.mosaic_prob > 0 and isinstance(network.config.task, Detection)
+        self._freezes = recipe.freeze_norms and has_mosaics
         self._fitting: dict[bool, int] = {}
         self._passes = 1
         # Once glibc has freed a block this large, it keeps smaller ones for reuse. Otherwise each
@@ -86,7 +89,7 @@ class Learner:
             # A plain mean at first, or a short run would end with statistics that are still unset.
             for norm in self._norms:
                 norm.momentum = max(1 / (self.steps + 1), BATCH_NORM_MOMENTUM)
-        elif self.recipe.freeze_norms and self.recipe.finishing(progress):
+        elif self._freezes and self.recipe.finishing(progress):
             for norm in self._norms:
                 norm.training = False
 

@@ -32,7 +32,7 @@ from eas_neuro.training.survey import ObjectSizes
 log = logging.getLogger(__name__)
 
 _FINE_TUNING_LR_RATIO = 0.2
-# Fine-tuning is short, and batch norms need some hundred steps to forget the mosaics.
+# Fine-tuning is short, and a network needs some hundred steps to adapt to whole windows.
 _FINE_TUNING_FINISH = 0.4
 _LONGEST_DEFAULT_SIDE = 640
 _INITIALIZING_WINDOWS = 8

@@ -19,8 +19,8 @@ class QuantizedNetwork(Network):
     """A network that trains through the compiler's quantizer, with straight-through gradients.
 
     The compiler quantizes a weight with its batch norm folded in. Dividing by the norm's gain again
-    lets the norm go on measuring the quantized layer, which makes up for much of the error. Until
-    the first call of `quantize`, it is the float network.
+    lets a norm that is not frozen go on measuring the quantized layer, which makes up for much of
+    the error. Until the first call of `quantize`, it is the float network.
     """
 
     def __init__(self, config: ModelConfig, bits: int) -> None:

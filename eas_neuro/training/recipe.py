@@ -46,8 +46,8 @@ class Recipe(BaseModel):
     # As in YOLOX, this last share of the budget has no mosaic, and adds an L1 loss on boxes.
     finish: Share = 0.03
     always_l1: bool = False
-    # Whether that share keeps the batch norms' statistics. Whole windows of sparse scenes have
-    # quite other ones than mosaics, and by then the learning rate is too low to adapt to them.
+    # Whether that share keeps the batch norms' statistics from the mosaics. Whole windows of sparse
+    # scenes have quite other ones, and by then the learning rate is too low to adapt to them.
     freeze_norms: bool = False
 
     flip_prob: Share = 0.5

@@ -87,13 +87,19 @@ def test_the_average_ramps_up_to_its_decay(shapes, quick, alone):
 
 
 @pytest.mark.parametrize(
-    ("freeze", "steps", "progress", "is_frozen"),
-    [(True, 50, 0.9, True), (True, 50, 0.5, False), (True, 5, 0.9, False), (False, 50, 0.9, False)],
+    ("fields", "steps", "progress", "is_frozen"),
+    [
+        ({}, 50, 0.9, True),
+        ({}, 50, 0.5, False),
+        ({}, 5, 0.9, False),
+        ({"freeze_norms": False}, 50, 0.9, False),
+        ({"mosaic_prob": 0}, 50, 0.9, False),
+    ],
 )
 def test_the_finish_keeps_the_norms_statistics_once_they_are_set(
-    shapes, quick, alone, freeze, steps, progress, is_frozen
+    shapes, quick, alone, fields, steps, progress, is_frozen
 ):
-    plan = make_plan(shapes, "tiny", quick | {"freeze_norms": freeze})
+    plan = make_plan(shapes, "tiny", quick | {"freeze_norms": True} | fields)
     learner = Learner(plan.network(), plan.recipe, alone)
     learner.steps = steps
     learner.step(Batches(plan.train, plan.config, plan.recipe).make(0), progress)
