@@ -120,7 +120,7 @@ def main() -> None:
     for name in ("people", "cars", "ncars", "digits", "digit-teacher", "shapes"):
         parser.add_argument(f"--{name}", type=Path)
     parser.add_argument("--minutes", type=float, default=15)
-    parser.add_argument("--ablation-steps", type=int, default=10_000)
+    parser.add_argument("--ablation-steps", type=int, default=5000)
     parser.add_argument("--only", nargs="+", metavar="NAME")
     given = parser.parse_args()
     given.runs.mkdir(parents=True, exist_ok=True)
