@@ -119,7 +119,7 @@ def test_from_labels_alone_a_detector_learns_within_its_goals(cli, tmp_path):
     assert "No window is mirrored" in done.err
 
 
-def test_the_test_split_has_no_part_in_meeting_the_budget(bars, monkeypatch):
+def test_the_test_split_has_no_part_in_meeting_the_budget(bars, tmp_path, monkeypatch):
     on, probed = EnergyBudget.on, []
 
     def spy(splits, *others):
@@ -127,7 +127,7 @@ def test_the_test_split_has_no_part_in_meeting_the_budget(bars, monkeypatch):
         return on(splits, *others)
 
     monkeypatch.setattr(EnergyBudget, "on", spy)
-    assert eas_neuro.optimize(bars, output="run", steps=1).split == "bars_test"
+    assert eas_neuro.optimize(bars, output=tmp_path, steps=1).split == "bars_test"
     assert set(probed) == {"bars_train"}
 
 
