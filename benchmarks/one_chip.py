@@ -78,17 +78,8 @@ def kept(path: Path, *arguments: Any, check: bool = True) -> str:
 def differing_spikes(folder: Path, data: Path) -> str:
     """How many spikes differ on chip-sim in test windows, and through lava-dl in test vectors."""
     bundle, netx = folder / "student.eas.h5", folder / "student.net"
-    verify = (
-        "-m",
-        "eas_neuro",
-        "verify",
-        find_splits(data)["test"],
-        "-m",
-        bundle,
-        "--backend",
-        "chip-sim",
-        "--json",
-    )
+    test = find_splits(data)["test"]
+    verify = "-m", "eas_neuro", "verify", test, "-m", bundle, "--backend", "chip-sim", "--json"
     found = json.loads(kept(folder / "chip-sim.json", *verify, check=False))
     if not netx.exists():
         python("-m", "eas_neuro", "export", bundle, "-o", netx)

@@ -14,8 +14,10 @@ import sys
 import tempfile
 from pathlib import Path
 
-CHAIN = "channels=48,64,96,96 depths=2,2,2,1 head_channels=40 T=2 input_size=128x160"
-MOSAICS = "mosaic_prob=1", "finish=0"
+CHAIN = (
+    "channels=48,64,96,96 depths=2,2,2,1 head_channels=40 T=2 input_size=128x160 "
+    "mosaic_prob=1 finish=0"
+)
 # It runs in either checkout, so it uses only what both have.
 TIMED = """
 import os, runpy, sys, time
@@ -36,9 +38,7 @@ runpy.run_module("eas_neuro", run_name="__main__")
 
 def rate(checkout: Path, data: Path, samples: int, settings: list[str]) -> tuple[int, float]:
     """The batch size, and the samples per second of CPU time."""
-    assignments = (
-        x for setting in (*CHAIN.split(), *MOSAICS, *settings) for x in ("--set", setting)
-    )
+    assignments = (x for setting in (*CHAIN.split(), *settings) for x in ("--set", setting))
     with tempfile.TemporaryDirectory() as scratch:
         train = "train", data.absolute(), "--model", "one-chip", "--steps", 10**6, "--threads", 1
         printed = subprocess.check_output(

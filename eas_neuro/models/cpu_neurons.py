@@ -52,7 +52,7 @@ class _FusedOnCpu(torch.autograd.Function):
         ctx.constants = terms, np.float32(decay.item()), cells.hard
         _fire(rows, *ctx.constants, _rows(spikes))
         ctx.save_for_backward(summed)
-        ctx.slopes = np.float32(cells.alpha), norm.training
+        ctx.alpha, ctx.measured = np.float32(cells.alpha), norm.training
         return spikes
 
     @staticmethod
@@ -60,7 +60,7 @@ class _FusedOnCpu(torch.autograd.Function):
         (summed,) = ctx.saved_tensors
         by_summed, by_norm = torch.empty_like(summed), np.zeros((2, summed.shape[-1]), np.float32)
         arrays = _rows(by_spikes.contiguous()), _rows(by_summed), by_norm
-        by_decay = _fire_backward(_rows(summed), *ctx.constants, *ctx.slopes, *arrays)
+        by_decay = _fire_backward(_rows(summed), *ctx.constants, ctx.alpha, ctx.measured, *arrays)
         return by_summed, *map(torch.from_numpy, by_norm), torch.tensor(by_decay), None, None
 
 
